@@ -1,0 +1,58 @@
+"""See why a deep-learning cell is slow: `%load_ext profmagic`, then `%%profile` above the cell."""
+
+from __future__ import annotations
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+# These are imported at once so that torch.compile finds them without a graph break.
+from profmagic._capture.marking import is_recording, label, step
+from profmagic._errors import ProfileError
+
+if _TYPE_CHECKING:
+    from profmagic._loading import last, load, ranks, runs
+    from profmagic._recording import profile
+    from profmagic._result import Profile
+
+__version__ = "0.1.0"
+__all__ = [
+    "Profile",
+    "ProfileError",
+    "is_recording",
+    "label",
+    "last",
+    "load",
+    "profile",
+    "ranks",
+    "runs",
+    "step",
+]
+
+# Loaded on first use, so that `%load_ext profmagic` imports neither NumPy nor pandas.
+_HOMES = {
+    "Profile": "_result",
+    "last": "_loading",
+    "load": "_loading",
+    "profile": "_recording",
+    "ranks": "_loading",
+    "runs": "_loading",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'profmagic' has no attribute {name!r}")
+    return getattr(_import_module(f"profmagic.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "load_ipython_extension", "unload_ipython_extension"]
+
+
+def load_ipython_extension(shell: _Any) -> None:
+    _import_module("profmagic._magics").register(shell)
+
+
+def unload_ipython_extension(shell: _Any) -> None:
+    _import_module("profmagic._magics").unregister(shell)

@@ -1,0 +1,5 @@
+import sys
+
+from profmagic._cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Pure functions from a Trace to tables and findings. Nothing here draws or knows a vendor."""

@@ -1,0 +1,161 @@
+"""Arithmetic and memory traffic, worked out from shapes.
+
+A multiply-add is two operations, and biases and softmax are left out, as in
+`torch.utils.flop_counter`. Only the operator that does the work has a figure, not the wrappers
+around it, so figures can be summed. Bytes are the least possible: each tensor moved once.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from profmagic._analysis.tables import Groups, Table
+from profmagic._trace.dtypes import ITEM_BYTES
+from profmagic._trace.interning import follow
+from profmagic._trace.model import NONE, Flag, Floats, Inputs, Kind, Mask, Trace
+from profmagic._trace.nesting import nearest
+
+_Shapes = list[list[int]]
+_Cost = tuple[int, int]  # Operations and elements.
+_Formula = Callable[[_Shapes, list[str]], _Cost]
+
+
+class Work(NamedTuple):
+    """For every slice; NaN where unknown."""
+
+    flops: Floats
+    moved_bytes: Floats
+
+
+def _product(first: int) -> _Formula:
+    def cost(shapes: _Shapes, _: list[str]) -> _Cost:
+        left, right = shapes[first], shapes[first + 1]
+        output = prod(left[:-1]) * right[-1]
+        return 2 * output * left[-1], prod(left) + prod(right) + output
+
+    return cost
+
+
+def _convolution(shapes: _Shapes, scalars: list[str]) -> _Cost:
+    data, weight = shapes[0], shapes[1]
+    stride, padding, dilation, transposed, extra, groups = (
+        json.loads(text.lower()) for text in scalars[3:9]
+    )
+    sizes = []
+    for axis, (size, kernel) in enumerate(zip(data[2:], weight[2:], strict=True)):
+        step, pad, spread, more = (
+            each[axis % len(each)] for each in (stride, padding, dilation, extra)
+        )
+        reach = spread * (kernel - 1) + 1 - 2 * pad
+        sizes.append((size - 1) * step + reach + more if transposed else (size - reach) // step + 1)
+    output = data[0] * (weight[1] * groups if transposed else weight[0]) * prod(sizes)
+    positions = data[0] * prod(data[2:] if transposed else sizes)
+    return 2 * positions * prod(weight), prod(data) + prod(weight) + output
+
+
+def _convolution_backward(shapes: _Shapes, scalars: list[str]) -> _Cost:
+    gradient, data, weight = shapes[:3]
+    for_data, for_weight, _ = json.loads(scalars[10].lower())
+    slides_over = data if json.loads(scalars[7].lower()) else gradient
+    one_pass = 2 * data[0] * prod(slides_over[2:]) * prod(weight)
+    passes = for_data + for_weight
+    return one_pass * passes, prod(gradient) + passes * (prod(data) + prod(weight))
+
+
+def _attention(backward: bool) -> _Formula:
+    def cost(shapes: _Shapes, _: list[str]) -> _Cost:
+        query, key, value = shapes[backward : backward + 3]
+        scores = prod(query[:-1]) * key[-2]
+        elements = prod(query) + prod(key) + prod(value) + prod(query[:-1]) * value[-1]
+        if backward:  # The scores are computed again.
+            return 2 * scores * (3 * query[-1] + 2 * value[-1]), 2 * elements
+        return 2 * scores * (query[-1] + value[-1]), elements
+
+    return cost
+
+
+MATRIX_PRODUCTS = {
+    "aten::mm": 0,
+    "aten::bmm": 0,
+    "aten::_scaled_mm": 0,
+    "aten::addmm": 1,
+    "aten::_addmm_activation": 1,
+    "aten::baddbmm": 1,
+}
+"""The position of each product's left matrix among its arguments."""
+
+_FORMULAS: dict[str, _Formula] = {
+    **{name: _product(first) for name, first in MATRIX_PRODUCTS.items()},
+    "aten::convolution": _convolution,
+    "aten::convolution_backward": _convolution_backward,
+    **{
+        f"aten::_scaled_dot_product_{kind}{suffix}": _attention(backward=bool(suffix))
+        for kind in (
+            "flash_attention",
+            "flash_attention_for_cpu",
+            "efficient_attention",
+            "cudnn_attention",
+        )
+        for suffix in ("", "_backward")
+    },
+}
+
+
+def _work(name: str, inputs: Inputs) -> tuple[float, float]:
+    try:
+        scalars = json.loads(inputs.scalars or "[]")
+        operations, elements = _FORMULAS[name](json.loads(inputs.shapes), scalars)
+        dtype = json.loads(inputs.dtypes or "[]")[MATRIX_PRODUCTS.get(name, 0) :][:1]
+        item_bytes = ITEM_BYTES.get(dtype[0], np.nan) if dtype else np.nan
+        return float(operations), float(elements) * item_bytes
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        return np.nan, np.nan  # Older traces lack the scalars, and shapes can be missing.
+
+
+def of_operators(trace: Trace, among: Mask) -> Work:
+    slices = trace.slices
+    has_formula = np.array([name in _FORMULAS for name in trace.names], bool)[slices.name]
+    has_formula &= among & (slices.inputs != NONE)
+    # A batched product may be carried out as plain ones, which must not count again.
+    has_formula &= follow(nearest(slices.parent, has_formula), slices.parent) == NONE
+    rows = np.flatnonzero(has_formula)
+    groups = Groups.by(slices.name[rows], slices.inputs[rows])
+    each = [
+        _work(trace.names[slices.name[row]], trace.inputs[slices.inputs[row]])
+        for row in rows[groups.first]
+    ]
+    work = np.full((len(slices), 2), np.nan)
+    work[rows] = np.array(each).reshape(-1, 2)[groups.of_row]
+    return Work(work[:, 0], work[:, 1])
+
+
+def of_kernels(trace: Trace, operators: Mask) -> Work:
+    """An operator's figures go to its kernel, or to the one that takes most of its device time."""
+    slices, of_operator = trace.slices, of_operators(trace, operators)
+    kernels = np.flatnonzero((slices.kind == Kind.KERNEL) & ~slices.flagged(Flag.GRAPH))
+    owner = follow(nearest(slices.parent, ~np.isnan(of_operator.flops)), slices.operator[kernels])
+    kernels, owner = kernels[owner != NONE], owner[owner != NONE]
+    duration_ns = slices.duration_ns[kernels]
+    groups = Groups.by(owner)
+    # Where two large kernels share the work, as in a convolution's backward pass, how it is
+    # split is unknown.
+    is_main = duration_ns >= 0.8 * np.maximum(groups.sum(duration_ns), 1)[groups.of_row]
+    work = Work(np.full(len(slices), np.nan), np.full(len(slices), np.nan))
+    for own, operator in zip(work, of_operator, strict=True):
+        own[kernels[is_main]] = operator[owner[is_main]]
+    return work
+
+
+def columns(groups: Groups, flops: Floats, moved_bytes: Floats, time_us: Floats) -> Table:
+    """Sums, which are unknown if any call's figure is."""
+    total = groups.sum(flops)
+    return {
+        "flops": total,
+        "bytes": groups.sum(moved_bytes),
+        "flops_per_s": total / np.where(time_us > 0, time_us / 1e6, np.nan),
+    }

@@ -1,0 +1,81 @@
+"""The ranks of a distributed job, side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from profmagic._analysis.digest import Digest
+from profmagic._analysis.steps import as_one_step
+from profmagic._trace import wording
+from profmagic._trace.facts import Finding
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import Flag, Kind
+
+_LEAST_WAIT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class RankFigures:
+    """Means per step. Small, since it travels back from another process or machine."""
+
+    rank: int
+    steps: int
+    step_us: float
+    compute_us: float
+    communication_us: float
+    copy_us: float
+    idle_us: float
+    collectives_us: dict[int, float]  # By step, hidden behind compute or not.
+
+
+def figures(rank: int, digest: Digest) -> RankFigures:
+    table, trace = digest.breakdown, as_one_step(digest.trace)
+    slices, step = trace.slices, trace.step_rows()
+    talking = slices.flagged(Flag.COMMUNICATION)
+    if trace.accelerators:
+        talking &= slices.kind == Kind.KERNEL
+
+    def mean(*columns: str) -> float:
+        return float(sum(table[each].mean() for each in columns)) if len(trace.steps) else np.nan
+
+    return RankFigures(
+        rank,
+        len(digest.trace.steps),
+        mean("duration_us"),
+        mean("compute_us"),
+        mean("communication_us"),
+        mean("copy_us"),
+        mean("data_us", "host_wait_us", "other_us"),
+        {
+            number: Intervals.of(slices, talking & (step == row)).total_ns / 1000
+            for row, number in enumerate(trace.steps.number.tolist())
+        },
+    )
+
+
+def straggler(ranks: list[RankFigures]) -> Finding | None:
+    """Collectives end together, so the rank that arrives last spends the least time in them."""
+    steps = sorted(set.intersection(*(set(each.collectives_us) for each in ranks)))
+    if len(ranks) < 2 or not steps:
+        return None
+    waits_us = np.array([[each.collectives_us[step] for step in steps] for each in ranks])
+    slowest = int(np.argmin(waits_us.mean(axis=1)))
+    own_us, others_us = waits_us[slowest], np.median(np.delete(waits_us, slowest, axis=0), axis=0)
+    step_us = float(np.median([each.step_us for each in ranks]))
+    held_up = (others_us - own_us > _LEAST_WAIT_SHARE * step_us) & (others_us > 2 * own_us)
+    if not own_us.any() or held_up.mean() < 0.8:
+        return None
+    rank = ranks[slowest].rank
+    return Finding(
+        "straggler",
+        "warning",
+        f"The other ranks wait for rank {rank}",
+        f"Rank {rank} spends {wording.duration(own_us.mean())} a step in collectives and the others "
+        f"typically {wording.duration(others_us.mean())}, of a {wording.duration(step_us)} step "
+        f"({wording.counted(len(steps), 'step')} compared). The last to arrive waits least.",
+        f"Open it with load(path, rank={rank}), and look for larger batches, slower data loading "
+        "or extra work such as logging.",
+        saving_us=float((others_us - own_us).mean()),
+    )

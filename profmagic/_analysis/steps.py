@@ -1,0 +1,123 @@
+"""How long each step took, and what the time went on.
+
+A device runs behind its host, so a step lasts from the previous step's completion to its own:
+the later of its end on the host and the end of the work that it launched.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from profmagic._analysis.operators import counted_operators
+from profmagic._analysis.tables import Table
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Steps, Trace
+
+PARTS = ("compute_us", "communication_us", "copy_us", "data_us", "host_wait_us", "other_us")
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """Medians. Steps that compiled count only if all did."""
+
+    recorded_us: float | None
+    unrecorded_us: float | None
+    unrecorded_count: int
+
+
+def as_one_step(trace: Trace) -> Trace:
+    """The trace as it is if it has steps, else with its whole span as step 0."""
+    slices = trace.slices
+    if len(trace.steps) or not len(slices):
+        return trace
+    work = counted_operators(trace) | slices.of_kind(Kind.RUNTIME, *DEVICE_WORK)
+    work = work if work.any() else ~work
+    span = (0, int(slices.start_ns[work].min()), int(slices.end_ns[work].max()))
+    return replace(trace, steps=Steps.of([span]))
+
+
+def extents_ns(trace: Trace) -> tuple[Ints, Ints]:
+    """When each step's time begins and ends."""
+    slices, steps = trace.slices, trace.steps
+    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
+    step, end_ns = trace.step_rows()[work], steps.end_ns.copy()
+    np.maximum.at(end_ns, step[step != NONE], slices.end_ns[work[step != NONE]])
+    end_ns = np.maximum.accumulate(end_ns)
+    begin_ns = np.maximum(steps.start_ns, np.append(0, end_ns)[:-1])
+    if np.any(step == 0):
+        # The step before the first is known only by the work that it left on the device.
+        own_ns = slices.start_ns[work[step == 0]].min()
+        left_over = work[(step == NONE) & (slices.start_ns[work] < own_ns)]
+        begin_ns[0] = max(begin_ns[0], min(slices.end_ns[left_over].max(initial=0), own_ns))
+    return begin_ns, end_ns
+
+
+def step_table(trace: Trace) -> Table:
+    slices, steps = trace.slices, trace.steps
+    begin_ns, end_ns = extents_ns(trace)
+    compiling = Intervals.of(slices, slices.flagged(Flag.COMPILING))
+    compile_ns = compiling.within(begin_ns, end_ns)
+    table: Table = {
+        "step": steps.number,
+        "duration_us": (end_ns - begin_ns - compile_ns) / 1000,
+        "host_us": (steps.end_ns - steps.start_ns - compiling.within(steps.start_ns, steps.end_ns))
+        / 1000,
+    }
+    causes = _device_causes(trace) if trace.accelerators else _host_causes(trace)
+    # Each instant goes to the first cause that claims it.
+    claimed, claimed_ns = compiling, compile_ns
+    parts = dict.fromkeys(PARTS, np.zeros(len(steps)))
+    for part, cause in causes.items():
+        claimed = claimed | cause
+        before_ns, claimed_ns = claimed_ns, claimed.within(begin_ns, end_ns)
+        parts[part] = (claimed_ns - before_ns) / 1000
+    parts["other_us"] = (end_ns - begin_ns - claimed_ns) / 1000
+    unknown = np.nan if trace.device_work_unknown or _work_is_unclassified(trace) else 0
+    table |= {part: values + unknown for part, values in parts.items()}
+    return table | {"compile_us": compile_ns / 1000}
+
+
+def _work_is_unclassified(trace: Trace) -> bool:
+    slices = trace.slices
+    return bool(slices.of_kind(Kind.DEVICE_OTHER).any() and not slices.of_kind(*DEVICE_WORK).any())
+
+
+def _host_causes(trace: Trace) -> dict[str, Intervals]:
+    slices = trace.slices
+    loading, talking = slices.flagged(Flag.DATA_LOADING), slices.flagged(Flag.COMMUNICATION)
+    return {
+        "data_us": Intervals.of(slices, loading),
+        "compute_us": Intervals.of(slices, counted_operators(trace) & ~talking),
+        "communication_us": Intervals.of(slices, talking),
+    }
+
+
+def _device_causes(trace: Trace) -> dict[str, Intervals]:
+    slices = trace.slices
+    kernels, talking = slices.kind == Kind.KERNEL, slices.flagged(Flag.COMMUNICATION)
+    # Work that has been launched and not started waits for something other than the host.
+    queued = np.flatnonzero(slices.of_kind(*DEVICE_WORK) & (slices.launch != NONE))
+    launched_ns = np.minimum(slices.end_ns[slices.launch[queued]], slices.start_ns[queued])
+    waiting = Intervals.covering(launched_ns, slices.start_ns[queued])
+    waiting |= Intervals.of(slices, slices.flagged(Flag.WAITS_FOR_DEVICE))
+    return {
+        "compute_us": Intervals.of(slices, kernels & ~talking),
+        "communication_us": Intervals.of(slices, kernels & talking),
+        "copy_us": Intervals.of(slices, slices.of_kind(Kind.COPY, Kind.MEMSET)),
+        "data_us": Intervals.of(slices, slices.flagged(Flag.DATA_LOADING)),
+        "host_wait_us": waiting.gaps(),
+    }
+
+
+def step_time(trace: Trace, table: Table) -> StepTime:
+    durations, clean = table["duration_us"], table["compile_us"] == 0
+    durations = durations[clean] if clean.any() else durations
+    # Step 0 pays for whatever starts lazily.
+    unrecorded = [us for step, us in trace.run.unrecorded_steps_us if step] if trace.run else []
+    return StepTime(
+        float(np.median(durations)) if len(durations) else None,
+        float(np.median(unrecorded)) if unrecorded else None,
+        len(unrecorded),
+    )

@@ -1,0 +1,66 @@
+"""The figures of `Profile.summary()`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from profmagic._analysis.memory import peak_bytes
+from profmagic._analysis.report import Report
+from profmagic._analysis.tables import records
+from profmagic._trace.facts import Finding
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind, Trace
+
+_SCHEMA = 1
+_TOP = 10
+
+
+def device_busy_ns(trace: Trace) -> int:
+    slices = trace.slices
+    work = slices.of_kind(*DEVICE_WORK)
+    total_ns = 0
+    for device in trace.accelerators:
+        its_lanes = np.array([lane.device == device.name for lane in trace.lanes], bool)
+        total_ns += Intervals.of(slices, work & its_lanes[slices.lane]).total_ns
+    return total_ns
+
+
+def finding_record(finding: Finding) -> dict[str, Any]:
+    return {key: getattr(finding, key) for key in ("id", "severity", "title", "evidence", "fix")}
+
+
+def summary(report: Report) -> dict[str, Any]:
+    trace, digest, slices = report.trace, report.digest, report.trace.slices
+    kernels = slices.kind == Kind.KERNEL
+    collectives = kernels & slices.flagged(Flag.COMMUNICATION)
+    duration_ns = slices.duration_ns
+    device_totals = {
+        "kernel_count": int(kernels.sum()),
+        "kernel_time_us": int(duration_ns[kernels].sum()) / 1000,
+        "communication_count": int(collectives.sum()),
+        "communication_time_us": int(duration_ns[collectives].sum()) / 1000,
+        "kernels_with_operator": int((kernels & (slices.operator != NONE)).sum()),
+        "device_busy_us": device_busy_ns(trace) / 1000,
+    }
+    time, top = digest.step_time, ("name", "calls", "total_us")
+    return {
+        "schema": _SCHEMA,
+        "source": trace.source,
+        "path": str(report.path),
+        "status": report.status,
+        "rank": trace.rank,
+        "step_signal": trace.run.step_signal if trace.run else None,
+        "steps": records(digest.steps, "step", "duration_us"),
+        "step_time_us": time.recorded_us,
+        "unrecorded_step_time_us": time.unrecorded_us,
+        "devices": [device.name for device in trace.devices],
+        "operator_count": int((slices.kind == Kind.OPERATOR).sum()),
+        **(dict.fromkeys(device_totals) if trace.device_work_unknown else device_totals),
+        "top_operators": records(digest.operators, *top, most=_TOP),
+        "top_kernels": records(digest.kernels, *top, most=_TOP),
+        "peak_memory_bytes": peak_bytes(digest.curves),
+        "findings": [finding_record(finding) for finding in report.findings],
+        "other_traces": list(report.other_traces),
+    }

@@ -1,0 +1,88 @@
+"""What capture needs from a profiler, and what it wants to hear from a framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol, TypeVar
+
+from profmagic._trace.facts import UsedDevice
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Export:
+    """What a back end learned when it stopped."""
+
+    devices: list[UsedDevice] = field(default_factory=list)
+    # Address to size, of the tensors in host memory. None if they were not counted.
+    host_tensors: dict[int, int] | None = None
+    awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
+    device_buffer_full: bool = False
+    log: str = ""
+
+
+class Listener(Protocol):
+    """The callers are the frames of the program, outside the framework."""
+
+    def model_called(self, model: Hashable, caller: FrameType) -> None: ...
+
+    def model_returned(self, model: Hashable) -> None: ...
+
+    def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None: ...
+
+    def make_way(self) -> bool:
+        """Another profiler is about to start. Returns whether ours has stopped."""
+
+
+class Backend(Protocol):
+    def versions(self) -> dict[str, str]: ...
+
+    def place_in_job(self) -> tuple[int | None, int | None]:
+        """Rank and world size."""
+
+    def other_profiler(self) -> str | None:
+        """Describes a profiler that is already running, if there is one."""
+
+    def attach(self, listener: Listener) -> None: ...
+
+    def detach(self) -> None: ...
+
+    def abandon_after_fork(self) -> None: ...
+
+    def watch_models(self, wanted: bool) -> None:
+        """Model calls are reported only while wanted, since watching them costs time."""
+
+    def forget_calls(self) -> None:
+        """No model call is under way, whatever an interrupt made it seem."""
+
+    def opaque(self, function: Function) -> Function:
+        """The function, hidden from the framework's compiler."""
+
+    def can_switch(self) -> bool:
+        """Whether it is safe here to stop, to synchronise, or to count a step."""
+
+    def can_start(self) -> bool: ...
+
+    def can_resume_after_stop(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def mark(self, name: str) -> None:
+        """Puts an instant into the recording."""
+
+    def label(self, name: str) -> AbstractContextManager[object]: ...
+
+    def stop(self, path: Path) -> Export:
+        """Stops, exactly once per start, and writes the trace."""
+
+    def synchronize(self) -> None: ...
+
+    def device_stamp(self) -> object | None:
+        """Something that completes with the device's work so far, without waiting for it."""
+
+    def between_stamps_us(self, first: Any, second: Any) -> float | None: ...

@@ -1,0 +1,92 @@
+"""The PyTorch back end. Its guards need private names of torch; each is looked up when used."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from profmagic._capture.backends.protocol import Export, Function, Listener
+from profmagic._capture.backends.pytorch import compiler, rivals
+from profmagic._capture.backends.pytorch.devices import Devices
+from profmagic._capture.backends.pytorch.profiler import Profiler, in_backward, in_native_range
+from profmagic._capture.backends.pytorch.signals import Signals
+from profmagic._capture.options import Options
+
+
+class TorchBackend:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._devices: Devices | None = None
+        self._profiler = Profiler(options)
+        self._signals: Signals | None = None
+        self._undo = ExitStack()
+
+    def versions(self) -> dict[str, str]:
+        return {"torch": str(torch.__version__)}
+
+    def place_in_job(self) -> tuple[int | None, int | None]:
+        return self._profiler.place_in_job
+
+    def other_profiler(self) -> str | None:
+        return rivals.already_running()
+
+    def attach(self, listener: Listener) -> None:
+        self._devices = Devices(self._options.device)
+        self._undo.enter_context(rivals.giving_way(listener.make_way, self._profiler))
+        self._signals = Signals(listener)
+        self._undo.enter_context(self._signals.attached())
+
+    def detach(self) -> None:
+        self._undo.close()
+
+    def abandon_after_fork(self) -> None:
+        self._profiler.abandon()
+
+    def watch_models(self, wanted: bool) -> None:
+        if self._signals:
+            self._signals.watch_models(wanted)
+
+    def forget_calls(self) -> None:
+        if self._signals:
+            self._signals.forget_calls()
+
+    def opaque(self, function: Function) -> Function:
+        return compiler.opaque(function)
+
+    def can_switch(self) -> bool:
+        return not in_backward() and not (self._devices and self._devices.is_capturing())
+
+    def can_start(self) -> bool:
+        return self._profiler.can_start()
+
+    def can_resume_after_stop(self) -> bool:
+        return not in_native_range()
+
+    def start(self) -> None:
+        assert self._devices is not None
+        self._devices.note_allocations()
+        self._profiler.start(self._devices.traced_family)
+
+    def mark(self, name: str) -> None:
+        self._profiler.mark(name)
+
+    def label(self, name: str) -> AbstractContextManager[object]:
+        return torch.autograd.profiler.record_function(name)
+
+    def stop(self, path: Path) -> Export:
+        assert self._devices is not None
+        self.synchronize()
+        return self._profiler.stop(path, self._devices.used_since_noted)
+
+    def synchronize(self) -> None:
+        if self._devices:
+            self._devices.synchronize()
+
+    def device_stamp(self) -> object | None:
+        return self._devices.stamp() if self._devices else None
+
+    def between_stamps_us(self, first: Any, second: Any) -> float | None:
+        return Devices.between_us(first, second)

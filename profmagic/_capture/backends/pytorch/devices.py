@@ -1,0 +1,123 @@
+"""The accelerator: which kind is present, and which of its devices are in use."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from profmagic._errors import OptionError
+from profmagic._trace.facts import UsedDevice
+
+_FAMILIES = ("cuda", "xpu", "mps")  # ROCm calls itself cuda.
+
+
+def _is_present(family: str) -> bool:
+    module = torch.backends.mps if family == "mps" else getattr(torch, family, None)
+    return family in _FAMILIES and module is not None and bool(module.is_available())
+
+
+def present_family(asked: str) -> str | None:
+    """With "cpu" the accelerator is still found, to say so if the program uses it unrecorded."""
+    return next(filter(_is_present, [asked] if asked in _FAMILIES else _FAMILIES), None)
+
+
+def check_present(family: str) -> None:
+    if family not in _FAMILIES:
+        raise OptionError(
+            f"--device {family} is not supported. Use one of cpu, {', '.join(_FAMILIES)}."
+        )
+    if not _is_present(family):
+        raise OptionError(
+            f"--device {family} was asked for, but torch {torch.__version__} finds no such device. "
+            "Leave out --device to use what is present."
+        )
+
+
+class Devices:
+    """Never touches a device that the program has not: that would give it a costly context."""
+
+    def __init__(self, asked: str) -> None:
+        self._family = present_family(asked)
+        self._module: Any = getattr(torch, self._family) if self._family else None
+        self._allocations: dict[int, int] = {}
+        self._times_steps = False
+        # Tracing starts whether or not the device is in use yet, since the cell may turn to it.
+        activity = getattr(torch.profiler.ProfilerActivity, str(self._family).upper(), None)
+        traceable = asked != "cpu" and activity in torch.autograd._supported_activities()
+        self.traced_family = self._family if traceable else None
+
+    def _is_initialized(self) -> bool:
+        return self._family in ("cuda", "xpu") and bool(self._module.is_initialized())
+
+    def _in_use(self) -> list[int]:
+        if self._family == "mps":
+            return [0] if self._module.current_allocated_memory() else []
+        if not self._is_initialized():
+            return []
+        indexes = range(self._module.device_count())
+        return [index for index in indexes if self._module.memory_reserved(index)]
+
+    def is_capturing(self) -> bool:
+        if not self._is_initialized():
+            return False
+        # Asking would itself make a context on a device that has none.
+        has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+        if (
+            self._family == "cuda"
+            and has_context
+            and not has_context(self._module.current_device())
+        ):
+            return False
+        return bool(getattr(self._module, "is_current_stream_capturing", lambda: False)())
+
+    def synchronize(self) -> None:
+        # After a device fault every call fails. The program will hear of it from its own.
+        with suppress(RuntimeError):
+            if self.is_capturing():
+                return
+            for index in self._in_use():
+                self._module.synchronize(*([] if self._family == "mps" else [index]))
+
+    def _allocation_counts(self) -> dict[int, int]:
+        if self._family == "mps":
+            return {}
+        stats = {index: self._module.memory_stats(index) for index in self._in_use()}
+        return {index: each.get("allocation.all.allocated", 0) for index, each in stats.items()}
+
+    def note_allocations(self) -> None:
+        self._allocations = self._allocation_counts()
+
+    def used_since_noted(self) -> list[UsedDevice]:
+        """A device that only holds an earlier cell's model is not in use by this one."""
+        if self._family == "mps":
+            return [UsedDevice("mps:0", "Apple GPU") for _ in self._in_use()]
+        counts = self._allocation_counts()
+        used = [
+            index
+            for index, count in counts.items()
+            if not count or count != self._allocations.get(index)
+        ]
+        self._times_steps = self._times_steps or (
+            bool(used) and self._module.current_device() in used
+        )
+        return [
+            UsedDevice(f"{self._family}:{index}", self._module.get_device_name(index))
+            for index in used
+        ]
+
+    def stamp(self) -> object | None:
+        if not self._times_steps or self.is_capturing():
+            return None
+        event = self._module.Event(enable_timing=True)
+        event.record()
+        return event  # type: ignore[no-any-return]
+
+    @staticmethod
+    def between_us(first: Any, second: Any) -> float | None:
+        """None if the device has not got that far yet."""
+        with suppress(RuntimeError):
+            if first is not None and first.query() and second.query():
+                return float(first.elapsed_time(second)) * 1000
+        return None

@@ -1,0 +1,54 @@
+"""Other profilers. A second one silently cancels the first, whose export then crashes."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd import profiler as autograd_profiler
+
+from profmagic._capture.backends.pytorch.patches import patched
+from profmagic._capture.backends.pytorch.profiler import Profiler
+from profmagic._errors import ProfileError
+
+
+def already_running() -> str | None:
+    if getattr(torch.autograd, "_profiler_enabled", lambda: False)():
+        return "A torch profiler was started earlier and never stopped."
+    # That check is blind to a profiler that is warming up, or on another thread. The module's
+    # own flag sees the latter, but stays set for good after an interrupted stop.
+    for each in gc.get_referrers(autograd_profiler.profile):
+        if type(each) is autograd_profiler.profile and _is_under_way(vars(each)):
+            return "A torch profiler is warming up, or running on another thread."
+    return None
+
+
+def _is_under_way(state: dict[str, Any]) -> bool:
+    stopping = state.get("_needs_processing") or state.get("kineto_results") is not None
+    return bool(state.get("entered")) and not stopping
+
+
+@contextmanager
+def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
+    """Has our profiler stopped before any other starts."""
+
+    def wrap(original: Any) -> Any:
+        def begin(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not ours.is_starting() and not make_way():
+                raise ProfileError(
+                    "A second profiler cannot start here while profmagic is recording: it would "
+                    "crash the process. Run this code without %%profile."
+                )
+            return original(*args, **kwargs)
+
+        return begin
+
+    with (
+        patched(autograd_profiler.profile, "_prepare_trace", wrap),
+        patched(autograd_profiler, "_enable_profiler", wrap),  # Also emit_nvtx and emit_itt.
+    ):
+        yield

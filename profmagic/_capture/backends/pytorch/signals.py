@@ -1,0 +1,148 @@
+"""Reports outermost model calls and optimizer steps, through torch's global hooks."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.hooks import RemovableHandle
+
+from profmagic._capture.backends.protocol import Listener
+from profmagic._capture.backends.pytorch import compiler
+from profmagic._capture.backends.pytorch.patches import patched
+from profmagic._capture.frames import callers, program_frame
+
+
+class Signals:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._thread = threading.get_ident()
+        self._model_hooks: list[RemovableHandle] = []
+        self._optimizer_hooks: list[RemovableHandle] = []
+        self._attached = self._wants_models = self._compiling = False
+        self._outermost: object | None = None
+        self._reentries = 0
+        self._optimizer_steps = 0
+        self._before_forward = compiler.opaque(self._on_call)
+        self._after_forward = compiler.opaque(self._on_return)
+        self._after_step = compiler.opaque(self._on_step)
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            undo.enter_context(patched(torch.amp.GradScaler, "step", self._counting_skips))
+            undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
+            undo.enter_context(
+                compiler.around_compiling(
+                    lambda: self._set(_compiling=True), lambda: self._set(_compiling=False)
+                )
+            )
+            undo.callback(self._set, _attached=False)
+            self._set(_attached=True)
+            yield
+
+    def watch_models(self, wanted: bool) -> None:
+        if wanted != self._wants_models:
+            self.forget_calls()
+            self._set(_wants_models=wanted)
+
+    def forget_calls(self) -> None:
+        self._outermost, self._reentries = None, 0
+
+    def _set(self, **state: bool) -> None:
+        """Hooks are off while torch compiles, or it would trace them into the graph."""
+        vars(self).update(state)
+        hooked = self._attached and not self._compiling
+        if hooked and not self._optimizer_hooks:
+            self._optimizer_hooks = [register_optimizer_step_post_hook(self._after_step)]
+        if hooked and self._wants_models and not self._model_hooks:
+            self._model_hooks = [
+                modules.register_module_forward_pre_hook(self._before_forward),
+                modules.register_module_forward_hook(self._after_forward, always_call=True),
+            ]
+        while self._optimizer_hooks and not hooked:
+            self._optimizer_hooks.pop().remove()
+        while self._model_hooks and not (hooked and self._wants_models):
+            self._model_hooks.pop().remove()
+
+    def _ignoring_ours(self, original: Any) -> Any:
+        """A compiled module warns about global hooks."""
+
+        def has_others() -> Any:
+            if not self._model_hooks:
+                return original()
+            ours = {handle.id for handle in self._model_hooks}
+            tables = (value for name, value in vars(modules).items() if name.startswith("_global_"))
+            return any(set(table) - ours for table in tables if isinstance(table, dict) and table)
+
+        return compiler.opaque(has_others)
+
+    def _on_call(self, module: torch.nn.Module, _: object) -> None:
+        if self._outermost is not None:
+            self._reentries += module is self._outermost
+        elif threading.get_ident() == self._thread and _is_a_model(module):
+            self._listener.model_called(id(module), program_frame(sys._getframe()))
+            self._outermost = module
+
+    def _on_return(self, module: torch.nn.Module, *_: object) -> None:
+        __tracebackhide__ = True
+        if module is not self._outermost:
+            return
+        if self._reentries:
+            self._reentries -= 1
+            return
+        self._outermost = None
+        # Torch calls this from its exception handler if the forward pass failed.
+        if not _is_failing(sys._getframe(2)):
+            self._listener.model_returned(id(module))
+
+    def _on_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        __tracebackhide__ = True
+        stepping = sys._getframe(2)
+        # An optimizer that wraps or extends another makes one step, not two.
+        if not any(each.f_code is stepping.f_code for each in callers(stepping.f_back)):
+            self._report_step(optimizer)
+
+    def _report_step(self, optimizer: Any) -> None:
+        __tracebackhide__ = True
+        self._optimizer_steps += 1
+        groups = getattr(optimizer, "param_groups", ())
+        key = next((id(each) for group in groups for each in group["params"]), id(optimizer))
+        self._listener.optimizer_stepped(optimizer, key, program_frame(sys._getframe()))
+
+    def _counting_skips(self, original: Any) -> Any:
+        """A gradient scaler skips the optimizer while it looks for its scale."""
+        report = compiler.opaque(self._report_step)
+
+        @functools.wraps(original)
+        def step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            before = self._optimizer_steps
+            result = original(scaler, optimizer, *args, **kwargs)
+            if self._optimizer_steps == before:
+                report(optimizer)
+            return result
+
+        return compiler.never_compile(step)
+
+
+def _is_a_model(module: torch.nn.Module) -> bool:
+    """As opposed to a loss, or a transform that runs once per sample."""
+    return bool(
+        module._modules
+        or module._parameters
+        or isinstance(module, torch.jit.ScriptModule | torch.fx.GraphModule)
+    )
+
+
+def _is_failing(hook_caller: FrameType) -> bool:
+    error = sys.exc_info()[1]
+    return bool(error and error.__traceback__ and error.__traceback__.tb_frame is hook_caller)

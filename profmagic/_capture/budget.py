@@ -1,0 +1,82 @@
+"""Keeps a recording within its share of memory.
+
+No profiler says how much it holds, and the process's size also counts the user's tensors. So
+this only estimates, from two upper bounds: how much the process has grown, and how much a
+profiler could have gathered in the time that the program was not inside a long native call.
+When the estimate passes the limit, the session stops, measures the real trace, and goes on if
+the alarm was false.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+
+import psutil
+
+_MB = 10**6
+_DEFAULT_BYTES = 2000 * _MB
+
+# Measured with torch 2.13 on operators of about 2 µs. Stopping needs several times what
+# recording did.
+_PEAK_PER_RECORDED_BYTE = 7
+_PEAK_PER_RECORDED_BYTE_WITH_STACKS = 10
+_PEAK_PER_EXPORTED_BYTE = 8
+_FASTEST_BYTES_PER_S = 400 * _MB
+
+
+def cost_of_file(path: Path) -> int:
+    return path.stat().st_size * _PEAK_PER_EXPORTED_BYTE
+
+
+def release_freed_memory() -> None:
+    """glibc keeps nearly all that a stopped profiler frees, unless asked."""
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+class Budget:
+    def __init__(self, megabytes: float | None, stacks: bool) -> None:
+        free_bytes = psutil.virtual_memory().available
+        self.total_bytes = int(
+            megabytes * _MB if megabytes else min(_DEFAULT_BYTES, free_bytes / 4)
+        )
+        self._peak_factor = (
+            _PEAK_PER_RECORDED_BYTE_WITH_STACKS if stacks else _PEAK_PER_RECORDED_BYTE
+        )
+        self._process = psutil.Process()
+        self.watching = False
+        self._spent_bytes = 0
+        self._lowest_bytes = 0
+        self._held_bytes = 0.0
+        self._sampled_at = 0.0
+
+    def watch(self, spent_bytes: int) -> None:
+        self._spent_bytes, self._held_bytes = spent_bytes, 0
+        self._lowest_bytes, self._sampled_at = self._process.memory_info().rss, perf_counter()
+        self.watching = True
+
+    def rest(self) -> None:
+        self.watching = False
+
+    def sample(self, in_long_call: bool) -> None:
+        size_bytes, now = self._process.memory_info().rss, perf_counter()
+        self._lowest_bytes = min(self._lowest_bytes, size_bytes)
+        gathered = 0 if in_long_call else (now - self._sampled_at) * _FASTEST_BYTES_PER_S
+        self._held_bytes = min(self._held_bytes + gathered, size_bytes - self._lowest_bytes)
+        self._sampled_at = now
+
+    @property
+    def share_used(self) -> float:
+        """An estimate that errs on the high side."""
+        if not self.watching:
+            return 0
+        return (self._spent_bytes + self._held_bytes * self._peak_factor) / self.total_bytes
+
+    def is_spent(self, spent_bytes: int) -> bool:
+        # Going on for the last tenth would mean stopping again at once.
+        return spent_bytes >= 0.9 * self.total_bytes

@@ -1,0 +1,113 @@
+"""The steps counted by one possible meaning of "step"."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from math import inf
+from typing import NamedTuple
+
+from profmagic._capture.recorder import Mark
+from profmagic._capture.schedule import Phase, Schedule
+from profmagic._trace.facts import StepSignal
+
+MOST_TIMED_STEPS = 500
+
+
+class Rank(IntEnum):
+    """How surely a signal marks the steps that the user has in mind."""
+
+    NONE = 0
+    LOOP = 1
+    FORWARD = 2
+    MODEL_LOOP = 3
+    OPTIMIZER = 4
+    MANUAL = 5
+
+
+class Step(NamedTuple):
+    number: int
+    begin: Mark
+    end: Mark
+    left_early: bool = False  # By `break`.
+
+
+@dataclass(eq=False)
+class Counter:
+    signal: StepSignal
+    meaning: str
+    rank: Rank
+    begin: Mark  # Of the step under way.
+    line: int | None = None  # Of the loop, or else of the statement, that makes the steps.
+    count: int = 0
+    established: bool = False  # Its signal has been seen to repeat, or is in a loop.
+    finished: bool = False  # No more steps will come.
+    has_operators: bool | None = None  # Unknown until a recording has been read.
+    paused_until: float = 0  # The step from which it may be recorded again, after an overrun.
+    recorded: list[Step] = field(default_factory=list)
+    timed: list[Step] = field(default_factory=list)  # Steps that ran with the profiler off.
+    first_ns: int = field(init=False)
+    warm_ns: int = field(init=False)  # The end of step 0.
+    last_ns: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.first_ns = self.warm_ns = self.last_ns = self.begin.clock_ns
+
+    def end_step(self, end: Mark, schedule: Schedule, left_early: bool = False) -> None:
+        if self.begin.stretch == end.stretch:
+            step = Step(self.count, self.begin, end, left_early)
+            if end.name is not None:
+                if schedule.needs_profiler(self.count):
+                    self.recorded.append(step)
+            elif len(self.timed) < MOST_TIMED_STEPS and not left_early:
+                self.timed.append(step)
+        if self.count == 0:
+            self.warm_ns = end.clock_ns
+        self.count += 1
+        self.begin, self.last_ns = end, end.clock_ns
+
+    def in_window(self, schedule: Schedule) -> list[Step]:
+        return [step for step in self.recorded if schedule.phase(step.number) is Phase.ACTIVE]
+
+    def needs_profiler(self, schedule: Schedule) -> bool:
+        return self.count >= self.paused_until and schedule.needs_profiler(self.count)
+
+    def note_overrun(self, schedule: Schedule) -> None:
+        # A costly start is no reason to miss a window that may well fit.
+        self.paused_until = schedule.first_active if self.count < schedule.first_active else inf
+
+    def has_seen_enough(self, schedule: Schedule) -> bool:
+        return len(self.timed) >= MOST_TIMED_STEPS and schedule.phase(self.count) is Phase.OVER
+
+    @property
+    def busy_ns(self) -> int:
+        """Leaves out step 0 if there are others, since it pays for whatever starts lazily."""
+        return self.last_ns - (self.warm_ns if self.count > 1 else self.first_ns)
+
+
+@dataclass(eq=False)
+class LoopCounter(Counter):
+    outer: LoopCounter | None = None
+    entry: Mark | None = None  # Of the pass under way.
+    handling: BaseException | None = None  # The exception being handled around the loop.
+    breaking: bool = False
+    saw_model: bool = False  # Anywhere inside it.
+    first_models: set[Hashable] = field(default_factory=set)  # Called in its first iteration.
+    runs_through_layers: bool = False
+
+
+@dataclass(eq=False)
+class ForwardCounter(Counter):
+    call_sites: set[Hashable] = field(default_factory=set)
+    within_training: bool = False
+
+
+def best(counters: list[Counter]) -> Counter | None:
+    """The highest rank. Among equals the later one, as preparation comes first, unless the
+    earlier one took far longer."""
+    chosen = None
+    for counter in counters:
+        if chosen is None or (counter.rank, 4 * counter.busy_ns) >= (chosen.rank, chosen.busy_ns):
+            chosen = counter
+    return chosen

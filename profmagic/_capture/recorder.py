@@ -1,0 +1,105 @@
+"""The recording's state machine: on or off, and the files that it has produced."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from time import perf_counter_ns
+from typing import NamedTuple
+
+from profmagic._capture.backends.protocol import Backend, Export
+from profmagic._capture.budget import Budget, cost_of_file, release_freed_memory
+from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._trace.facts import MARK_PREFIX
+
+
+class Mark(NamedTuple):
+    """An instant. While recording it has a name, under which the trace holds it too."""
+
+    clock_ns: int  # The program's own time: ours is taken out.
+    stretch: int  # Changes whenever recording starts or ends.
+    name: str | None = None
+    segment: int = -1
+    device_stamp: object | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One start and stop of the profiler. A stretch of recording is one or more of these."""
+
+    index: int
+    path: Path
+    stretch: int
+    continues: bool
+    first_mark: str
+    last_mark: str
+    cost_bytes: int
+    export: Export
+
+
+class Recorder:
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self.backend: Backend | None = None
+        self.segments: list[Segment] = []
+        self.live = False
+        self.stretch = 0
+        self.own_ns = 0  # Time that the program spent waiting for us.
+        self._folder = folder
+        self._budget = budget
+        self._names = map(str, count())
+        self._first_mark = ""
+        self._continues = False
+
+    def now_ns(self) -> int:
+        return perf_counter_ns() - self.own_ns
+
+    def mark(self, timed: bool = False) -> Mark:
+        if self.backend is None:
+            return Mark(self.now_ns(), self.stretch)
+        if not self.live:
+            stamp = self.backend.device_stamp() if timed else None
+            return Mark(self.now_ns(), self.stretch, device_stamp=stamp)
+        return Mark(self.now_ns(), self.stretch, self._put_mark(self.backend), len(self.segments))
+
+    def start(self, spent_bytes: int, continues: bool = False) -> bool:
+        """`continues` says that the program has stood still since the last stop."""
+        if self.backend is None or not self.backend.can_start():
+            return False
+        with interrupts_deferred():
+            self.backend.synchronize()
+            self.backend.start()
+            self.live, self._continues = True, continues
+            self.stretch = self.segments[-1].stretch if continues else self.stretch + 1
+            self._budget.watch(spent_bytes)
+            self._first_mark = self._put_mark(self.backend)
+        return True
+
+    def stop(self) -> None:
+        assert self.backend is not None
+        with interrupts_deferred():
+            stretch, index = self.stretch, len(self.segments)
+            last_mark = self._put_mark(self.backend)
+            self.live = False
+            self.stretch += 1
+            self._budget.rest()
+            path = self._folder / f"segment-{index}.json"
+            export = self.backend.stop(path)
+            release_freed_memory()
+            self.segments.append(
+                Segment(
+                    index,
+                    path,
+                    stretch,
+                    self._continues,
+                    self._first_mark,
+                    last_mark,
+                    cost_of_file(path),
+                    export,
+                )
+            )
+
+    def _put_mark(self, backend: Backend) -> str:
+        name = next(self._names)
+        backend.mark(MARK_PREFIX + name)
+        return name

@@ -1,0 +1,318 @@
+"""One recording, from its start to its outcome. Everything that the program calls enters here.
+
+No fault of ours reaches the program: it ends the recording and becomes a finding.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from profmagic._capture import active, backends
+from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.budget import Budget, release_freed_memory
+from profmagic._capture.bystanders import Bystanders
+from profmagic._capture.cell import HOOKS_NAME, Cell
+from profmagic._capture.director import Director
+from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture.options import Options
+from profmagic._capture.outcome import Keeper
+from profmagic._capture.recorder import Recorder
+from profmagic._capture.reporter import Reporter
+from profmagic._capture.schedule import Phase
+from profmagic._capture.stopping import StopAfterIteration, Stopped
+from profmagic._capture.watchdog import Watchdog
+from profmagic._trace.facts import armoured
+
+_SECONDS_TO_MAKE_WAY = 5
+_DO_NOTHING = int  # Called for every iteration of a loop that no longer matters; C is quickest.
+
+
+class Session:
+    def __init__(
+        self,
+        options: Options,
+        keeper: Keeper,
+        folder: Path,
+        cell: Cell | None,
+        show_status: Callable[[str], None],
+    ) -> None:
+        self._options, self._cell, self._show_status = options, cell, show_status
+        self._budget = Budget(options.budget_mb, options.stack)
+        self._recorder = Recorder(folder, self._budget)
+        self._watchdog = Watchdog(self._budget, self._attend, lambda: show_status(self.status()))
+        self._director = Director(
+            options, self._recorder, self._budget, self._watchdog.wake, self._store_window
+        )
+        self._tracker = self._director.tracker
+        self._reporter = Reporter(
+            options, cell, keeper, self._recorder, self._director, self._budget
+        )
+        self._thread: int | None = None  # None while calls are ignored.
+        self._busy = self._saving = self._stop_due = False
+        self._way_asked, self._way_made = False, threading.Event()
+        self._pending_stop: StopAfterIteration | None = None
+        self._bystanders: Bystanders | None = None
+        self._undo = ExitStack()
+        self.iteration_ended: dict[int, Callable[[], object]] = {}
+        self.mark_step: Callable[[], None] = self._step_marked
+
+    @property
+    def owns_the_cell(self) -> bool:
+        return active.session is self and self._cell is not None
+
+    def begin(self) -> None:
+        if active.session is not None:
+            self._reporter.other_profiler = "It ran inside another recording of profmagic's."
+            return
+        with interrupts_deferred():
+            active.session, self._thread = self, threading.get_ident()
+            if self._cell is not None:
+                setattr(builtins, HOOKS_NAME, self)
+                self._undo.callback(vars(builtins).pop, HOOKS_NAME, None)
+            self._guarded(self._prepare)
+
+    def _prepare(self) -> None:
+        release_freed_memory()  # Or the profiler would fill old gaps, unseen by the budget.
+        self._watchdog.start()
+        self._undo.callback(self._watchdog.stop)
+        self._bystanders = Bystanders()
+        self._undo.callback(self._bystanders.close)
+        self._undo.callback(backends.when_in_use(self._options, self._framework_found))
+
+    def _framework_found(self, backend: Backend) -> None:
+        if self._busy:
+            self._attach(backend)
+        else:
+            self._guarded(self._attach, backend)
+
+    def _attach(self, backend: Backend) -> None:
+        self._recorder.backend = backend
+        if other := backend.other_profiler():
+            self._reporter.other_profiler = other
+            self._director.stood_down = True
+            return
+        with interrupts_deferred():
+            self._undo.callback(backend.detach)
+            backend.attach(self)
+            self._watchdog.listen(backend.opaque)
+            self.mark_step = backend.opaque(self._step_marked)
+            self._director.settle(None)
+            self._tracker.recording_began()
+
+    def finish(self, error: BaseException | None) -> None:
+        """Call with interrupts deferred."""
+        self._thread, self._saving = None, True
+        end_ns = self._recorder.now_ns()
+        self._cancel_stop()
+        try:
+            self._show_status(self.status())
+            self._director.stand_down()
+        except Exception as fault:
+            self._reporter.fault = self._reporter.fault or fault
+        finally:
+            if active.session is self:
+                active.session = None
+            self._undo.close()
+        elsewhere = self._bystanders.report() if self._bystanders else None
+        self._reporter.store_final(error, end_ns, elsewhere, self._stop_due)
+
+    def _store_window(self) -> None:
+        self._saving = True
+        try:
+            self._show_status(self.status())
+            self._reporter.store_unfinished()
+        finally:
+            self._saving = False
+
+    # What the program may ask.
+
+    def is_recording(self) -> bool:
+        if not self._recorder.live:
+            return False
+        stepping = [
+            each for each in self._tracker.contenders() if each.count or each.signal == "loop"
+        ]
+        stepping = stepping or list(filter(None, [self._tracker.leader()]))
+        schedule = self._options.schedule
+        return not stepping or any(schedule.phase(each.count) is Phase.ACTIVE for each in stepping)
+
+    def label(self, name: str) -> AbstractContextManager[object]:
+        backend = self._recorder.backend
+        return backend.label(armoured(name)) if backend and self._recorder.live else nullcontext()
+
+    def status(self) -> str:
+        schedule, leader = self._options.schedule, self._tracker.leader()
+        if self._saving:
+            return "saving"
+        if leader is None:
+            return "recording" if self._recorder.live else "not recording"
+        phase = schedule.phase(leader.count)
+        if phase is Phase.ACTIVE and self._recorder.live:
+            return (
+                f"recording step {schedule.place_in_window(leader.count) + 1} of {schedule.active}"
+            )
+        if phase in (Phase.WAIT, Phase.WARMUP) and not (
+            leader.finished or self._director.stood_down
+        ):
+            return f"waiting (step {leader.count})"
+        return "recorded; the cell is still running"
+
+    # What the cell's own code reports.
+
+    def statement_began(self, line: int) -> None:
+        self._from_the_cell(self._tracker.statement_began, line)
+
+    def loop_entered(self, line: int) -> None:
+        self.iteration_ended[line] = partial(self._from_the_cell, self._iteration_ended, line)
+        self._from_the_cell(self._tracker.loop_entered, line)
+
+    def loop_breaking(self, line: int) -> None:
+        self._guarded(self._tracker.loop_breaking, line)
+
+    def loop_left(self, line: int) -> None:
+        self._guarded(self._tracker.loop_left, line)
+
+    def _iteration_ended(self, line: int) -> None:
+        backend = self._recorder.backend
+        if backend is None or backend.can_switch():
+            self._tracker.iteration_ended(line)
+        if not self._tracker.needs_iterations(line):
+            self.iteration_ended[line] = _DO_NOTHING
+
+    def _from_the_cell(self, report: Callable[[int], None], line: int) -> None:
+        __tracebackhide__ = True
+        if self._recorder.backend is not None:
+            self._recorder.backend.forget_calls()
+        self._guarded(report, line)
+        if self._stop_due and self._thread and not self._is_unwinding():
+            self._cancel_stop()
+            raise Stopped
+
+    def _is_unwinding(self) -> bool:
+        error = sys.exc_info()[1]
+        return error is not None and not isinstance(error, Stopped)
+
+    # What the framework reports.
+
+    def model_called(self, model: Hashable, caller: FrameType) -> None:
+        self._from_a_call(self._tracker.model_called, model, caller)
+
+    def model_returned(self, model: Hashable) -> None:
+        self._from_a_call(self._tracker.model_returned, model)
+
+    def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None:
+        code = caller.f_code
+        from_the_cell = (
+            self._cell is not None
+            and code.co_name == "<module>"
+            and code.co_filename == self._cell.filename
+        )
+        self._from_a_call(self._tracker.optimizer_stepped, optimizer, key, from_the_cell)
+        line = self._tracker.awaited_loop_line
+        if line is not None and self.iteration_ended[line] is _DO_NOTHING:
+            self.iteration_ended[line] = partial(self._from_the_cell, self._iteration_ended, line)
+
+    def _step_marked(self) -> None:
+        self._from_a_call(self._tracker.step_marked, stops_at_once=True)
+
+    def _from_a_call(
+        self, report: Callable[..., None], *args: Any, stops_at_once: bool = False
+    ) -> None:
+        __tracebackhide__ = True
+        backend = self._recorder.backend
+        if threading.get_ident() != self._thread or (backend and not backend.can_switch()):
+            return
+        was_due = self._stop_due
+        self._guarded(report, *args)
+        if self._stop_due and (was_due or stops_at_once):
+            self._cancel_stop()
+            raise Stopped
+        if self._stop_due:
+            self._pending_stop = StopAfterIteration(sys._getframe())
+
+    def _cancel_stop(self) -> None:
+        if self._pending_stop is not None:
+            self._pending_stop.cancel()
+
+    def make_way(self) -> bool:
+        self._way_asked = True
+        if threading.get_ident() == self._thread:
+            self._attend()
+        elif self._recorder.live or self._busy:
+            for _ in range(_SECONDS_TO_MAKE_WAY * 20):
+                self._watchdog.summon()
+                if self._way_made.wait(0.05):
+                    break
+        else:
+            self._note_way_made()
+        self._way_asked = False
+        return not self._recorder.live
+
+    def _note_way_made(self) -> None:
+        self._director.stood_down = True
+        self._reporter.other_profiler = "The cell started a profiler of its own."
+
+    def _attend(self) -> None:
+        """Runs on the program's thread, between any two of its bytecodes."""
+        backend = self._recorder.backend
+        if not self._way_asked:
+            self._guarded(self._director.check_budget)
+        elif backend and backend.can_switch() and not self._busy:
+            self._note_way_made()
+            self._guarded(self._director.stand_down)
+            self._way_made.set()
+
+    def _guarded(self, work: Callable[..., None], *args: Any) -> None:
+        if self._busy or threading.get_ident() != self._thread:
+            return
+        self._busy = True
+        try:
+            work(*args)
+            if self._options.stop and not self._stop_due:
+                self._stop_due = self._reporter.may_stop()
+        except Exception as fault:
+            self._thread = None  # What is still recording stops when the cell ends, or now.
+            self._reporter.fault = fault
+            self._stop_quietly()
+        finally:
+            self._busy = False
+
+    def _stop_quietly(self) -> None:
+        backend = self._recorder.backend
+        try:
+            if backend is None or backend.can_switch():
+                self._director.stand_down()
+        except Exception:  # The first fault is the one to report.
+            self._director.stood_down = True
+
+    def _note_fork(self) -> None:
+        if self._bystanders is not None:
+            self._bystanders.forks += 1
+
+    def _leave_in_child(self) -> None:
+        """A forked worker would go on recording, and never stop."""
+        active.session, self._thread, self._stop_due = None, None, False
+        self._cancel_stop()
+        if self._recorder.backend is not None and self._recorder.live:
+            self._recorder.live = False
+            self._recorder.backend.abandon_after_fork()
+        hooks = vars(builtins).get(HOOKS_NAME)
+        self._undo.close()
+        if hooks is not None:  # The child may run on through the cell's own code.
+            setattr(builtins, HOOKS_NAME, hooks)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        after_in_parent=lambda: active.session and active.session._note_fork(),
+        after_in_child=lambda: active.session and active.session._leave_in_child(),
+    )

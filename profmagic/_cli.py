@@ -1,0 +1,83 @@
+"""The command line. Exit codes: 0 success, 1 a failed check, 2 bad input."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import sys
+
+import profmagic
+from profmagic._errors import ProfileError
+
+_INTERRUPTED = 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        code = int(arguments.run(arguments) or 0)
+        sys.stdout.flush()
+    except ProfileError as error:
+        print(f"profmagic: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="profmagic", description="Read profiler runs and traces.")
+    parser.add_argument("--version", action="version", version=profmagic.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, help: str, opens: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=help, description=help)
+        added.set_defaults(run=run)
+        if opens:
+            added.add_argument(
+                "path", help="a run folder or name, a trace file, or a folder of them"
+            )
+            added.add_argument("--rank", type=int, help="in a folder of ranks; default: the lowest")
+        return added
+
+    summary = command("summary", _summary, "print the main figures and findings", opens=True)
+    summary.add_argument("--json", action="store_true", help="print them as JSON")
+    report = command("report", _report, "write a report or a converted trace", opens=True)
+    report.add_argument(
+        "-o", dest="file", required=True, help="ends in .html, .ipynb, .json, .json.gz or .csv"
+    )
+    runs = command("runs", _runs, "list the stored runs")
+    runs.add_argument("dir", nargs="?", help="default: every folder used from here")
+    doctor = command("doctor", _doctor, "check recording and storing, or diagnose a path")
+    doctor.add_argument("path", nargs="?")
+    return parser
+
+
+def _summary(arguments: argparse.Namespace) -> None:
+    profile = profmagic.load(arguments.path, arguments.rank)
+    print(json.dumps(profile.summary(), indent=1) if arguments.json else profile)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    print(profmagic.load(arguments.path, arguments.rank).export(arguments.file))
+
+
+def _runs(arguments: argparse.Namespace) -> None:
+    from profmagic import _loading
+
+    print(_loading.runs_as_text(arguments.dir))
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from profmagic import _doctor
+
+    checks = _doctor.checks(arguments.path)
+    print(_doctor.as_text(checks))
+    return any(check.verdict == "FAIL" for check in checks)

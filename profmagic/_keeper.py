@@ -1,0 +1,186 @@
+"""Joins capture, readers and store: each recording is parsed, compressed, and then published."""
+
+from __future__ import annotations
+
+import gzip
+import platform
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+import profmagic
+from profmagic._capture import notes
+from profmagic._capture.options import Options
+from profmagic._capture.outcome import Outcome, Selection
+from profmagic._capture.recorder import Segment
+from profmagic._readers import kineto, run
+from profmagic._readers.unpack import Source
+from profmagic._store import roots
+from profmagic._store.folders import RunFolder, folder_name
+from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
+from profmagic._trace.model import Kind, Steps, Trace
+
+_NOTHING = "empty.pt.trace.json.gz"
+_FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the time.
+
+
+class RunKeeper:
+    def __init__(self, options: Options, root: Path, cell_source: str | None, listed: bool) -> None:
+        self._options, self._cell_source, self._listed = options, cell_source, listed
+        self._created = datetime.now().astimezone()
+        self._name = options.name or ("run" if cell_source is None else "cell")
+        name = folder_name(self._name, self._created)
+        self.scratch = _scratch_folder(root)
+        self._staging = self.scratch / name
+        self._staging.mkdir()
+        self._folder = RunFolder(root, name, self._staging)
+        self._traces: dict[int, Trace] = {}
+        self._written: dict[str, list[tuple[int, int, int]]] = {}  # The steps in each file.
+        self._baselines: dict[tuple[int, int], int | None] = {}
+        self._kept: tuple[RunFacts, list[Segment]] | None = None
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    def operator_counts(self, segments: list[Segment], steps: list[RecordedStep]) -> list[int]:
+        if not segments:
+            return []
+        trace = run.on_one_clock(self._files(segments), [self._trace(each) for each in segments])
+        starts_ns = np.sort(trace.slices.start_ns[trace.slices.kind == Kind.OPERATOR])
+        edges_ns = [(trace.marks[step.first_mark], trace.marks[step.last_mark]) for step in steps]
+        return [int(last - first) for first, last in np.searchsorted(starts_ns, edges_ns)]
+
+    def keep(self, outcome: Outcome) -> None:
+        try:
+            self._keep(outcome)
+        except Exception as fault:
+            if outcome.status == "unfinished":
+                raise
+            findings = [*outcome.findings, notes.recording_failed(fault)]
+            self._keep(replace(outcome, selection=Selection(None, [], []), findings=findings))
+
+    def close(self) -> Trace:
+        """The stored run, as loading it would give it."""
+        try:
+            assert self._kept is not None
+            facts, segments = self._kept
+            traces = [self._trace(each) for each in segments]
+            return run.assemble(facts, traces or [kineto.read(Source(self._staging / _NOTHING))])
+        finally:
+            self.discard_scratch()
+
+    def discard_scratch(self) -> None:
+        self._traces.clear()
+        if self.path != self._staging:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _keep(self, outcome: Outcome) -> None:
+        selection = outcome.selection
+        files = self._files(selection.segments)
+        changed = {
+            file.name
+            for file, segment in zip(files, selection.segments, strict=True)
+            if self._write(file, segment, selection.steps)
+        }
+        if not files:
+            files = [TraceFile(_NOTHING, False, "", "", None)]
+            (self._staging / _NOTHING).write_bytes(gzip.compress(b'{"traceEvents": []}'))
+        ipython = sys.modules.get("IPython")
+        facts = RunFacts(
+            name=self._name,
+            created=self._created.isoformat(timespec="microseconds"),
+            status=outcome.status,
+            error=outcome.error,
+            cell_source=self._cell_source,
+            options={**self._options.as_json(), "dir": None},
+            versions={
+                "profmagic": profmagic.__version__,
+                "python": platform.python_version(),
+                **({"ipython": ipython.__version__} if ipython else {}),
+                **outcome.versions,
+            },
+            devices=outcome.devices,
+            rank=outcome.place_in_job[0],
+            world_size=outcome.place_in_job[1],
+            step_signal=selection.counter.signal if selection.counter else "cell",
+            step_meaning=outcome.meaning,
+            steps=selection.steps,
+            unrecorded_steps_us=outcome.unrecorded_steps_us,
+            files=files,
+            findings=outcome.findings,
+            profiler_log=selection.segments[-1].export.log if selection.segments else "",
+        )
+        self._kept = self._folder.publish(facts, changed), selection.segments
+        if self._listed:
+            roots.remember(self.path.parent)
+
+    def _trace(self, segment: Segment) -> Trace:
+        if segment.index not in self._traces:
+            self._traces[segment.index] = kineto.read(Source(segment.path))
+        return self._traces[segment.index]
+
+    def _files(self, segments: list[Segment]) -> list[TraceFile]:
+        stretches: list[list[Segment]] = []
+        for segment in segments:
+            if segment.continues and stretches and stretches[-1][-1].index == segment.index - 1:
+                stretches[-1].append(segment)
+            else:
+                stretches.append([segment])
+        return [
+            TraceFile(
+                f"window-{each.index}.pt.trace.json.gz",
+                each is not stretch[0],
+                each.first_mark,
+                each.last_mark,
+                self._host_baseline(stretch),
+            )
+            for stretch in stretches
+            for each in stretch
+        ]
+
+    def _host_baseline(self, stretch: list[Segment]) -> int | None:
+        key, tensors = (stretch[0].index, stretch[-1].index), stretch[-1].export.host_tensors
+        if key not in self._baselines and tensors is not None:
+            recorded = run.live_host_addresses([self._trace(each) for each in stretch])
+            self._baselines[key] = sum(size for at, size in tensors.items() if at not in recorded)
+        return self._baselines.get(key)
+
+    def _write(self, file: TraceFile, segment: Segment, steps: list[RecordedStep]) -> bool:
+        """Returns whether the file had to be written."""
+        trace = self._trace(segment)
+        first, last = int(file.first_mark), int(file.last_mark)
+        spans = [
+            (
+                step.number,
+                trace.marks[str(max(int(step.first_mark), first))],
+                trace.marks[str(min(int(step.last_mark), last))],
+            )
+            for step in steps
+            if int(step.first_mark) < last and int(step.last_mark) > first
+        ]
+        if self._written.get(file.name) == spans:
+            return False
+        # No name in the gzip header, where it would be one more thing to go stale.
+        with (
+            (self._staging / file.name).open("wb") as raw,
+            gzip.GzipFile("", "wb", _FAST_COMPRESSION, raw) as packed,
+        ):
+            kineto.write_clean_copy(
+                Source(segment.path), packed, replace(trace, steps=Steps.of(spans))
+            )
+        self._written[file.name] = spans
+        return True
+
+
+def _scratch_folder(root: Path) -> Path:
+    try:
+        return Path(tempfile.mkdtemp(prefix="profmagic-"))
+    except OSError:
+        root.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=".profmagic-", dir=root))

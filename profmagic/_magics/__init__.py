@@ -1,0 +1,188 @@
+"""The magics: they parse options, call the library and display. The library loads on first use."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any
+
+from IPython.core import magic
+from IPython.core.error import UsageError
+from traitlets import Bool, Float, Int, Unicode
+
+import profmagic
+from profmagic._capture.options import SCHEDULE_WORDS, checked_options
+from profmagic._capture.schedule import Schedule
+from profmagic._errors import ProfileError
+from profmagic._magics import arguments
+from profmagic._magics.execution import is_coroutine
+from profmagic._store import roots
+
+if TYPE_CHECKING:
+    from profmagic._magics.cell_run import CellRun
+
+_FIRST_LINE = re.compile(r"%%(profile|profmagic)(?:\s+(.*?))?\s*")
+_CONFIGURED = ("step_on", "backend", "device", "shapes", "memory", "stack", "budget", "dir")
+
+_PROFILE_HELP = f"""Profile a deep-learning cell, and show its timeline, shapes and memory.
+
+    %%profile [options]
+    for x, y in loader: ...
+
+    %profile [options] STATEMENT
+
+The code runs once, in your namespace. Steps are found by themselves: optimizer steps, else the
+iterations of a loop, else forward calls. By default steps 2 to 6 are recorded, and code without
+steps is recorded whole. The run is stored, and its absolute path is shown.
+
+Also called %%profmagic. Defaults: %config ProfileMagics. See also %profile_open, %profile_runs
+and %profile_doctor.
+
+{arguments.PROFILE.format_help()}"""
+
+_OPEN_HELP = f"""Show a stored run, by its name or path, or a trace file or folder from elsewhere.
+
+    %profile_open [PATH] [options]
+
+{arguments.OPEN.format_help()}"""
+
+
+@magic.magics_class
+class ProfileMagics(magic.Magics):
+    """The defaults of %%profile."""
+
+    shell: Any
+
+    wait = Int(Schedule.wait, help="Steps to let pass before each window.", config=True)
+    warmup = Int(Schedule.warmup, help="Steps recorded and thrown away.", config=True)
+    active = Int(Schedule.active, help="Steps in each window.", config=True)
+    repeat = Int(Schedule.repeat, help="Windows; 0 goes on until the cell ends.", config=True)
+    skip_first = Int(Schedule.skip_first, help="Steps to let pass at the start.", config=True)
+    step_on = Unicode("auto", help="What a step is.", config=True)
+    backend = Unicode("auto", help="Which framework's profiler.", config=True)
+    device = Unicode("auto", help="Which kind of device.", config=True)
+    shapes = Bool(True, help="Record input shapes.", config=True)
+    memory = Bool(True, help="Record allocations.", config=True)
+    stack = Bool(False, help="Record Python calls.", config=True)
+    budget = Float(None, allow_none=True, help="Most memory to take, in MB.", config=True)
+    dir = Unicode(None, allow_none=True, help="Where runs go.", config=True)
+    widget = Bool(False, help="Show the live workbench.", config=True)
+    quiet = Bool(False, help="Show nothing.", config=True)
+
+    @magic.no_var_expand
+    @magic.needs_local_scope
+    @magic.line_cell_magic("profmagic")
+    @magic.line_cell_magic
+    def profile(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
+        __tracebackhide__ = True
+        run, value = self._prepare(line, cell), None
+        if run.compiled.awaits:
+            raise UsageError("Top-level await needs %%profile on the first line of its cell.")
+        try:
+            with run as codes:
+                for code in codes:
+                    value = eval(code, self.shell.user_global_ns, local_ns or self.shell.user_ns)
+        finally:
+            run.close()
+        return value
+
+    profile.__doc__ = _PROFILE_HELP
+
+    async def _profile_awaiting(self, line: str, cell: str) -> Any:
+        __tracebackhide__ = True
+        run, value = self._prepare(line, cell), None
+        try:
+            with run as codes:
+                for code in codes:
+                    result = eval(code, self.shell.user_global_ns, self.shell.user_ns)
+                    value = await result if is_coroutine(code) else result
+        finally:
+            run.close()
+        return value
+
+    def _reroute_awaiting(self, lines: list[str]) -> list[str]:
+        """A magic cannot await, so a cell that does becomes a call that the shell awaits."""
+        first, body = _FIRST_LINE.fullmatch(lines[0]) if lines else None, "".join(lines[1:])
+        if not first or self.shell.find_cell_magic(first[1]) != self.profile:
+            return lines
+        if not re.search(r"\b(await|async)\b", body):
+            return lines
+        if not self.shell.should_run_async(body, transformed_cell=self.shell.transform_cell(body)):
+            return lines
+        owner = f"get_ipython().find_cell_magic({first[1]!r}).__self__"
+        return [f"await {owner}._profile_awaiting({first[2] or ''!r}, {body!r})\n"]
+
+    def _prepare(self, line: str, cell: str | None) -> CellRun:
+        __tracebackhide__ = True
+        if cell is None:
+            words, cell = arguments.options_and_statement(line)
+            if not cell:
+                raise UsageError("%profile needs a statement. For a whole cell, use %%profile.")
+        else:
+            words = arguments.words_of(line)
+        given = vars(arguments.PROFILE.parse_args(words))
+        output = self._output({key: given.pop(key) for key in ("variable", "widget", "quiet")})
+        given |= {key: getattr(self, key) for key in _CONFIGURED if given[key] is None}
+        try:
+            usual = {word: getattr(self, word) for word in SCHEDULE_WORDS}
+            options = checked_options(usual=usual, **given)
+        except ProfileError as error:
+            raise UsageError(str(error)) from None
+        from profmagic._magics.cell_run import CellRun
+
+        return CellRun(self.shell, options, output, cell)
+
+    def _output(self, given: dict[str, Any]) -> argparse.Namespace:
+        return argparse.Namespace(
+            variable=given["variable"],
+            widget=given["widget"] or self.widget,
+            quiet=given["quiet"] or (self.quiet and not given["widget"]),
+        )
+
+    @magic.line_magic
+    def profile_open(self, line: str) -> None:
+        from profmagic._magics.cell_run import present
+
+        given = arguments.OPEN.parse_intermixed_args(arguments.words_of(line))
+        try:
+            path = " ".join(given.path)
+            profile = profmagic.load(path, given.rank) if path else profmagic.last()
+        except ProfileError as error:
+            raise UsageError(str(error)) from None
+        present(self.shell, profile, self._output(vars(given)))
+
+    profile_open.__doc__ = _OPEN_HELP
+
+    @magic.line_magic
+    def profile_runs(self, line: str) -> None:
+        """List the stored runs, newest first: %profile_runs [FOLDER]"""
+        from profmagic import _loading
+
+        print(_loading.runs_as_text(" ".join(arguments.words_of(line)) or None))
+
+    @magic.line_magic
+    def profile_doctor(self, line: str) -> None:
+        """Check that recording and storing work, or diagnose a path: %profile_doctor [PATH]"""
+        from profmagic import _doctor
+
+        print(_doctor.as_text(_doctor.checks(" ".join(arguments.words_of(line)) or None)))
+
+
+def register(shell: Any) -> None:
+    roots.settle_home()
+    magics = ProfileMagics(shell)
+    shell.register_magics(magics)
+    shell.input_transformers_cleanup.append(magics._reroute_awaiting)
+
+
+def unregister(shell: Any) -> None:
+    manager = shell.magics_manager
+    magics = manager.registry.pop(ProfileMagics.__name__)
+    shell.input_transformers_cleanup.remove(magics._reroute_awaiting)
+    if magics in shell.configurables:
+        shell.configurables.remove(magics)
+    for table in manager.magics.values():
+        for name in [
+            name for name, each in table.items() if getattr(each, "__self__", None) is magics
+        ]:
+            del table[name]

@@ -1,0 +1,75 @@
+"""One run of `%%profile` or `%profile`, and how its result is shown."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from types import CodeType, TracebackType
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.display import display
+
+from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture.options import Options
+from profmagic._errors import OptionError
+from profmagic._magics.execution import CompiledCell
+from profmagic._recording import Recording
+from profmagic._result import Profile
+from profmagic._views.status import StatusLine, has_rich_output
+
+
+class CellRun:
+    """Entering gives the code objects to evaluate."""
+
+    def __init__(
+        self, shell: Any, options: Options, output: argparse.Namespace, source: str
+    ) -> None:
+        __tracebackhide__ = True
+        self._shell, self._output = shell, output
+        self.compiled = CompiledCell(shell, source)
+        self._status = StatusLine(shown=not output.quiet and has_rich_output())
+        self._is_open = False
+        try:
+            self._recording = Recording(options, self.compiled.cell, self._status.show)
+        except OptionError as error:
+            raise UsageError(str(error)) from None
+
+    def __enter__(self) -> list[CodeType]:
+        self._is_open = True
+        self._recording.__enter__()
+        return self.compiled.reporting if self._recording._reports_loops else self.compiled.plain
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        __tracebackhide__ = True
+        with interrupts_deferred():
+            if not self._is_open:
+                return False
+            self._is_open = False
+            was_stopped = self._recording.__exit__(kind, error, None)
+            try:
+                self._status.clear()
+                present(self._shell, self._recording.result, self._output)
+            except Exception as fault:  # The cell's own result or error matters more.
+                print(f"profmagic: {fault}", file=sys.stderr)
+            return was_stopped
+
+    def close(self) -> None:
+        """For an interrupt that struck just before `__exit__` could hold it back."""
+        self.__exit__(*sys.exc_info())
+
+
+def present(shell: Any, profile: Profile, output: argparse.Namespace) -> None:
+    if output.variable:
+        shell.user_ns[output.variable] = profile
+    if output.quiet:
+        return
+    if not has_rich_output():
+        print(profile)
+    elif output.widget:
+        # ipywidgets 7 ignores a widget's own fallbacks unless the bundle is published raw.
+        display(profile.widget()._repr_mimebundle_(), raw=True)
+    else:
+        display(profile)

@@ -1,0 +1,86 @@
+"""Compiles a cell as IPython would, so that a magic can run it in place.
+
+A nested `run_cell` would fire the shell's events twice, report a failed cell as a success, and
+refuse top-level `await`.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import io
+import tokenize
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+from profmagic._capture.cell import Cell, instrumented
+
+_UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
+
+
+class CompiledCell:
+    """`plain` and `reporting` hold a code object per statement. The last gives the cell's value."""
+
+    def __init__(self, shell: Any, source: str) -> None:
+        __tracebackhide__ = True
+        self._shell = shell
+        # IPython drops leading blank lines, which would shift every line number.
+        blank = source[: len(source) - len(source.lstrip())].count("\n")
+        self._python = "\n" * blank + shell.transform_cell(source)
+        # From IPython 9 on, the count has already moved on while a cell runs.
+        running = getattr(shell.displayhook.exec_result, "execution_count", None)
+        filename = shell.compile.cache(self._python, running or shell.execution_count, source)
+        self.cell = Cell(source, filename, self._python)
+        tree = shell.transform_ast(ast.parse(self._python, filename))
+        self.plain = self._compiled(tree.body, reporting=False)
+        try:
+            self.reporting = self._compiled(tree.body, reporting=True)
+        except SyntaxError:  # Nested too deeply to take our blocks as well.
+            self.reporting = self.plain
+
+    @property
+    def awaits(self) -> bool:
+        return any(map(is_coroutine, self.plain))
+
+    def _compiled(self, statements: list[ast.stmt], reporting: bool) -> list[CodeType]:
+        __tracebackhide__ = True
+        shows, codes = self._shell.ast_node_interactivity, []
+        for statement in statements:
+            nodes = instrumented(statement) if reporting else [statement]
+            if statement is statements[-1] and (value := self._value_of(statement)):
+                nodes = nodes[:-1] if isinstance(statement, ast.Expr) else nodes
+                codes.append(self._compile(ast.Module(nodes, []), "exec"))
+                codes.append(self._compile(ast.Expression(value), "eval"))
+            elif shows == "all" and isinstance(statement, ast.Expr):
+                codes.append(self._compile(ast.Interactive(nodes), "single"))
+            else:
+                codes.append(self._compile(ast.Module(nodes, []), "exec"))
+        return codes
+
+    def _value_of(self, last: ast.stmt) -> ast.expr | None:
+        shows = self._shell.ast_node_interactivity
+        if shows == "none" or self._ends_in_semicolon():
+            return None
+        if shows == "last_expr_or_assign" and isinstance(last, ast.Assign | ast.AugAssign):
+            target = last.targets[0] if isinstance(last, ast.Assign) else last.target
+            if isinstance(target, ast.Name):
+                return ast.copy_location(ast.Name(target.id, ast.Load()), target)
+        return last.value if isinstance(last, ast.Expr) else None
+
+    def _ends_in_semicolon(self) -> bool:
+        with suppress(tokenize.TokenError, IndexError):
+            tokens = tokenize.generate_tokens(io.StringIO(self._python).readline)
+            return [each for each in tokens if each.type not in _UNSEEN_TOKENS][-1].string == ";"
+        return False
+
+    def _compile(self, tree: ast.mod, mode: str) -> CodeType:
+        __tracebackhide__ = True
+        compiler = self._shell.compile
+        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT * bool(self._shell.autoawait)):
+            code: CodeType = compiler(tree, self.cell.filename, mode)
+        return code
+
+
+def is_coroutine(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_COROUTINE)

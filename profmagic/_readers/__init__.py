@@ -1,0 +1,64 @@
+"""Any recording in, a Trace out. Every vendor's quirks end here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from profmagic._errors import ProfileError
+from profmagic._readers import kineto, limits, run
+from profmagic._readers.limits import Unreadable
+from profmagic._readers.locate import Recording, recordings_at
+from profmagic._readers.nearby import explain_absence, holds_a_trace
+from profmagic._readers.unpack import Progress
+from profmagic._trace.model import Trace
+
+
+__all__ = ["find", "holds_a_trace", "read"]
+
+
+def find(path: Path) -> list[Recording]:
+    """The recordings at an absolute path, newest first; at least one."""
+    with _blaming(path):
+        if path.exists() and (recordings := recordings_at(path)):
+            return recordings
+        raise Unreadable(explain_absence(path))
+
+
+def read(recording: Recording, progress: Progress | None = None) -> Trace:
+    if recording.facts is None:
+        with _blaming(recording):
+            return kineto.read(recording.source, progress)
+    traces = []
+    for file in recording.facts.files:
+        source = recording.beside(file.name)
+        with _blaming(source):
+            traces.append(kineto.read(source, progress))
+    with _blaming(recording.source):
+        if not traces:
+            raise Unreadable("names no trace file, so it is damaged. Record again.")
+        return run.assemble(recording.facts, traces)
+
+
+@contextmanager
+def _blaming(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise ProfileError(f"{subject} {error}") from None
+    except OSError as error:
+        raise ProfileError(
+            f"{subject} cannot be read: {error.strerror or error}. Check that it is there, "
+            "that you may read it, and that its drive is mounted."
+        ) from None
+    except RecursionError:
+        raise ProfileError(
+            f"{subject} nests its JSON deeper than the limit of {limits.MOST_JSON_DEPTH} levels, "
+            "so no profiler wrote it. Check the path."
+        ) from None
+    except MemoryError:
+        raise ProfileError(
+            f"{subject} is too large for this machine's free memory. Open it on a larger machine, "
+            "or record fewer steps."
+        ) from None

@@ -1,0 +1,140 @@
+"""PyTorch profiler traces. `schemaVersion` never changes, so features are detected instead."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+from io import BufferedIOBase
+from typing import Any
+
+import msgspec
+
+from profmagic._readers.event_stream import EventStream
+from profmagic._readers.kineto import events, vocabulary
+from profmagic._readers.kineto.build import build
+from profmagic._readers.kineto.columns import EventColumns
+from profmagic._readers.limits import Unreadable
+from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._trace.facts import Finding
+from profmagic._trace.model import Kind, Trace
+
+_VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
+_PRIVATE_KEYS = ("host_name", "traceName")
+_JOB = re.compile(rb'"distributedInfo"\s*:\s*\{([^{}]*)[{}]')
+
+
+def read(source: Source, progress: Progress | None = None) -> Trace:
+    stream = EventStream(Text(source, progress), events.decode, _VITAL_KEYS)
+    columns = EventColumns()
+    for text, batch in stream:
+        columns.add(text, batch)
+    _check_origin(columns, stream)
+    trace = build(columns, stream.header)
+    lost_events = stream.skipped_events + columns.unusable_events
+    if stream.repaired:
+        trace = trace.with_notes(_REPAIRED)
+    if stream.truncated or lost_events:
+        note = _damage(len(trace.slices), stream.truncated, lost_events)
+        trace = replace(trace, damaged=True).with_notes(note)
+    return trace
+
+
+def place_in_job(source: Source) -> tuple[int | None, int | None]:
+    """Rank and world size, without decoding any event. They usually stand at the very start."""
+    tail = b""
+    for block in Text(source):
+        if match := _JOB.search(tail + block):
+            numbers = dict(re.findall(rb'"(rank|world_size)"\s*:\s*(\d{1,9})', match[1]))
+            rank, size = (numbers.get(key) for key in (b"rank", b"world_size"))
+            return int(rank) if rank else None, int(size) if size else None
+        tail = block[-65536:]
+    return None, None
+
+
+def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> None:
+    """Writes `source` as valid JSON without host name or path, with `trace.steps` marked."""
+    mended = any(note.id == _REPAIRED.id for note in trace.notes) or trace.damaged
+    decode: Any = _strictly if mended else msgspec.json.Decoder(msgspec.Raw).decode
+    stream = EventStream(Text(source), decode, _VITAL_KEYS)
+    target.write(b'{"traceEvents": [\n')
+    separator = b""
+    for text, _ in stream:
+        if text:
+            target.writelines((separator, text))
+            separator = b",\n"
+    header = {key: value for key, value in stream.header.items() if key not in _PRIVATE_KEYS}
+    for step in _step_events(trace, header.get("baseTimeNanoseconds", 0)):
+        target.writelines((separator, step.encode()))
+        separator = b",\n"
+    target.write(b"]" + (b",\n" if header else b"") + json.dumps(header).encode()[1:])
+
+
+def _strictly(text: bytes) -> object:
+    return msgspec.json.decode(text)
+
+
+def _step_events(trace: Trace, base_ns: int) -> list[str]:
+    """Steps as torch itself would have marked them, for Perfetto and other tools."""
+    threads = [lane.thread.split("/") for lane in trace.lanes if lane.role == "thread"]
+    pid, tid = next((each for each in threads if all(map(str.isdigit, each))), ("0", "0"))
+
+    def microseconds(time_ns: int) -> str:
+        return f"{time_ns // 1000}.{time_ns % 1000:03d}"
+
+    steps = trace.steps
+    return [
+        f'{{"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#{number}", "pid": {pid}, '
+        f'"tid": {tid}, "ts": {microseconds(trace.origin_ns - base_ns + start_ns)}, '
+        f'"dur": {microseconds(end_ns - start_ns)}, "args": {{}}}}'
+        for number, start_ns, end_ns in zip(
+            steps.number.tolist(), steps.start_ns.tolist(), steps.end_ns.tolist(), strict=True
+        )
+    ]
+
+
+def _check_origin(columns: EventColumns, stream: EventStream[Any]) -> None:
+    """Other tools write Chrome traces too, and would be misread."""
+    if any(pid == "CPU functions" for pid, _ in columns.tracks):
+        raise Unreadable(
+            "comes from the old autograd profiler, which linked no kernels and kept no shapes. "
+            "Record with %%profile or torch.profiler."
+        )
+    if any(key.startswith("span_ind") for key in stream.header):
+        raise Unreadable("is a PaddlePaddle trace, not one of PyTorch. Open it in Perfetto.")
+    spans = [category for phase, category in columns.types if phase in ("X", "B")]
+    if any(each == "Trace" or vocabulary.kind_of(each) != Kind.OTHER for each in spans):
+        return
+    if spans:
+        raise Unreadable(
+            "is a Chrome trace, but not one of the PyTorch profiler: none of its events is an "
+            "operator or a kernel. Open it in Perfetto."
+        )
+    if stream.truncated:
+        raise Unreadable("is cut off before its first operator. Copy it again, or record again.")
+    if columns.types and not any(phase and phase != events.UNUSABLE for phase, _ in columns.types):
+        raise Unreadable("is a list of something other than trace events. Check the path.")
+
+
+_REPAIRED = Finding(
+    "trace-repaired",
+    "info",
+    "The trace was not valid JSON and was repaired",
+    "The profiler wrote a quote, a control character, a stray byte or a word such as inf without "
+    "escaping it. Times are unaffected.",
+    "Nothing to do here. Other tools may refuse the original; Profile.export('trace.json') "
+    "writes a valid copy.",
+)
+
+
+def _damage(slice_count: int, truncated: bool, lost_events: int) -> Finding:
+    causes = ["The file ends early."] * truncated
+    causes += [f"{lost_events:,} of its events could not be read."] * bool(lost_events)
+    return Finding(
+        "trace-truncated",
+        "warning",
+        "The trace is cut off" if truncated else "Part of the trace is damaged",
+        f"{' '.join(causes)} The figures cover the {slice_count:,} slices that are left. "
+        "Device events come late in a file, so they are the first to be lost.",
+        "Copy or download the file again. If the profiler was killed while writing, record again.",
+    )

@@ -1,0 +1,111 @@
+"""What Kineto's categories and names mean, in every era since 2021.
+
+Unknown categories are kept. Left out are the profiler's span of the whole recording, and the
+copies of host annotations on device lanes, which would be counted twice.
+"""
+
+from __future__ import annotations
+
+import re
+
+from profmagic._trace.model import Flag, Kind
+from profmagic._trace.names import function_name
+
+LEFT_OUT = frozenset({"Trace", "gpu_user_annotation"})
+FORWARD_BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
+DEVICE_WAITS = "cuda_sync"
+MEMORY_EVENT = "[memory]"
+STEP_NAME = re.compile(r"ProfilerStep#(\d{1,15})")
+
+_KINDS = {
+    "cpu_op": Kind.OPERATOR,
+    "Operator": Kind.OPERATOR,
+    "user_annotation": Kind.LABEL,
+    "python_function": Kind.PYTHON,
+    "Runtime": Kind.RUNTIME,
+    "kernel": Kind.KERNEL,
+    "Kernel": Kind.KERNEL,
+    "gpu_memcpy": Kind.COPY,
+    "Memcpy": Kind.COPY,
+    "gpu_memset": Kind.MEMSET,
+    "Memset": Kind.MEMSET,
+    DEVICE_WAITS: Kind.DEVICE_OTHER,
+    "mtia_ccp_events": Kind.DEVICE_OTHER,
+}
+
+# c10::DeviceType. ROCm writes 6 (HIP), though torch calls that device "cuda" too.
+MEMORY_DEVICES = {
+    0: "cpu",
+    1: "cuda",
+    6: "cuda",
+    9: "xla",
+    12: "xpu",
+    13: "mps",
+    15: "hpu",
+    19: "mtia",
+    20: "privateuseone",
+}
+_FAMILIES = {"xpu": "xpu", "mtia": "mtia", "hpu": "hpu", "privateuse1": "privateuseone"}
+
+_HOST_FLAGS = (
+    (Flag.DATA_LOADING, re.compile(r"enumerate\(Data(Loader|Pipe)\)#")),
+    (Flag.COMMUNICATION, re.compile(r"(gloo|nccl|mpi|xccl):\w|c10d::|record_param_comms$")),
+    (Flag.COMPILING, re.compile(r"(dynamo|entire_frame_compile|.* \(dynamo_timed\))$")),
+    # Until 2022 annotations were filed as operators.
+    (Flag.FRAMING, re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(Data")),
+)
+_COLLECTIVE = re.compile(
+    r"^(nccl|rccl|msccl|oneccl|nvshmem)|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
+    r"|cross_device_reduce",
+    re.IGNORECASE,
+)
+# Matrix instruction shapes and the libraries' words for them, from Volta and CDNA on.
+_TENSOR_CORES = re.compile(
+    r"[hsidc](884|1688|16816|8816|16832|16864)|tensorop|tensor\d+x\d+|[hibwg]mma|mfma|^nvjet"
+    r"|_MI\d+x\d+|xdlops|Xdl|flash_(fwd|bwd)_(splitkv_|dq_dk_dv_\w+)?kernel|FlashAttn(Fwd|Bwd)Sm"
+    r"|^fmha_cutlass[FB]_b?f16|xmma_\w*_(b?f16|tf32|e4m3|e5m2|i8)"
+)
+_NO_TENSOR_CORES = re.compile(
+    r"_simt_|_ffma_|^(maxwell|pascal|volta|turing|ampere)_(fp16_)?(sgemm|scudnn|[cg]+emm)"
+    r"|^sgemm_|implicit_convolve_sgemm"
+)
+
+
+def kind_of(category: str) -> Kind:
+    if category.endswith(("_runtime", "_driver")):
+        return Kind.RUNTIME
+    return _KINDS.get(category, Kind.OTHER)
+
+
+def needs_scalars(name: str) -> bool:
+    """Whether an operator's work depends on arguments that are not tensors."""
+    return name.startswith("aten::convolution")
+
+
+def device_family(categories: list[str]) -> str:
+    """Torch's name for the accelerator. AMD's GPUs use NVIDIA's categories and name."""
+    prefixes = (category.partition("_")[0] for category in categories)
+    return next((_FAMILIES[prefix] for prefix in prefixes if prefix in _FAMILIES), "cuda")
+
+
+def flags_of(kind: Kind, name: str) -> Flag:
+    flags = Flag(0)
+    if kind in (Kind.OPERATOR, Kind.LABEL):
+        for flag, pattern in _HOST_FLAGS:
+            if pattern.match(name):
+                flags |= flag
+        if STEP_NAME.fullmatch(name):
+            flags |= Flag.STEP
+    elif kind == Kind.RUNTIME:
+        if "GraphLaunch" in name:
+            flags |= Flag.GRAPH
+        if "Synchronize" in name:
+            flags |= Flag.WAITS_FOR_DEVICE
+    elif kind == Kind.KERNEL:
+        if _COLLECTIVE.search(function_name(name)):
+            flags |= Flag.COMMUNICATION
+        if _NO_TENSOR_CORES.search(name):
+            flags |= Flag.NO_TENSOR_CORES
+        elif _TENSOR_CORES.search(name):
+            flags |= Flag.TENSOR_CORES
+    return flags

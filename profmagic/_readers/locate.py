@@ -1,0 +1,158 @@
+"""Finds the recordings at a path: a file, a run, or a folder or zip archive that holds some."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from profmagic._readers import kineto, limits
+from profmagic._readers.limits import Unreadable
+from profmagic._readers.unpack import Source, Text, zip_members
+from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
+
+_DEEPEST_FOLDER = 5
+_MOST_FILES = 20_000
+_MOST_FILES_SNIFFED = 200
+_SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
+_LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip)$", re.IGNORECASE)
+_CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
+_STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
+_TRACE_START = re.compile(rb'"traceEvents"\s*:|\A\s*\[\s*\{[^\[]*"ph"\s*:')
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A trace file, or the manifest of a run."""
+
+    source: Source
+    facts: RunFacts | None = field(default=None, compare=False)
+    written_ns: int = 0
+
+    @property
+    def path(self) -> Path:
+        is_folder = self.facts is not None and self.source.member is None
+        return self.source.file.parent if is_folder else self.source.file
+
+    def __str__(self) -> str:
+        return str(self.source if self.source.member else self.path)
+
+    def beside(self, name: str) -> Source:
+        name = PurePosixPath(name.replace("\\", "/")).name
+        if self.source.member is None:
+            return Source(self.source.file.parent / name)
+        return Source(self.source.file, str(PurePosixPath(self.source.member).with_name(name)))
+
+
+def recordings_at(path: Path) -> list[Recording]:
+    """Newest first. A single file is taken on trust, so that reading it says what is wrong."""
+    if path.is_dir():
+        if (path / MANIFEST).is_file() and (own := _run(Source(path / MANIFEST))):
+            return [own]
+        found = _among(list(islice(_files_under(path), _MOST_FILES)))
+    elif not path.is_file():
+        raise Unreadable("is neither a file nor a folder. Save the trace to a file first.")
+    elif members := _members(path):
+        found = _among(members) or ([Recording(members[0][0])] if len(members) == 1 else [])
+    else:
+        return [(path.name == MANIFEST and _run(Source(path))) or Recording(Source(path))]
+    return sorted(found, key=lambda each: (each.written_ns, str(each)), reverse=True)
+
+
+def ranks_of_newest_job(recordings: list[Recording]) -> dict[int, Recording]:
+    """The newest recording of each rank, by rank. Empty if the newest has no rank."""
+    rank, job = _place(recordings[0])
+    if rank is None:
+        return {}
+    places = [(each, *_place(each)) for each in recordings]
+    same_job = [(each, rank) for each, rank, its in places if its == job and rank is not None]
+    folder = recordings[0].path.parent
+    near = [(each, rank) for each, rank in same_job if each.path.parent == folder]
+    if len({rank for _, rank in near}) > 1:
+        same_job = near
+    return dict(sorted({rank: each for each, rank in reversed(same_job)}.items()))
+
+
+def _place(recording: Recording) -> tuple[int | None, object]:
+    if facts := recording.facts:
+        return facts.rank, (facts.name, facts.world_size)
+    try:
+        return kineto.place_in_job(recording.source)
+    except (Unreadable, OSError):
+        return None, None
+
+
+def _members(path: Path) -> list[tuple[Source, int]]:
+    found = []
+    for member in zip_members(path) or []:
+        written_ns = 0
+        with suppress(ValueError, OverflowError):
+            written_ns = int(datetime(*member.date_time).timestamp() * 1e9)
+        found.append((Source(path, member.filename), written_ns))
+    return found
+
+
+def _files_under(folder: Path) -> Iterator[tuple[Source, int]]:
+    for parent, folders, names in os.walk(folder):
+        too_deep = len(Path(parent).parts) - len(folder.parts) >= _DEEPEST_FOLDER
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if not (too_deep or name.startswith(".") or name in _SKIPPED_FOLDERS)
+        ]
+        for name in sorted(names):
+            path = Path(parent, name)
+            with suppress(OSError):
+                if path.is_file() and not name.startswith("._"):
+                    yield Source(path), path.stat().st_mtime_ns
+
+
+def _among(files: list[tuple[Source, int]]) -> list[Recording]:
+    runs = []
+    for source, _ in files:
+        if PurePosixPath(source.name).name == MANIFEST:
+            with suppress(Unreadable, OSError):
+                runs += filter(None, [_run(source)])
+    in_runs = {run.beside(file.name) for run in runs if run.facts for file in run.facts.files}
+    loose = [(source, written_ns) for source, written_ns in files if source not in in_runs]
+    likely = [each for each in loose if _LIKELY_NAME.search(each[0].name)]
+    return runs + (_traces(likely) or ([] if runs else _traces(loose[:_MOST_FILES_SNIFFED])))
+
+
+def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
+    found = []
+    for source, written_ns in files:
+        if source.member is None and source.name.lower().endswith(".zip"):
+            with suppress(Unreadable, OSError):
+                found += _among(_members(source.file))
+        elif _CERTAIN_NAME.search(source.name) or _starts_like_a_trace(source):
+            # Copying a folder changes its files' times, but not the stamps in their names.
+            stamp = _STAMP.search(source.name)
+            written_ns = int(stamp[1].ljust(19, "0")) if stamp else written_ns
+            found.append(Recording(source, written_ns=written_ns))
+    return found
+
+
+def _starts_like_a_trace(source: Source) -> bool:
+    try:
+        return bool(_TRACE_START.search(next(iter(Text(source)))))
+    except (Unreadable, OSError):
+        return False
+
+
+def _run(manifest: Source) -> Recording | None:
+    """None if the file is some other tool's `run.json`."""
+    text = b"".join(islice(Text(manifest), limits.MOST_EVENT_BYTES // limits.MIB))
+    if not re.match(rb'\s*\{\s*"format"\s*:\s*\d', text) and b'"step_signal"' not in text:
+        return None
+    try:
+        facts = facts_from_json(text)
+        created_ns = int(datetime.fromisoformat(facts.created).timestamp() * 1e9)
+    except ValueError as error:
+        raise Unreadable(f"has a {MANIFEST} that {error}") from None
+    return Recording(manifest, facts, created_ns)

@@ -1,0 +1,107 @@
+"""A run of our own: its trace files joined, and cut down to the steps that its manifest names."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from profmagic._readers.limits import Unreadable
+from profmagic._trace.editing import cut_to, joined
+from profmagic._trace.facts import RunFacts, TraceFile
+from profmagic._trace.model import NONE, Device, Ints, Memory, Slices, Steps, Trace
+
+
+def assemble(facts: RunFacts, traces: list[Trace]) -> Trace:
+    """`traces` are those of `facts.files`, in order."""
+    trace = on_one_clock(facts.files, traces)
+    trace = replace(
+        trace,
+        slices=_without_idle_threads(trace),
+        memory=_with_true_host_totals(trace, facts),
+        devices=_devices(trace, facts),
+        rank=facts.rank,
+        run=facts,
+        notes=(*facts.findings, *trace.notes),
+    )
+    spans = [
+        (step.number, trace.marks[step.first_mark], trace.marks[step.last_mark])
+        for step in facts.steps
+        if step.first_mark in trace.marks and step.last_mark in trace.marks
+    ]
+    if len(spans) < len(facts.steps) and not trace.damaged:
+        raise Unreadable(
+            "does not match the trace files beside it. They open on their own, by their paths."
+        )
+    return cut_to(trace, Steps.of(spans)) if spans else replace(trace, steps=Steps.of([]))
+
+
+def on_one_clock(files: list[TraceFile], traces: list[Trace]) -> Trace:
+    """Joins the files, without the pauses in which the program stood still."""
+    shifts = [0]
+    for (before, earlier), (file, later) in pairwise(zip(files, traces, strict=True)):
+        gap_ns = later.origin_ns - earlier.origin_ns
+        if file.continues and before.last_mark in earlier.marks and file.first_mark in later.marks:
+            gap_ns = earlier.marks[before.last_mark] - later.marks[file.first_mark]
+        shifts.append(shifts[-1] + gap_ns)
+    return joined(traces, shifts)
+
+
+def _without_idle_threads(trace: Trace) -> Slices:
+    """Python stacks are recorded on every thread, the kernel's own included."""
+    slices = trace.slices
+    working = {lane.thread for lane in trace.lanes if lane.role == "thread"}
+    is_idle = np.array(
+        [lane.role == "python" and lane.thread not in working for lane in trace.lanes]
+    )
+    return slices.take(np.flatnonzero(~is_idle[slices.lane])) if is_idle.any() else slices
+
+
+def _devices(trace: Trace, facts: RunFacts) -> list[Device]:
+    devices = {device.name: device for device in trace.devices}
+    any_traced = any(device.traced for device in trace.accelerators)
+    for used in facts.devices:
+        # Memory events point into the list by position, so a known entry keeps its place.
+        family = used.name.partition(":")[0]
+        key = family if family in devices and devices[family].name == family else used.name
+        if key in devices or not any_traced:
+            known = devices.get(key, Device(used.name, traced=False))
+            devices[key] = known._replace(name=used.name, model=known.model or used.model)
+    return list(devices.values())
+
+
+def _with_true_host_totals(trace: Trace, facts: RunFacts) -> Memory:
+    """Torch's own host totals leave out earlier tensors and drift from run to run."""
+    memory = trace.memory
+    allocated = np.where(memory.device == 0, NONE, memory.allocated_bytes)
+    change = memory.change_bytes.copy()
+    starts_ns = [trace.marks.get(file.first_mark, 0) for file in facts.files if not file.continues]
+    # Each unbroken stretch counts from the census taken at its end.
+    is_last = [not file.continues for file in facts.files[1:]] + [True]
+    ends = [file for file, last in zip(facts.files, is_last, strict=True) if last]
+    stretch = np.searchsorted(starts_ns[1:], memory.time_ns, side="right")
+    for index, file in enumerate(ends):
+        rows = np.flatnonzero((memory.device == 0) & (stretch == index))
+        change[rows] = paired_changes(memory.address[rows], change[rows])
+        if file.host_baseline_bytes is not None:
+            allocated[rows] = file.host_baseline_bytes + np.cumsum(change[rows])
+    return replace(memory, allocated_bytes=allocated, change_bytes=change)
+
+
+def paired_changes(address: Ints, change_bytes: Ints) -> Ints:
+    """The changes, less frees of blocks that were never seen: their sizes are stale."""
+    order = np.argsort(address, kind="stable")
+    address, change = address[order], change_bytes[order]
+    follows_allocation = np.append(False, (address[1:] == address[:-1]) & (change[:-1] > 0))
+    paired = np.empty_like(change)
+    paired[order] = np.where((change > 0) | follows_allocation[: len(change)], change, 0)
+    return paired
+
+
+def live_host_addresses(traces: list[Trace]) -> set[int]:
+    """The host blocks that successive traces allocate and do not free."""
+    memory = Memory.concatenate([trace.memory for trace in traces])
+    newest_first = np.flatnonzero(memory.device == 0)[::-1]
+    addresses, last = np.unique(memory.address[newest_first], return_index=True)
+    return set(addresses[memory.change_bytes[newest_first[last]] > 0].tolist())

@@ -1,0 +1,159 @@
+"""A file's text as UTF-8 blocks, however it was compressed or encoded. Suffixes are ignored."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+from profmagic._readers import limits
+from profmagic._readers.limits import Unreadable
+
+BLOCK_BYTES = 2 * limits.MIB
+
+Progress = Callable[[float], None]
+"""Told the share of a file that has been read."""
+
+_GZIP, _ZSTANDARD, _ZIP = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, or a member of a zip archive."""
+
+    file: Path
+    member: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.member or self.file.name
+
+    def __str__(self) -> str:
+        return f"{self.file} ({self.member})" if self.member else str(self.file)
+
+
+def zip_members(path: Path) -> list[zipfile.ZipInfo] | None:
+    """The files in a zip archive; None if `path` is no such archive."""
+    with path.open("rb") as file:
+        if file.read(len(_ZIP)) != _ZIP:
+            return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        raise Unreadable(
+            f"is a zip archive that is damaged or cut off ({error}). Copy or download it again."
+        ) from None
+    return [
+        each for each in members if not each.is_dir() and not each.filename.startswith("__MACOSX/")
+    ]
+
+
+class Text:
+    """Iterates over blocks. If a compressed stream breaks off, so do they, and `broke` is set."""
+
+    def __init__(self, source: Source, progress: Progress | None = None) -> None:
+        self._source = source
+        self._progress = progress
+        self.broke = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        blocks = self._unpacked()
+        first = next(blocks, b"")
+        encoding = _encoding(first)
+        if encoding is None:
+            yield first.removeprefix(codecs.BOM_UTF8)
+            yield from blocks
+        else:
+            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+            yield decoder.decode(first).encode()
+            yield from (decoder.decode(block).encode() for block in blocks)
+
+    def _unpacked(self) -> Iterator[bytes]:
+        with ExitStack() as opened:
+            file = opened.enter_context(self._source.file.open("rb"))
+            size = max(self._source.file.stat().st_size, 1)
+            breakage: list[type[Exception]] = [
+                EOFError,
+                gzip.BadGzipFile,
+                zipfile.BadZipFile,
+                zlib.error,
+            ]
+            total = 0
+            block = bytearray()
+            try:
+                stream = self._open_layers(file, opened, breakage)
+                # read1 hands over what was unpacked before a break; read would drop it.
+                while piece := stream.read1(BLOCK_BYTES - len(block)):
+                    block += piece
+                    if len(block) == BLOCK_BYTES:
+                        total += len(block)
+                        _check_size(total, packed=file.tell())
+                        if self._progress:
+                            self._progress(file.tell() / size)
+                        yield bytes(block)
+                        block.clear()
+            except tuple(breakage):
+                self.broke = True
+            yield bytes(block)
+
+    def _open_layers(
+        self, file: IO[bytes], opened: ExitStack, breakage: list[type[Exception]]
+    ) -> io.BufferedReader:
+        stream: Any = file
+        if self._source.member is not None:
+            try:
+                stream = opened.enter_context(zipfile.ZipFile(file).open(self._source.member))
+            except KeyError:
+                raise Unreadable("is missing from its archive. Zip the whole folder.") from None
+            except (RuntimeError, ValueError) as error:
+                raise Unreadable(f"cannot be unzipped ({error}). Unzip it by hand.") from None
+        for _ in range(limits.MOST_ARCHIVE_LAYERS + 1):
+            magic = stream.peek(len(_ZSTANDARD))
+            if magic.startswith(_GZIP):
+                stream = opened.enter_context(gzip.GzipFile(fileobj=stream))
+            elif magic.startswith(_ZSTANDARD):
+                import zstandard
+
+                breakage.append(zstandard.ZstdError)
+                reader: Any = zstandard.ZstdDecompressor().stream_reader(
+                    stream, read_across_frames=True
+                )
+                stream = opened.enter_context(io.BufferedReader(reader))
+            else:
+                return cast(io.BufferedReader, stream)
+        raise Unreadable(
+            f"is compressed more than {limits.MOST_ARCHIVE_LAYERS} times over. Unpack it first."
+        )
+
+
+def _check_size(total: int, packed: int) -> None:
+    if total > limits.MOST_TEXT_BYTES:
+        raise Unreadable(
+            f"holds more than the limit of {limits.MOST_TEXT_BYTES >> 30} GiB of text. "
+            "Record fewer steps."
+        )
+    if total > max(limits.RATIO_APPLIES_FROM_BYTES, packed * limits.MOST_COMPRESSION_RATIO):
+        raise Unreadable(
+            f"unpacks to more than the limit of {limits.MOST_COMPRESSION_RATIO} times its size, "
+            "as a compression bomb does. If you trust it, unpack it first."
+        )
+
+
+def _encoding(start: bytes) -> str | None:
+    """The codec for text that is not UTF-8."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    zeros = [byte == 0 for byte in start[:4]]
+    if zeros == [False, True, False, True]:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False, True, False] else None

@@ -1,0 +1,142 @@
+"""`profile()`: where capture and the store are joined into a Profile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from types import TracebackType
+
+from profmagic import _loading
+from profmagic._analysis.digest import Digest
+from profmagic._analysis.report import Report
+from profmagic._capture import active, backends
+from profmagic._capture.cell import Cell
+from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture.options import Options, checked_options
+from profmagic._capture.session import Session
+from profmagic._capture.stopping import Stopped
+from profmagic._errors import OptionError, ProfileError
+from profmagic._keeper import RunKeeper
+from profmagic._result import Profile
+from profmagic._store import roots
+
+
+class Recording:
+    """A `with` block under the profiler. Afterwards, `result` is its Profile."""
+
+    def __init__(
+        self,
+        options: Options,
+        cell: Cell | None = None,
+        show_status: Callable[[str], None] = lambda _: None,
+        listed: bool = True,
+    ) -> None:
+        _check_loops(options, cell)
+        backends.check_available(options)
+        self._options, self._cell = options, cell
+        self._show_status, self._listed = show_status, listed
+        self._root = roots.choose_root(options.dir)
+        self._running: tuple[Session, RunKeeper, int] | None = None
+        self._result: Profile | Exception = ProfileError(
+            "There is no result until the `with` block has ended."
+        )
+
+    @property
+    def result(self) -> Profile:
+        if isinstance(self._result, Exception):
+            raise self._result
+        return self._result
+
+    def __enter__(self) -> Recording:
+        if self._running:
+            raise ProfileError("This recording is already running. Call profile() again.")
+        source = self._cell.source if self._cell else None
+        try:
+            keeper = RunKeeper(self._options, self._root, source, self._listed)
+        except OSError as error:
+            raise OptionError(
+                f"No folder can be written for the recording: {error}. Free some disk space."
+            ) from None
+        session = Session(self._options, keeper, keeper.scratch, self._cell, self._show_status)
+        self._running = session, keeper, os.getpid()
+        try:
+            session.begin()
+        except BaseException as interrupt:
+            self._finish(interrupt)
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        self._finish(error)
+        # In a nested recording, which is idle, a stop is the outer one's.
+        return isinstance(error, Stopped) and active.session is None
+
+    @property
+    def _reports_loops(self) -> bool:
+        return self._running is not None and self._running[0].owns_the_cell
+
+    def _finish(self, error: BaseException | None) -> None:
+        with interrupts_deferred():
+            if self._running is None:
+                return
+            (session, keeper, process), self._running = self._running, None
+            if process != os.getpid():
+                return  # A forked child ran on to the end of its parent's block.
+            try:
+                session.finish(error)
+                self._result = Profile(Report(Digest(keeper.close()), keeper.path))
+            except Exception as fault:
+                self._result = ProfileError(
+                    f"The code ran, but its recording could not be saved ({fault!r}). What there "
+                    f"is of it is in {keeper.scratch}. Run %profile_doctor to check the disk."
+                )
+            else:
+                if self._listed:
+                    _loading.note_latest(keeper.path)
+
+
+def _check_loops(options: Options, cell: Cell | None) -> None:
+    if options.step_on != "loop":
+        return
+    if cell is None:
+        raise OptionError(
+            "step_on='loop' needs a cell, whose loops can be seen. In a `with` block, call "
+            "profmagic.step() at the end of each iteration."
+        )
+    lines = cell.loop_lines
+    if not lines or options.loop_line not in (None, *lines):
+        where = f"on line {options.loop_line}" if lines else "outside functions"
+        others = f"Its loops are on lines {lines}" if lines else "Call profmagic.step() instead"
+        raise OptionError(
+            f"--step-on loop: the cell has no loop {where}. {others}; line 1 follows the magic."
+        )
+
+
+def profile(
+    *,
+    wait: int | None = None,
+    warmup: int | None = None,
+    active: int | None = None,
+    repeat: int | None = None,
+    skip_first: int | None = None,
+    steps: tuple[int, int] | None = None,
+    stop: bool = False,
+    step_on: str = "auto",
+    backend: str = "auto",
+    device: str = "auto",
+    shapes: bool = True,
+    memory: bool = True,
+    stack: bool = False,
+    budget: float | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+) -> Recording:
+    """Profile a `with` block. The options are those of `%%profile`.
+
+    >>> with profmagic.profile(active=3) as recording:
+    ...     train()
+    >>> recording.result
+    """
+    return Recording(checked_options(**locals()))

@@ -1,0 +1,108 @@
+"""Profile: a thin face over one trace."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from profmagic._analysis import events, memory, summary
+from profmagic._analysis.report import Report
+from profmagic._analysis.tables import Table
+from profmagic._store import roots
+from profmagic._views import text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _FindingRecord(dict[str, Any]):
+    """A finding, whose keys can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Profile:
+    """A recorded run or an opened trace. It displays itself.
+
+    Times are microseconds. What is unknown is missing, never 0. Get one from `%%profile -o`,
+    `profile()` or `load()`; the constructor is private.
+    """
+
+    __module__ = "profmagic"
+
+    def __init__(self, _report: Report, opened: Path | None = None) -> None:
+        self._report = _report
+        self._opened = opened or _report.path
+
+    @property
+    def path(self) -> Path:
+        """The run folder or trace file; absolute."""
+        return self._report.path
+
+    @property
+    def findings(self) -> list[_FindingRecord]:
+        """Each has `id`, `severity`, `title`, `evidence` and `fix`. The most urgent is first."""
+        return [_FindingRecord(summary.finding_record(each)) for each in self._report.findings]
+
+    def summary(self) -> dict[str, Any]:
+        """The main figures, as plain JSON data."""
+        return summary.summary(self._report)
+
+    def operators(self, by_shape: bool = False) -> pd.DataFrame:
+        """Host operators. `total_us` and `device_us` include the operators that each one calls."""
+        digest = self._report.digest
+        return _frame(digest.operators_by_shape if by_shape else digest.operators)
+
+    def kernels(self, by_shape: bool = False) -> pd.DataFrame:
+        """Device kernels; by shape, with the operator that launched them and its inputs."""
+        digest = self._report.digest
+        return _frame(digest.kernels_by_shape if by_shape else digest.kernels)
+
+    def steps(self) -> pd.DataFrame:
+        """The recorded steps, each split into parts that add up to its duration."""
+        return _frame(self._report.digest.steps)
+
+    def memory(self) -> pd.DataFrame:
+        """A row per allocation or free, with the device's totals afterwards."""
+        return _frame(memory.memory_table(self._report.trace))
+
+    def events(self) -> pd.DataFrame:
+        """A row per slice of the timeline."""
+        return _frame(events.event_table(self._report.trace))
+
+    def figure(self, name: str) -> Any:
+        """A plotly figure: "steps", "operators", "shapes" or "memory"."""
+        from profmagic._views import figures
+
+        return figures.figure(self._report, name)
+
+    def widget(self) -> Any:
+        """The live workbench, with the traits `selected_event` and `selected_range`."""
+        from profmagic import _workbench
+
+        return _workbench.open_workbench(self._report, self._opened)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write a file, by its suffix: .html, .ipynb, .json, .json.gz or .csv. Returns its path."""
+        from profmagic._views import exports
+
+        return exports.export(self._report, roots.absolute(path))
+
+    def __repr__(self) -> str:
+        return text.profile_text(self._report)
+
+    def _repr_html_(self) -> str:
+        from profmagic._views import inline
+
+        return inline.inline_html(self._report)
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(table, copy=True)

@@ -1,0 +1,1 @@
+"""Where runs go, and how they get there whole."""

@@ -1,0 +1,104 @@
+"""The folders that hold runs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from profmagic._errors import OptionError
+from profmagic._store import hosts
+
+_FOLDER = "profmagic-runs"
+_MOST_REMEMBERED = 50
+
+_home: Path | None = None
+
+
+def settle_home() -> None:
+    """Fixes the local root under the present folder, so that a later chdir does not move it."""
+    global _home
+    _home = Path.cwd()
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    # Not resolve(): the path should read as the user knows it, links and all.
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def local_root() -> Path:
+    kaggle = Path("/kaggle/working")
+    return (kaggle if hosts.on_kaggle() and kaggle.is_dir() else _home or Path.cwd()) / _FOLDER
+
+
+def default_root() -> Path:
+    if configured := os.environ.get("PROFMAGIC_DIR"):
+        path = Path(configured).expanduser()
+        return absolute(_home / path if _home else path)
+    mounts = hosts.drive_mounts()
+    return mounts[0] / "MyDrive" / _FOLDER if mounts else local_root()
+
+
+def spare_roots() -> list[Path]:
+    return [local_root(), Path(tempfile.gettempdir()) / _FOLDER]
+
+
+def choose_root(asked: str | None) -> Path:
+    """A root that the user named must work now. Another may fail later, and be replaced."""
+    if asked is None and not os.environ.get("PROFMAGIC_DIR"):
+        return default_root()
+    try:
+        root = default_root() if asked is None else absolute(asked)
+        probe(root)
+    except (OSError, ValueError) as error:
+        source = "PROFMAGIC_DIR" if asked is None else "--dir"
+        shown = default_root() if asked is None else absolute(asked.replace("\0", ""))
+        raise OptionError(
+            f"Runs cannot be stored in {shown} ({source}): {describe(error)}. "
+            "Choose another folder."
+        ) from None
+    return root
+
+
+def probe(root: Path) -> None:
+    make_folder(root)
+    with tempfile.NamedTemporaryFile(dir=root, prefix=".probe-") as file:
+        file.write(b"profmagic")
+        file.flush()
+
+
+def make_folder(path: Path) -> None:
+    if hosts.is_under_unmounted_drive(path):
+        raise OSError(f"Google Drive is not mounted there. Mount it with `{hosts.HOW_TO_MOUNT}`")
+    path.mkdir(parents=True, exist_ok=True)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, FileExistsError):
+        return "that is a file, not a folder"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def remember(root: Path) -> None:
+    """Notes a root besides the usual ones, so that its runs are found after a restart."""
+    if root not in known_roots():
+        with suppress(OSError, RuntimeError):
+            _notebook().parent.mkdir(parents=True, exist_ok=True)
+            with _notebook().open("ab") as file:
+                file.write(os.fsencode(root) + b"\0")
+
+
+def known_roots() -> list[Path]:
+    remembered = []
+    with suppress(OSError, RuntimeError):
+        remembered = _notebook().read_bytes().split(b"\0")[-_MOST_REMEMBERED - 1 : -1]
+    usual = [default_root()] if os.environ.get("PROFMAGIC_DIR") else [default_root(), local_root()]
+    return list(dict.fromkeys([*usual, *(Path(os.fsdecode(each)) for each in remembered)]))
+
+
+def _notebook() -> Path:
+    """One list per default root, so that projects do not see each other's runs."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "profmagic" / hashlib.sha256(os.fsencode(default_root())).hexdigest()[:16]

@@ -1,0 +1,128 @@
+"""Joining traces and cutting them down."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from profmagic._trace.interning import Interner, follow
+from profmagic._trace.model import (
+    DEVICE_WORK,
+    NONE,
+    Device,
+    Flag,
+    Inputs,
+    Ints,
+    Kind,
+    Lane,
+    LaunchConfig,
+    Mask,
+    Memory,
+    Slices,
+    Steps,
+    Trace,
+)
+from profmagic._trace.nesting import nesting_order
+
+
+def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
+    """One trace from successive ones, each moved later by its shift. Steps are not carried."""
+    if len(traces) == 1:
+        return traces[0]
+    names, inputs = Interner[str](), Interner[Inputs]()
+    configs, lanes, device_rows = Interner[LaunchConfig](), Interner[Lane](), Interner[str]()
+    devices: dict[str, Device] = {}
+    all_slices, all_memory, marks = [], [], {}
+    for trace, shift_ns in zip(traces, shifts_ns, strict=True):
+        slices, memory, lane_of = trace.slices, trace.memory, lanes.column(trace.lanes)
+        all_slices.append(
+            replace(
+                slices,
+                start_ns=slices.start_ns + shift_ns,
+                end_ns=slices.end_ns + shift_ns,
+                name=names.column(trace.names)[slices.name],
+                lane=lane_of[slices.lane],
+                inputs=follow(inputs.column(trace.inputs), slices.inputs),
+                config=follow(configs.column(trace.configs), slices.config),
+            )
+        )
+        all_memory.append(
+            replace(
+                memory,
+                time_ns=memory.time_ns + shift_ns,
+                lane=follow(lane_of, memory.lane),
+                device=device_rows.column(each.name for each in trace.devices)[memory.device],
+            )
+        )
+        marks.update({name: time_ns + shift_ns for name, time_ns in trace.marks.items()})
+        for device in trace.devices:
+            if device.traced or device.name not in devices:
+                devices[device.name] = device
+    slices = Slices.concatenate(all_slices)
+    return replace(
+        traces[0],
+        slices=slices.take(nesting_order(slices.lane, slices.start_ns, slices.end_ns)),
+        memory=Memory.concatenate(all_memory),
+        steps=Steps.of([]),
+        names=list(names),
+        inputs=list(inputs),
+        configs=list(configs),
+        lanes=list(lanes),
+        devices=list(devices.values()),
+        marks=marks,
+        damaged=any(trace.damaged for trace in traces),
+        notes=tuple({note.id: note for trace in traces for note in trace.notes}.values()),
+    )
+
+
+def cut_to(trace: Trace, spans: Steps) -> Trace:
+    """Only what the host did during `spans`, and the device work that this launched.
+
+    Time then counts from the first span's start, and `spans` become the steps.
+    """
+    trace = replace(trace, steps=spans)
+    slices = trace.slices
+    on_device = slices.of_kind(*DEVICE_WORK, Kind.DEVICE_OTHER)
+    # The device is synchronised at a window's edges, so work that has lost its launch can be
+    # placed by its own time.
+    unlaunched = on_device & (slices.launch == NONE) & (slices.operator == NONE)
+    inside = np.where(unlaunched, spans.at(slices.start_ns), trace.step_rows()) != NONE
+
+    window_start_ns, window_end_ns = _windows(spans)
+    window = np.searchsorted(window_end_ns, slices.start_ns, side="right")
+    window = np.minimum(window, len(window_end_ns) - 1)
+    start_ns = np.where(inside, slices.start_ns, window_start_ns[window])
+    end_ns = np.where(on_device, slices.end_ns, np.minimum(slices.end_ns, window_end_ns[window]))
+    clipped = (start_ns != slices.start_ns) | (end_ns != slices.end_ns)
+    entering = (
+        slices.of_kind(Kind.LABEL, Kind.PYTHON) & ~inside & (slices.start_ns < start_ns)
+    ) & _holds_an_operator(slices, start_ns, end_ns)
+
+    zero_ns = int(spans.start_ns[0])
+    slices = replace(
+        slices,
+        start_ns=start_ns - zero_ns,
+        end_ns=end_ns - zero_ns,
+        flags=slices.flags | clipped * np.int16(Flag.CLIPPED),
+    )
+    memory = trace.memory.take(np.flatnonzero(spans.at(trace.memory.time_ns) != NONE))
+    return replace(
+        trace,
+        origin_ns=trace.origin_ns + zero_ns,
+        slices=slices.take(np.flatnonzero(inside | entering)),
+        memory=replace(memory, time_ns=memory.time_ns - zero_ns),
+        steps=Steps(spans.number, spans.start_ns - zero_ns, spans.end_ns - zero_ns),
+        marks={name: time_ns - zero_ns for name, time_ns in trace.marks.items()},
+    )
+
+
+def _windows(spans: Steps) -> tuple[Ints, Ints]:
+    """The runs of consecutively numbered spans."""
+    opens = np.append(True, np.diff(spans.number) != 1)
+    return spans.start_ns[opens], spans.end_ns[np.append(opens[1:], True)]
+
+
+def _holds_an_operator(slices: Slices, start_ns: Ints, end_ns: Ints) -> Mask:
+    starts = np.sort(slices.start_ns[slices.kind == Kind.OPERATOR])
+    return np.less(np.searchsorted(starts, start_ns), np.searchsorted(starts, end_ns))

@@ -1,0 +1,112 @@
+"""What is known about a recording besides its events. `run.json` stores these as they are."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+Severity = Literal["info", "warning", "error"]
+Status = Literal["complete", "error", "interrupted", "unfinished"]
+StepSignal = Literal["manual", "optimizer", "loop", "forward", "cell"]
+
+FORMAT = 1
+MANIFEST = "run.json"
+
+MARK_PREFIX = "profmagic::mark#"
+"""Starts the name of an instant that profmagic put into a recording."""
+
+_TEXT_PREFIX = "profmagic::text#"
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    id: str
+    severity: Severity
+    title: str
+    evidence: str
+    fix: str
+    # For a finding about the program: the most that fixing it could save in each step.
+    saving_us: float | None = None
+    span_ns: tuple[int, int] | None = None  # Where the timeline shows it.
+    slice_name: str | None = None  # The slices that show it.
+
+
+class TraceFile(Struct, frozen=True):
+    """One stretch of recording."""
+
+    name: str
+    # Recording paused just before this file and the program stood still meanwhile.
+    continues: bool
+    first_mark: str
+    last_mark: str
+    # Tensors in host memory that predate this file and outlive it; None if not counted.
+    host_baseline_bytes: int | None
+
+
+class RecordedStep(Struct, frozen=True):
+    number: int
+    first_mark: str
+    last_mark: str
+
+
+class UsedDevice(Struct, frozen=True):
+    name: str
+    model: str | None = None
+
+
+class RunFacts(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    created: str  # ISO 8601, with its offset from UTC.
+    status: Status
+    error: str | None = None  # How the cell failed.
+    cell_source: str | None
+    options: dict[str, Any]
+    versions: dict[str, str]
+    devices: list[UsedDevice]  # The accelerators that the cell used.
+    rank: int | None = None
+    world_size: int | None = None
+    step_signal: StepSignal
+    step_meaning: str
+    steps: list[RecordedStep]
+    unrecorded_steps_us: list[tuple[int, float]]  # Step number and duration.
+    files: list[TraceFile]
+    findings: list[Finding]
+    profiler_log: str = ""  # Its warnings and errors.
+
+
+def facts_from_json(text: bytes) -> RunFacts:
+    """Raises ValueError, worded to follow the manifest's path."""
+    try:
+        stored_format = msgspec.json.decode(text, type=_Versioned).format
+        if stored_format > FORMAT:
+            raise ValueError(
+                f"has run format {stored_format}, from a newer profmagic. Upgrade to open it."
+            )
+        return msgspec.json.decode(text, type=RunFacts)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ValueError(
+            f"is damaged ({error}). The *.pt.trace.json.gz files beside it open on their own."
+        ) from None
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def armoured(label: str) -> str:
+    """A form of `label` that survives profilers, which mangle all but plain ASCII."""
+    plain = label.isascii() and label.isprintable() and not {'"', "\\"} & set(label)
+    if plain and label and not label.startswith(("profmagic::", "ProfilerStep#")):
+        return label
+    return _TEXT_PREFIX + label.encode(errors="replace").hex()
+
+
+def unarmoured(name: str) -> str:
+    if not name.startswith(_TEXT_PREFIX):
+        return name
+    try:
+        return bytes.fromhex(name.removeprefix(_TEXT_PREFIX)).decode()
+    except ValueError:
+        return name

@@ -1,0 +1,242 @@
+"""A trace as NumPy columns. Times are int64 nanoseconds from `Trace.origin_ns`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum, IntFlag
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from profmagic._trace.facts import Finding, RunFacts
+
+Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+NONE = -1
+"""In a column of indexes or byte counts: there is none, or it is unknown."""
+
+HOST = "cpu"
+
+
+class Kind(IntEnum):
+    OPERATOR = 0
+    LABEL = 1  # A named range around work: the user's, or a framework's.
+    PYTHON = 2
+    RUNTIME = 3  # A call into the device's API, such as a launch.
+    KERNEL = 4
+    COPY = 5
+    MEMSET = 6
+    DEVICE_OTHER = 7  # On a device lane, but not known to be work.
+    OTHER = 8
+
+
+DEVICE_WORK = (Kind.KERNEL, Kind.COPY, Kind.MEMSET)
+
+
+class Flag(IntFlag):
+    COMMUNICATION = 1
+    DATA_LOADING = 2
+    COMPILING = 4
+    WAITS_FOR_DEVICE = 8
+    GRAPH = 16  # Launches a captured graph, or was replayed from one.
+    TENSOR_CORES = 32
+    CLIPPED = 64  # Began before the recording or ended after it.
+    FRAMING = 128  # Filed as an operator by its profiler, but only a range around work.
+    STEP = 256
+    NO_TENSOR_CORES = 512  # With neither this nor TENSOR_CORES, it is unknown.
+
+
+class Lane(NamedTuple):
+    name: str
+    role: Literal["thread", "python", "stream"]
+    device: str
+    thread: str = ""  # Shared by a thread's operator lane and its Python lane.
+
+
+class Inputs(NamedTuple):
+    """An operator's arguments, as JSON text with one entry per argument."""
+
+    shapes: str
+    dtypes: str | None
+    scalars: str | None = None  # Kept only where the work depends on them, as for a stride.
+
+
+class LaunchConfig(NamedTuple):
+    grid: str | None
+    block: str | None
+    occupancy_percent: float | None
+
+
+class Device(NamedTuple):
+    name: str
+    model: str | None = None
+    capacity_bytes: int | None = None
+    traced: bool = True  # False: the program used it, but its work was not recorded.
+    compute_capability: tuple[int, int] | None = None
+
+
+_Table = TypeVar("_Table", bound="Columns")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Equally long arrays, one per field."""
+
+    ROW_LINKS: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold row numbers of this same table."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def take(self: _Table, rows: Ints) -> _Table:
+        """The given rows. Links follow their targets, or become NONE if those are left out."""
+        moved_to = np.full(len(self) + 1, NONE, np.int32)
+        moved_to[rows] = np.arange(len(rows))
+        columns = {each.name: getattr(self, each.name)[rows] for each in fields(self)}
+        for name in self.ROW_LINKS:
+            columns[name] = moved_to[columns[name]]
+        return type(self)(**columns)
+
+    @classmethod
+    def concatenate(cls: type[_Table], tables: list[_Table]) -> _Table:
+        offsets = np.cumsum([0, *map(len, tables)]).tolist()
+        columns = {}
+        for each in fields(cls):
+            parts = [getattr(table, each.name) for table in tables]
+            if each.name in cls.ROW_LINKS:
+                parts = [
+                    np.where(part == NONE, part, part + offset)
+                    for part, offset in zip(parts, offsets, strict=False)
+                ]
+            columns[each.name] = np.concatenate(parts)
+        return cls(**columns)
+
+
+@dataclass(frozen=True)
+class Slices(Columns):
+    """Everything with a duration. In a Trace they are sorted by lane, then start, outer first."""
+
+    ROW_LINKS = ("parent", "launch", "operator", "forward")
+
+    start_ns: Ints
+    end_ns: Ints
+    name: Ints  # Into Trace.names.
+    kind: Ints
+    flags: Ints
+    lane: Ints  # Into Trace.lanes.
+    inputs: Ints  # Into Trace.inputs. Device work carries its operator's.
+    config: Ints  # Into Trace.configs.
+    size_bytes: Ints  # Of a copy or memset.
+    parent: Ints  # The innermost slice around this one on the same host lane.
+    launch: Ints  # For device work: the call that launched it.
+    operator: Ints  # For device work: the operator that made that call.
+    forward: Ints  # For a backward operator: the forward operator that it undoes.
+
+    @classmethod
+    def of(cls, count: int, **columns: Ints) -> Slices:
+        """Slices from the columns that are known; the rest are blank."""
+        wide = {"start_ns": np.int64, "end_ns": np.int64, "size_bytes": np.int64}
+        types = {**wide, "kind": np.int8, "flags": np.int16}
+        made = {}
+        for each in fields(cls):
+            dtype = types.get(each.name, np.int32)
+            if each.name in columns:
+                made[each.name] = columns[each.name].astype(dtype, copy=False)
+            else:
+                made[each.name] = np.full(count, 0 if each.name == "flags" else NONE, dtype)
+        return cls(**made)
+
+    @property
+    def duration_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+    def of_kind(self, *kinds: Kind) -> Mask:
+        wanted = np.zeros(len(Kind), bool)
+        wanted[list(kinds)] = True
+        return wanted[self.kind]
+
+    def flagged(self, flag: Flag) -> Mask:
+        return np.not_equal(self.flags & int(flag), 0)
+
+
+@dataclass(frozen=True)
+class Memory(Columns):
+    """Allocations and frees, sorted by time."""
+
+    time_ns: Ints
+    device: Ints  # Into Trace.devices.
+    lane: Ints  # Of the thread that asked.
+    change_bytes: Ints  # Negative for a free.
+    address: Ints
+    allocated_bytes: Ints  # The device's total afterwards, or NONE.
+    reserved_bytes: Ints
+
+    @classmethod
+    def empty(cls) -> Memory:
+        return cls(*(np.empty(0, np.int64) for _ in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Steps(Columns):
+    """The host's span of each step, sorted by time and not overlapping."""
+
+    number: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+    @classmethod
+    def of(cls, spans: list[tuple[int, int, int]]) -> Steps:
+        number, start_ns, end_ns = np.array(spans, np.int64).reshape(-1, 3).T
+        order = np.argsort(start_ns, kind="stable")
+        number, start_ns, end_ns = number[order], start_ns[order], end_ns[order]
+        end_ns[:-1] = np.minimum(end_ns[:-1], start_ns[1:])
+        return cls(number, start_ns, end_ns)
+
+    def at(self, time_ns: Ints) -> Ints:
+        """The row of the step that holds each time, or NONE."""
+        if not len(self):
+            return np.full(len(time_ns), NONE)
+        row = np.searchsorted(self.start_ns, time_ns, side="right") - 1
+        return np.where((row >= 0) & (time_ns < self.end_ns[row]), row, NONE)
+
+
+@dataclass(frozen=True)
+class Trace:
+    source: str  # The format that it was read from, such as "kineto".
+    origin_ns: int  # The recorder's clock at time 0.
+    slices: Slices
+    memory: Memory
+    steps: Steps
+    names: list[str]
+    inputs: list[Inputs]
+    configs: list[LaunchConfig]
+    lanes: list[Lane]
+    devices: list[Device]  # The host comes first.
+    marks: dict[str, int] = field(default_factory=dict)  # The times of profmagic's own marks.
+    rank: int | None = None
+    damaged: bool = False
+    notes: tuple[Finding, ...] = ()  # What reading or recording it brought to light.
+    run: RunFacts | None = None  # Present if profmagic recorded it.
+
+    def with_notes(self, *notes: Finding) -> Trace:
+        return replace(self, notes=(*self.notes, *notes))
+
+    @property
+    def accelerators(self) -> list[Device]:
+        return self.devices[1:]
+
+    @property
+    def device_work_unknown(self) -> bool:
+        """Whether an accelerator worked unseen, so that device totals would be false."""
+        return any(not device.traced for device in self.accelerators)
+
+    def step_rows(self) -> Ints:
+        """Each slice's row in `steps`. Device work belongs to the step that launched it."""
+        slices = self.slices
+        by_start = self.steps.at(slices.start_ns)
+        cause = np.where(slices.launch == NONE, slices.operator, slices.launch)
+        by_cause = np.where(cause == NONE, NONE, by_start[cause])
+        return np.where(slices.of_kind(*DEVICE_WORK, Kind.DEVICE_OTHER), by_cause, by_start)

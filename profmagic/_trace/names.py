@@ -1,0 +1,40 @@
+"""Readable forms of C++ kernel names, which run to thousands of characters."""
+
+from __future__ import annotations
+
+import re
+
+_MOST_CHARACTERS = 96
+_NESTED = re.compile(r"<[^<>]*>|\([^()]*\)")
+_DEEPEST_TEMPLATE = 40
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+# Generic launchers take the real work as a template argument.
+_LAUNCHER = re.compile(r"elementwise|reduce_kernel|multi_tensor_apply|^(device_)?[Kk]ernel2?$")
+_WORK = re.compile(r"Functor|Ops?$|_kernel|_cuda$|_impl$|^launch_|^cutlass_|[Gg]emm|[Aa]ttn")
+_PLUMBING = re.compile(
+    r"^gpu_(kernel|index)|^[AB]?UnaryFunctor$|^BinaryFunctor$|^BinaryOp\w*Functor$"
+    r"|^ReduceOp$|^UnaryOpFunctor$|^CollectiveMainloop"
+)
+
+
+def function_name(name: str) -> str:
+    """The bare function in a C++ signature; any other name as it is."""
+    if "<" not in name and "(" not in name:
+        return name
+    outline = name.replace("(anonymous namespace)::", "")
+    for _ in range(_DEEPEST_TEMPLATE):
+        outline, found = _NESTED.subn("", outline)
+        if not found:
+            break
+    words = re.split(r"[<(\[]", outline)[0].split()
+    return words[-1].rpartition("::")[2] or name if words else name
+
+
+def short_name(name: str) -> str:
+    short = function_name(name)
+    if short != name and _LAUNCHER.search(short):
+        for word in _IDENTIFIER.findall(name.partition(short)[2]):
+            if _WORK.search(word) and not _PLUMBING.search(word):
+                short = word if short.lower().startswith("kernel") else f"{short}<{word}>"
+                break
+    return short if len(short) <= _MOST_CHARACTERS else short[: _MOST_CHARACTERS - 1] + "…"

@@ -1,0 +1,96 @@
+"""Which slice lies inside which. Rows must be sorted by lane, then start, outer first."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._trace.interning import follow
+from profmagic._trace.model import NONE, Ints, Mask, Slices
+
+
+def nesting_order(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
+    return np.lexsort((-end_ns, start_ns, lane))
+
+
+def parents(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
+    """Each row's innermost enclosing row. An instant at a slice's end lies outside it."""
+    return _previous_reaching(lane, end_ns, end_ns + (start_ns == end_ns))
+
+
+def _previous_reaching(lane: Ints, reach: Ints, needed: Ints) -> Ints:
+    """For each row, the nearest earlier row of its lane with `reach` of at least `needed`."""
+    found = np.arange(-1, len(lane) - 1, dtype=np.int32)
+    found[1:][lane[1:] != lane[:-1]] = NONE
+    searching = np.flatnonzero(found != NONE)
+    # Jumping to the candidate's own candidate skips only rows that end sooner still, and
+    # doubles the stride each round.
+    while len(searching):
+        searching = searching[reach[found[searching]] < needed[searching]]
+        found[searching] = found[found[searching]]
+        searching = searching[found[searching] != NONE]
+    return found
+
+
+def enclosing(slices: Slices, among: Mask, lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
+    """The innermost of the slices `among` around each given span, ends included, or NONE."""
+    rows = np.flatnonzero(among)
+    lanes, starts, ends = slices.lane[rows], slices.start_ns[rows], slices.end_ns[rows]
+    found = np.full(len(lane), NONE)
+    for each in np.unique(lane):
+        first, last = np.searchsorted(lanes, [each, each + 1])
+        asked = np.flatnonzero(lane == each)
+        started = np.searchsorted(starts[first:last], start_ns[asked], side="right")
+        found[asked] = np.where(started > 0, first + started - 1, NONE)
+    outer = _previous_reaching(lanes, ends, ends)
+    searching = np.flatnonzero(found != NONE)
+    while len(searching):
+        searching = searching[ends[found[searching]] < end_ns[searching]]
+        found[searching] = outer[found[searching]]
+        searching = searching[found[searching] != NONE]
+    return follow(rows, found)
+
+
+def depths(parent: Ints) -> Ints:
+    depth = (parent != NONE).astype(np.int32)
+    ancestor = parent.copy()
+    while len(rows := np.flatnonzero(ancestor != NONE)):
+        depth[rows] += depth[ancestor[rows]]
+        ancestor[rows] = ancestor[ancestor[rows]]
+    return depth
+
+
+def nearest(parent: Ints, wanted: Mask) -> Ints:
+    """Each row itself if it is wanted, else its innermost wanted ancestor, else NONE."""
+    found = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
+    searching = np.flatnonzero(found != NONE)
+    while len(searching := searching[~wanted[found[searching]]]):
+        found[searching] = found[found[searching]]
+        searching = searching[found[searching] != NONE]
+    return found
+
+
+def subtree_sums(parent: Ints, values: Ints) -> Ints:
+    """Each row's value plus those of all rows inside it."""
+    # A row's descendants follow it directly, up to its last child's last descendant.
+    last = np.arange(len(parent))
+    children = np.flatnonzero(parent != NONE)
+    np.maximum.at(last, parent[children], children)
+    while not np.array_equal(further := last[last], last):
+        last = further
+    through = np.cumsum(values)
+    return through[last] - through + values
+
+
+def self_times(slices: Slices) -> Ints:
+    """Each slice's duration less the time that its children cover."""
+    children = np.flatnonzero(slices.parent != NONE)
+    children = children[np.argsort(slices.parent[children], kind="stable")]
+    parent, start_ns, end_ns = (
+        column[children] for column in (slices.parent, slices.start_ns, slices.end_ns)
+    )
+    # Ranges of concurrent tasks overlap without nesting; count shared time once.
+    follows_sibling = parent[1:] == parent[:-1]
+    start_ns[1:] = np.where(follows_sibling, np.maximum(start_ns[1:], end_ns[:-1]), start_ns[1:])
+    own_ns = slices.duration_ns
+    np.subtract.at(own_ns, parent, np.maximum(end_ns - start_ns, 0))
+    return own_ns

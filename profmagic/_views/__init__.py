@@ -1,0 +1,1 @@
+"""Text, HTML, figures, widgets and files, drawn from a Report. Nothing here analyses."""

@@ -1,0 +1,167 @@
+"""The words at the top of every view."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profmagic._analysis.memory import peak_bytes
+from profmagic._analysis.report import Report
+from profmagic._trace import wording
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    detail: str
+    help: str
+
+
+class Part(NamedTuple):
+    column: str
+    label: str
+    help: str
+    colour: str
+
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_DEVICE_PARTS = (
+    Part("compute_us", "Compute", "The device was running kernels.", "#0072b2"),
+    Part("communication_us", "Communication", "Collectives that no compute hid.", "#cc79a7"),
+    Part("copy_us", "Copies", "Copies and memsets that nothing else hid.", "#009e73"),
+    Part(
+        "data_us", "Waiting for data", "The device was idle while a batch was fetched.", "#d55e00"
+    ),
+    Part("host_wait_us", "Host busy", "The device was idle, with nothing launched yet.", "#e69f00"),
+    Part("other_us", "Other idle", "The device was idle although work was queued.", "#8c939c"),
+)
+_HOST_PARTS = (
+    Part("compute_us", "Operators", "Time inside PyTorch operators.", "#0072b2"),
+    _DEVICE_PARTS[1],
+    Part("data_us", "Loading data", "Time spent fetching batches from a DataLoader.", "#d55e00"),
+    Part("other_us", "Python and other", "Time between operators: Python, I/O, sleep.", "#8c939c"),
+)
+_PREDICATES = {
+    "Compute": "the device computes for {share} of it",
+    "Communication": "{share} of it is spent waiting for communication",
+    "Copies": "{share} of it is spent copying",
+    "Waiting for data": "the device waits for data for {share} of it",
+    "Host busy": "the device waits for the host for {share} of it",
+    "Other idle": "the device is idle with work queued for {share} of it",
+    "Operators": "{share} of it is inside operators",
+    "Loading data": "{share} of it is spent loading data",
+    "Python and other": "{share} of it is outside any operator",
+}
+_STATUS = {
+    "error": "The cell failed",
+    "interrupted": "The cell was interrupted",
+    "unfinished": "The cell is still running, or its kernel died",
+    "partial": "The file is damaged",
+}
+
+
+def title(report: Report) -> str:
+    name = report.trace.run.name if report.trace.run else report.path.name
+    return f"{name} · rank {report.trace.rank} of {len(report.ranks)}" if report.ranks else name
+
+
+def status_note(report: Report) -> str | None:
+    error = report.trace.run.error if report.trace.run else None
+    if report.status == "error" and error:
+        return f"The cell failed with {error.splitlines()[0][:200]}"
+    return _STATUS.get(report.status)
+
+
+def parts(report: Report) -> list[Part]:
+    """Those that are known, and ever more than nothing."""
+    table = report.digest.breakdown
+    every = _DEVICE_PARTS if report.trace.accelerators else _HOST_PARTS
+    return [part for part in every if np.nansum(table[part.column]) > 0]
+
+
+def shares(report: Report) -> list[tuple[Part, float]]:
+    table = report.digest.breakdown
+    total = table["duration_us"].sum()
+    return [(part, float(table[part.column].sum() / total)) for part in parts(report)]
+
+
+def is_stepped(report: Report) -> bool:
+    run = report.trace.run
+    return len(report.trace.steps) > 0 and not (run and run.step_signal == "cell")
+
+
+def verdict(report: Report) -> str:
+    durations = report.digest.breakdown["duration_us"]
+    if not len(report.trace.slices) or not len(durations):
+        return f"{report.findings[0].title}." if report.findings else "The trace is empty."
+    if is_stepped(report):
+        opening = f"A step takes {wording.duration(report.digest.step_time.recorded_us or 0)}"
+    else:
+        opening = f"The recording lasts {wording.duration(durations[0])}"
+    if not (split := shares(report)):
+        return f"{opening} on the host; how the device spent it is unknown."
+    part, share = max(split, key=lambda each: each[1])
+    return f"{opening}, and {_PREDICATES[part.label].format(share=f'{share:.0%}')}."
+
+
+def key_figures(report: Report) -> list[Figure]:
+    return [_device(report), _steps(report), _time(report), _memory(report)]
+
+
+def _device(report: Report) -> Figure:
+    devices = report.trace.accelerators
+    help = "Where the work ran. The host is the CPU, which launches work on a device."
+    if not devices:
+        return Figure("Device", "CPU", "no accelerator in use", help)
+    names = ", ".join(each.name + ("" if each.traced else " (not recorded)") for each in devices)
+    models = ", ".join(dict.fromkeys(each.model for each in devices if each.model))
+    return Figure("Device", models or names, names if models else "", help)
+
+
+def _steps(report: Report) -> Figure:
+    run, numbers = report.trace.run, report.trace.steps.number.tolist()
+    help = "What the figures cover. Steps count from 0."
+    if run and not numbers:
+        return Figure("Recorded", "nothing", "", help)
+    if not is_stepped(report):
+        return Figure("Recorded", run.step_meaning if run else "the whole file", "no steps", help)
+    meaning = run.step_meaning if run else "what prof.step() marked"
+    return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
+
+
+def _time(report: Report) -> Figure:
+    time, durations = report.digest.step_time, report.digest.breakdown["duration_us"]
+    if not is_stepped(report) or time.recorded_us is None:
+        value = wording.duration(durations[0]) if len(durations) else "unknown"
+        return Figure("Duration", value, "", "How long the recorded work took, less any compiling.")
+    detail = f"median of {len(durations)}" if len(durations) > 1 else ""
+    if time.unrecorded_us and time.unrecorded_count >= 3:
+        inflation = time.recorded_us / time.unrecorded_us - 1
+        detail = f"{inflation:+.0%} on {wording.duration(time.unrecorded_us)} when not recorded"
+    return Figure(
+        "Step time",
+        wording.duration(time.recorded_us),
+        detail,
+        "The median step, up to the end of the device work that it launched. Recording slows a "
+        "step down, so the steps that were not recorded are timed too.",
+    )
+
+
+def _memory(report: Report) -> Figure:
+    curves = report.digest.curves
+    help = "The most memory that tensors took at one time during the recording."
+    if not curves:
+        return Figure("Peak memory", "not recorded", "", help)
+    main = curves[0]
+    peak = peak_bytes([main]).get(main.device)
+    if peak is None:
+        return Figure("Peak memory", "unknown", "the trace has only changes", help)
+    # Torch's own host totals start from nothing.
+    partial = main.device == "cpu" and report.trace.run is None
+    return Figure(
+        "Peak memory",
+        wording.size(peak),
+        f"on {main.device}" + ", new tensors only" * partial,
+        help,
+    )
