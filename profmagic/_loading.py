@@ -53,8 +53,8 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
         if len(job) > 1:
             trace = trace.with_notes(*_job_findings(job, chosen, trace, status))
     others = [str(each) for each in recordings if each != chosen and each not in job.values()]
-    report = Report(Digest(trace), chosen.path, others, list(job) if len(job) > 1 else [])
-    return Profile(report, opened=place)
+    report = Report(Digest(trace), chosen.path, others, list(job) if len(job) > 1 else [], place)
+    return Profile(report)
 
 
 def last() -> Profile:

@@ -35,9 +35,8 @@ class Profile:
 
     __module__ = "profmagic"
 
-    def __init__(self, _report: Report, opened: Path | None = None) -> None:
+    def __init__(self, _report: Report) -> None:
         self._report = _report
-        self._opened = opened or _report.path
 
     @property
     def path(self) -> Path:
@@ -85,7 +84,7 @@ class Profile:
         """The live workbench, with the traits `selected_event` and `selected_range`."""
         from profmagic import _workbench
 
-        return _workbench.open_workbench(self._report, self._opened)
+        return _workbench.open_workbench(self._report)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write a file, by its suffix: .html, .ipynb, .json, .json.gz or .csv. Returns its path."""

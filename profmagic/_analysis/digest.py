@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from profmagic._analysis import kernels, memory, operators, steps
+from profmagic._analysis import kernels, memory, operators, sorts, steps
 from profmagic._analysis.tables import Table
 from profmagic._trace.model import Trace
 
@@ -51,3 +51,7 @@ class Digest:
     @cached_property
     def curves(self) -> list[memory.Curve]:
         return memory.curves(self.trace)
+
+    @cached_property
+    def sorts(self) -> sorts.Sorts:
+        return sorts.sorts(self.trace, self.costs)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profmagic._analysis.operators import counted_operators
-from profmagic._analysis.tables import Table, known, texts
+from profmagic._analysis.operators import counted_operators, shape_columns, signatures
+from profmagic._analysis.tables import Groups, Table, known, largest_first, texts
+from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, Ints, Trace
 from profmagic._trace.nesting import enclosing, nearest
 
@@ -85,7 +86,26 @@ def free_rows(trace: Trace, rows: Ints) -> Ints:
     return np.where((change > 0) & (address != NONE), freed_at, NONE)
 
 
-def live_at_peak(trace: Trace, curve: Curve) -> Ints:
-    """The allocations, as rows of Trace.memory, that were live at the peak."""
+def live_at_peak(trace: Trace, curve: Curve) -> Table:
+    """What held the memory at the peak, by operator. Empty if the trace has no addresses."""
     until_peak = slice(curve.peak + 1)
-    return curve.rows[until_peak][free_rows(trace, curve.rows)[until_peak] > curve.peak]
+    rows = curve.rows[until_peak][free_rows(trace, curve.rows)[until_peak] > curve.peak]
+    operator = allocating_operators(trace, rows)
+    signature, distinct = signatures(trace)
+    name, signature = follow(trace.slices.name, operator), follow(signature, operator)
+    groups = Groups.by(name, signature)
+    names = texts(trace.names, name[groups.first])
+    table: Table = {
+        "name": np.where(name[groups.first] == NONE, "(no operator)", names),
+        **shape_columns(distinct, signature[groups.first]),
+        "blocks": groups.count().astype(float),
+        "bytes": groups.sum(trace.memory.change_bytes[rows]),
+    }
+    earlier = curve.level_bytes[curve.peak] - table["bytes"].sum()
+    if curve.absolute and earlier > 0:
+        row = ("(allocated before the recorded steps)", None, None, np.nan, earlier)
+        table = {
+            key: np.append(values, np.array([value], values.dtype))
+            for (key, values), value in zip(table.items(), row, strict=True)
+        }
+    return largest_first(table, "bytes")

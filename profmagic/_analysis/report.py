@@ -18,6 +18,7 @@ class Report:
     path: Path
     other_traces: list[str] = field(default_factory=list)  # In the folder that was opened.
     ranks: list[int] = field(default_factory=list)  # Of the job that it is part of.
+    opened: Path | None = None  # The folder or file that was asked for.
 
     @property
     def trace(self) -> Trace:

@@ -20,12 +20,11 @@ import psutil
 _MB = 10**6
 _DEFAULT_BYTES = 2000 * _MB
 
-# Measured with torch 2.13 on operators of about 2 µs. Stopping needs several times what
-# recording did.
-_PEAK_PER_RECORDED_BYTE = 7
-_PEAK_PER_RECORDED_BYTE_WITH_STACKS = 10
-_PEAK_PER_EXPORTED_BYTE = 8
-_FASTEST_BYTES_PER_S = 400 * _MB
+# The largest measured with torch 2.6 and 2.13, on operators of about 2 µs. Stopping needs 7 to
+# 16 times what recording did, and 6 to 9 times the size of the exported text.
+_PEAK_PER_RECORDED_BYTE = 16
+_PEAK_PER_EXPORTED_BYTE = 9
+_FASTEST_BYTES_PER_S = 500 * _MB
 
 
 def cost_of_file(path: Path) -> int:
@@ -40,13 +39,10 @@ def release_freed_memory() -> None:
 
 
 class Budget:
-    def __init__(self, megabytes: float | None, stacks: bool) -> None:
+    def __init__(self, megabytes: float | None) -> None:
         free_bytes = psutil.virtual_memory().available
         self.total_bytes = int(
             megabytes * _MB if megabytes else min(_DEFAULT_BYTES, free_bytes / 4)
-        )
-        self._peak_factor = (
-            _PEAK_PER_RECORDED_BYTE_WITH_STACKS if stacks else _PEAK_PER_RECORDED_BYTE
         )
         self._process = psutil.Process()
         self.watching = False
@@ -75,7 +71,7 @@ class Budget:
         """An estimate that errs on the high side."""
         if not self.watching:
             return 0
-        return (self._spent_bytes + self._held_bytes * self._peak_factor) / self.total_bytes
+        return (self._spent_bytes + self._held_bytes * _PEAK_PER_RECORDED_BYTE) / self.total_bytes
 
     def is_spent(self, spent_bytes: int) -> bool:
         # Going on for the last tenth would mean stopping again at once.

@@ -11,7 +11,7 @@ import builtins
 import copy
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 HOOKS_NAME = "__profmagic__"
 
@@ -101,11 +101,8 @@ def _instrument(node: ast.stmt, loops: tuple[int | None, ...]) -> list[ast.stmt]
     node.orelse = _block(node.orelse, (*loops[:-1], None, *loops[-1:]))
     if line is None:
         return [node]
-    node.body = [_finally(node.body, _call(f"iteration_ended[{line}]()", node), node)]
-    return [
-        _call(f"loop_entered({line})", node),
-        _finally([node], _call(f"loop_left({line})", node), node),
-    ]
+    node.body = [_within(f"iteration[{line}]", node.body, node)]
+    return [_within(f"loop({line})", [node], node)]
 
 
 def _block(statements: list[ast.stmt], loops: tuple[int | None, ...]) -> list[ast.stmt]:
@@ -118,18 +115,19 @@ def _block(statements: list[ast.stmt], loops: tuple[int | None, ...]) -> list[as
 
 
 def _call(text: str, at: ast.stmt) -> ast.stmt:
-    call = ast.parse(f"{HOOKS_NAME}.{text}").body[0]
-    for node in ast.walk(call):
-        _place(node, at)
-    return call
+    return _placed(f"{HOOKS_NAME}.{text}", at)
 
 
-def _finally(body: list[ast.stmt], last: ast.stmt, at: ast.stmt) -> ast.stmt:
-    wrapper = ast.Try(body, handlers=[], orelse=[], finalbody=[last])
-    _place(wrapper, at)
-    return wrapper
+def _within(manager: str, body: list[ast.stmt], at: ast.stmt) -> ast.stmt:
+    block = cast(ast.With, _placed(f"with {HOOKS_NAME}.{manager}: pass", at))
+    block.body = body
+    return block
 
 
-def _place(node: Any, at: ast.stmt) -> None:
-    node.lineno = node.end_lineno = at.lineno
-    node.col_offset = node.end_col_offset = at.col_offset
+def _placed(source: str, at: ast.stmt) -> ast.stmt:
+    statement = ast.parse(source).body[0]
+    node: Any
+    for node in ast.walk(statement):
+        node.lineno = node.end_lineno = at.lineno
+        node.col_offset = node.end_col_offset = at.col_offset
+    return statement

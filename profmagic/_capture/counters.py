@@ -90,10 +90,11 @@ class Counter:
 class LoopCounter(Counter):
     outer: LoopCounter | None = None
     entry: Mark | None = None  # Of the pass under way.
-    handling: BaseException | None = None  # The exception being handled around the loop.
+    silent: bool = False  # Its present iteration will not be reported.
     breaking: bool = False
     saw_model: bool = False  # Anywhere inside it.
-    first_models: set[Hashable] = field(default_factory=set)  # Called in its first iteration.
+    models: dict[Hashable, int] = field(default_factory=dict)  # When each was first called.
+    repeats_a_model: bool = False
     runs_through_layers: bool = False
 
 

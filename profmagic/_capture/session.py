@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -21,6 +20,7 @@ from profmagic._capture.backends.protocol import Backend
 from profmagic._capture.budget import Budget, release_freed_memory
 from profmagic._capture.bystanders import Bystanders
 from profmagic._capture.cell import HOOKS_NAME, Cell
+from profmagic._capture.cell_hooks import CellHooks
 from profmagic._capture.director import Director
 from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options
@@ -33,7 +33,6 @@ from profmagic._capture.watchdog import Watchdog
 from profmagic._trace.facts import armoured
 
 _SECONDS_TO_MAKE_WAY = 5
-_DO_NOTHING = int  # Called for every iteration of a loop that no longer matters; C is quickest.
 
 
 class Session:
@@ -46,7 +45,7 @@ class Session:
         show_status: Callable[[str], None],
     ) -> None:
         self._options, self._cell, self._show_status = options, cell, show_status
-        self._budget = Budget(options.budget_mb, options.stack)
+        self._budget = Budget(options.budget_mb)
         self._recorder = Recorder(folder, self._budget)
         self._watchdog = Watchdog(self._budget, self._attend, lambda: show_status(self.status()))
         self._director = Director(
@@ -62,7 +61,7 @@ class Session:
         self._pending_stop: StopAfterIteration | None = None
         self._bystanders: Bystanders | None = None
         self._undo = ExitStack()
-        self.iteration_ended: dict[int, Callable[[], object]] = {}
+        self._hooks = CellHooks(self._tracker, self._from_the_cell)
         self.mark_step: Callable[[], None] = self._step_marked
 
     @property
@@ -76,7 +75,7 @@ class Session:
         with interrupts_deferred():
             active.session, self._thread = self, threading.get_ident()
             if self._cell is not None:
-                setattr(builtins, HOOKS_NAME, self)
+                setattr(builtins, HOOKS_NAME, self._hooks)
                 self._undo.callback(vars(builtins).pop, HOOKS_NAME, None)
             self._guarded(self._prepare)
 
@@ -166,40 +165,16 @@ class Session:
             return f"waiting (step {leader.count})"
         return "recorded; the cell is still running"
 
-    # What the cell's own code reports.
-
-    def statement_began(self, line: int) -> None:
-        self._from_the_cell(self._tracker.statement_began, line)
-
-    def loop_entered(self, line: int) -> None:
-        self.iteration_ended[line] = partial(self._from_the_cell, self._iteration_ended, line)
-        self._from_the_cell(self._tracker.loop_entered, line)
-
-    def loop_breaking(self, line: int) -> None:
-        self._guarded(self._tracker.loop_breaking, line)
-
-    def loop_left(self, line: int) -> None:
-        self._guarded(self._tracker.loop_left, line)
-
-    def _iteration_ended(self, line: int) -> None:
-        backend = self._recorder.backend
-        if backend is None or backend.can_switch():
-            self._tracker.iteration_ended(line)
-        if not self._tracker.needs_iterations(line):
-            self.iteration_ended[line] = _DO_NOTHING
-
-    def _from_the_cell(self, report: Callable[[int], None], line: int) -> None:
+    def _from_the_cell(
+        self, report: Callable[..., None], *args: Any, may_stop: bool = True
+    ) -> None:
         __tracebackhide__ = True
         if self._recorder.backend is not None:
             self._recorder.backend.forget_calls()
-        self._guarded(report, line)
-        if self._stop_due and self._thread and not self._is_unwinding():
+        self._guarded(report, *args)
+        if self._stop_due and may_stop and self._thread:
             self._cancel_stop()
             raise Stopped
-
-    def _is_unwinding(self) -> bool:
-        error = sys.exc_info()[1]
-        return error is not None and not isinstance(error, Stopped)
 
     # What the framework reports.
 
@@ -217,9 +192,8 @@ class Session:
             and code.co_filename == self._cell.filename
         )
         self._from_a_call(self._tracker.optimizer_stepped, optimizer, key, from_the_cell)
-        line = self._tracker.awaited_loop_line
-        if line is not None and self.iteration_ended[line] is _DO_NOTHING:
-            self.iteration_ended[line] = partial(self._from_the_cell, self._iteration_ended, line)
+        if line := self._tracker.optimizer_loop_line:
+            self._hooks.listen_to(line)
 
     def _step_marked(self) -> None:
         self._from_a_call(self._tracker.step_marked, stops_at_once=True)

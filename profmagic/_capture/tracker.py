@@ -7,7 +7,6 @@ does. The profiler runs while a counter that could still win needs it.
 from __future__ import annotations
 
 import re
-import sys
 import weakref
 from collections.abc import Callable, Hashable
 from types import FrameType
@@ -90,9 +89,8 @@ class Tracker:
             for each in self._forwards.values()
         )
 
-    def needs_iterations(self, line: int) -> bool:
+    def _needs_iterations(self, loop: LoopCounter) -> bool:
         """Loops that no longer matter run at full speed."""
-        loop = self._loops[line]
         if loop is self._step_ends_with or loop is self._optimizer_loop:
             return True
         if not self._allows("loop") or self.top_rank > Rank.MODEL_LOOP:
@@ -128,10 +126,10 @@ class Tracker:
             self._loops[line] = self._new_loop(line)
         loop = self._loops[line]
         self._running.append(loop)
-        loop.handling = sys.exc_info()[1]
+        loop.silent = False
         if loop.outer is None or loop.count == 0:
             self._settle(loop)
-        if loop.outer is None or self.needs_iterations(line):
+        if loop.outer is None or self._needs_iterations(loop):
             loop.entry = loop.begin = self._recorder.mark(timed=loop.rank >= self.top_rank)
             if loop.count == 0:
                 loop.first_ns = loop.begin.clock_ns
@@ -157,28 +155,31 @@ class Tracker:
     def loop_breaking(self, line: int) -> None:
         self._loops[line].breaking = True
 
-    def iteration_ended(self, line: int) -> None:
-        loop = self._loops[line]
+    def iteration_ended(self, line: int) -> bool:
+        """Returns whether the loop should go on reporting."""
+        loop, backend = self._loops[line], self._recorder.backend
         breaking, loop.breaking = loop.breaking, False
-        if sys.exc_info()[1] is not loop.handling:
-            return  # An exception cut it short.
+        if backend and not backend.can_switch():
+            return True
         if loop is self._step_ends_with and self._optimizer:
-            self._step_ends_with, self._optimizer_loop, self._mid_step = None, loop, False
+            self._step_ends_with, self._mid_step = None, False
             self._end_step(self._optimizer)
         elif self.top_rank <= Rank.MODEL_LOOP:
             loop.established = True
             self._end_step(loop, breaking)
         elif loop is self._optimizer_loop:
             self._mid_step = True
+        loop.silent = not self._needs_iterations(loop)
+        return not loop.silent
 
-    def loop_left(self, line: int) -> None:
+    def loop_left(self, line: int, failed: bool) -> None:
         loop = self._running.pop()
         if loop is self._step_ends_with:
             self._step_ends_with = None
         if loop.outer is None:
             for each in self._loops.values():
                 each.finished = True
-            if sys.exc_info()[1] is loop.handling:
+            if not failed:
                 self._settle(None)
                 self._origin = self._recorder.mark()
 
@@ -195,12 +196,12 @@ class Tracker:
         loop = next(each for each in reversed(self._running) if not each.runs_through_layers)
         if any(each.rank == Rank.MODEL_LOOP for each in self._running if each is not loop):
             return
-        if loop.count == 0 or not loop.first_models:
-            loop.first_models.add(model)
-        elif loop.count == 1 and loop.outer and model not in loop.first_models:
-            loop.runs_through_layers, loop.rank = True, Rank.NONE
-            self._credit_loop(model)
-            return
+        if not loop.repeats_a_model:
+            loop.repeats_a_model = loop.models.setdefault(model, loop.count) < loop.count
+            if not loop.repeats_a_model and loop.outer and min(loop.models.values()) < loop.count:
+                loop.runs_through_layers, loop.rank = True, Rank.NONE
+                self._credit_loop(model)
+                return
         if loop.rank != Rank.MODEL_LOOP:
             loop.rank, loop.has_operators = Rank.MODEL_LOOP, None
             self._settle(None)
@@ -242,6 +243,8 @@ class Tracker:
             return
         counter.established |= bool(counter.count or self._running) or not self._allows()
         if from_the_cell and self._running:
+            self._optimizer_loop = self._running[-1]
+        if from_the_cell and self._running and not self._running[-1].silent:
             # The rest of the iteration, such as zero_grad(), belongs to this step.
             self._step_ends_with = self._running[-1]
         else:
@@ -275,8 +278,8 @@ class Tracker:
         self._end_step(self._manual)
 
     @property
-    def awaited_loop_line(self) -> int | None:
-        return self._step_ends_with.line if self._step_ends_with else None
+    def optimizer_loop_line(self) -> int | None:
+        return self._optimizer_loop.line if self._optimizer_loop else None
 
     def _work_began(self) -> Mark:
         began = self._running[0].entry if self._running else self._origin

@@ -68,8 +68,5 @@ def present(shell: Any, profile: Profile, output: argparse.Namespace) -> None:
         return
     if not has_rich_output():
         print(profile)
-    elif output.widget:
-        # ipywidgets 7 ignores a widget's own fallbacks unless the bundle is published raw.
-        display(profile.widget()._repr_mimebundle_(), raw=True)
     else:
-        display(profile)
+        display(profile.widget() if output.widget else profile)

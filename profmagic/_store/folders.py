@@ -3,6 +3,7 @@ and copied into a folder of its own, manifest last."""
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
 import shutil
@@ -32,6 +33,7 @@ class RunFolder:
     def __init__(self, root: Path, name: str, staging: Path) -> None:
         self._intended = root / name
         self._places = [each / name for each in dict.fromkeys([root, *roots.spare_roots()])]
+        self._root_existed = os.path.isdir(root)  # noqa: PTH112 (Path.is_dir raises on a dead mount)
         self._staging = staging
         self._copied: set[str] = set()
         self._failure: str | None = None
@@ -60,7 +62,10 @@ class RunFolder:
     def _write(self, facts: RunFacts) -> None:
         folder, names = self.path, {file.name for file in facts.files}
         if self._places:
-            if self._copied and not folder.is_dir():
+            root_is_gone = (
+                self._root_existed and folder == self._intended and not folder.parent.is_dir()
+            )
+            if root_is_gone or (self._copied and not folder.is_dir()):
                 raise FileNotFoundError("the folder was removed")
             roots.make_folder(folder)
             for name in sorted(names):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from typing import NamedTuple
 
 import numpy as np
@@ -165,3 +167,22 @@ def _memory(report: Report) -> Figure:
         f"on {main.device}" + ", new tensors only" * partial,
         help,
     )
+
+
+def open_line(report: Report) -> str:
+    """The code that opens the live workbench."""
+    place = str(report.opened or report.path) if report.ranks else str(report.path)
+    quoted = shlex.quote(place) if os.name != "nt" else f'"{place}"'
+    rank = f" --rank {report.trace.rank}" if report.ranks else ""
+    # IPython would expand these as variables.
+    return (
+        printable(f"%profile_open {quoted}{rank} --widget")
+        .replace("{", "{{")
+        .replace("}", "}}")
+        .replace("$", "$$")
+    )
+
+
+def printable(text: str) -> str:
+    """A path may hold bytes that are no text."""
+    return text.encode(errors="replace").decode()

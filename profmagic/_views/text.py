@@ -17,67 +17,64 @@ _MOST_OTHERS = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
+_Cells = tuple[list[list[str]], list[bool]]
+"""Rows, titles first, and which columns hold numbers."""
+
+
 def profile_text(report: Report) -> str:
-    facts = [
-        (figure.label, f"{figure.value} ({figure.detail})" if figure.detail else figure.value)
-        for figure in headline.key_figures(report)
-    ]
-    if shares := headline.shares(report):
-        facts.append(
-            (
-                "Time goes to",
-                ", ".join(f"{part.label.lower()} {share:.0%}" for part, share in shares),
-            )
-        )
-    if note := headline.status_note(report):
-        facts.append(("Status", note))
-    facts.append(("Path", str(report.path)))
+    head = f"{headline.title(report)}: {headline.verdict(report)}"
     blocks = [
-        [f"{headline.title(report)}: {headline.verdict(report)}"]
-        + [f"  {label:<13} {value}" for label, value in facts],
+        [head, *(f"  {label:<13} {value}" for label, value in facts(report))],
         _findings(report),
-        *tables(report),
+        *(aligned(*table) for table in tables(report)),
         _others(report),
     ]
     # Names come from files, and must not reach a terminal as escape sequences.
-    return "\n\n".join(
-        "\n".join(_CONTROL.sub("�", line) for line in each) for each in blocks if each
-    )
+    lines = ([_CONTROL.sub("�", line) for line in block] for block in blocks if block)
+    return headline.printable("\n\n".join("\n".join(each) for each in lines))
 
 
-def tables(report: Report) -> list[list[str]]:
-    digest = report.digest
-    on_device = len(digest.kernels["name"]) > 0
-    operator_columns = {"self_us": "Self", "total_us": "Total"}
-    if on_device:
-        operator_columns["device_us"] = "Device"
-    by_shape = digest.kernels_by_shape if on_device else digest.operators_by_shape
-    time = "total_us" if on_device else "self_us"
-    return [
-        top_rows(
-            digest.operators,
-            "self_device_us" if on_device else "self_us",
-            {"name": "Operator", "calls": "Calls", **operator_columns},
-        ),
-        top_rows(
-            by_shape,
-            time,
-            {
-                **({"short_name": "Kernel"} if on_device else {"name": "Operator"}),
-                "shapes": "Input shapes",
-                "calls": "Calls",
-                time: "Total" if on_device else "Self",
-            },
-        ),
+def facts(report: Report) -> list[tuple[str, str]]:
+    found = [
+        (figure.label, f"{figure.value} ({figure.detail})" if figure.detail else figure.value)
+        for figure in headline.key_figures(report)
     ]
+    shares = (f"{part.label} {share:.0%}" for part, share in headline.shares(report))
+    found += [("Time goes to", ", ".join(shares)), ("Status", headline.status_note(report) or "")]
+    return [*(each for each in found if each[1]), ("Path", str(report.path))]
 
 
-def top_rows(table: Table, by: str, titles: dict[str, str]) -> list[str]:
+def tables(report: Report) -> list[_Cells]:
+    digest = report.digest
+    counts, host = {"calls": "Calls"}, {"self_us": "Self host", "total_us": "Total host"}
+    operator, shapes = {"name": "Operator"}, {"shapes": "Input shapes"}
+    if len(digest.kernels["name"]):
+        device, kernel = {"self_device_us": "Self device"}, {"short_name": "Kernel"}
+        found = [
+            top_rows(digest.operators, "self_device_us", operator | counts | host | device),
+            top_rows(
+                digest.kernels_by_shape,
+                "total_us",
+                kernel | shapes | counts | {"total_us": "Device time"},
+            ),
+        ]
+    else:
+        found = [
+            top_rows(digest.operators, "self_us", operator | counts | host),
+            top_rows(
+                digest.operators_by_shape,
+                "self_us",
+                operator | shapes | counts | {"self_us": "Self host"},
+            ),
+        ]
+    return [table for table in found if len(table[0]) > 1]
+
+
+def top_rows(table: Table, by: str, titles: dict[str, str]) -> _Cells:
     order = (-table[by]).argsort(kind="stable")[:_TOP]
     rows = records({name: table[name][order] for name in titles})
     cells = [[cell_text(name, value, most=40) for name, value in row.items()] for row in rows]
-    is_number = [table[name].dtype != object for name in titles]
-    return aligned([list(titles.values()), *cells], is_number) if rows else []
+    return [list(titles.values()), *cells], [table[name].dtype != object for name in titles]
 
 
 def cell_text(column: str, value: Any, most: int) -> str:

@@ -1,0 +1,122 @@
+// What profmagic/_views/payload.py sends. In a column of indexes, NONE means none or unknown.
+// Text is an index into `strings`. Slices that differ only in their times share a "sort".
+import type { Column } from "./payload";
+
+export const NONE = -1;
+
+export type Span = [startNs: number, endNs: number];
+export type Format =
+  "name" | "word" | "shapes" | "dtypes" | "count" | "time" | "size" | "rate" | "percent";
+export type SumName = "calls" | "total_ns" | "self_ns" | "self_device_ns" | "device_ns";
+/** For each sort. */
+export type Sums = Record<SumName, Column>;
+
+export interface Finding {
+  id: string;
+  severity: "info" | "warning" | "error";
+  title: string;
+  evidence: string;
+  fix: string;
+  span_ns?: Span;
+  slice_name?: string;
+}
+
+export interface Lane {
+  name: string;
+  role: "thread" | "python" | "stream";
+  device: string;
+}
+
+export interface PackedBlock {
+  /** False if the shortest slices were left out. */
+  complete: boolean;
+  rowLengths: Column;
+  idGap: Column;
+  /** From the end of the slice before. */
+  gapNs: Column;
+  durationNs: Column;
+  sort: Column;
+  step: Column;
+  childrenNs: Column;
+  selfDeviceNs: Column;
+  deviceNs: Column;
+  sizeBytes: Column;
+  operator: Column;
+  launch: Column;
+  forward: Column;
+}
+
+export interface TableColumn {
+  key: string;
+  title: string;
+  format: Format;
+  help: string;
+  sums: SumName | null;
+  values: Column;
+}
+
+export interface TableContent {
+  id: string;
+  columns: TableColumn[];
+  /** Parents come before their children. */
+  parent: Column;
+  sortedBy: string;
+  rowOfSort: Column;
+  rowsLeftOut: number;
+}
+
+export interface Legend {
+  label: string;
+  help: string;
+  colour: string;
+}
+
+export interface MemoryContent {
+  device: string;
+  absolute: boolean;
+  note: string;
+  timeGapNs: Column;
+  allocated: Column;
+  reserved: Column | null;
+  peakNs: number;
+  peakBytes: number;
+  peakSlice: number;
+  peakOperator: string | null;
+  live: TableContent;
+}
+
+export interface Content {
+  title: string;
+  verdict: string;
+  status: string | null;
+  path: string;
+  openLine: string;
+  otherTraces: string[];
+  figures: { label: string; value: string; detail: string; help: string }[];
+  findings: Finding[];
+  steps: {
+    areReal: boolean;
+    number: Column;
+    startNs: Column;
+    endNs: Column;
+    durationUs: Column;
+    parts: (Legend & { us: Column })[];
+  };
+  spanNs: number;
+  sliceCount: number;
+  lanes: Lane[];
+  laneOfRow: Column;
+  colours: string[];
+  kinds: string[];
+  dtypeNames: Record<string, string>;
+  deviceUnknown: boolean;
+  sorts: Record<
+    "name" | "shapes" | "dtypes" | "owner" | "kind" | "counts" | "colour" | "note",
+    Column
+  >;
+  block: PackedBlock;
+  tables: [operators: TableContent, kernels: TableContent, ...others: TableContent[]];
+  memory: MemoryContent[];
+  strings: string[];
+  shortNames: Record<number, string>;
+}

@@ -1,0 +1,85 @@
+import { type MemoryContent, NONE } from "../content";
+import { button, el, fill, swatch } from "../dom";
+import { size } from "../format";
+import type { State } from "../state";
+import { TableView } from "../table/view";
+import { addKeys } from "../timeline/gestures";
+import { rulerFor, zoomButtons } from "../timeline/panel";
+import type { Tooltip } from "../tooltip";
+import { ALLOCATED, MemoryChart, RESERVED, showPeak } from "./chart";
+
+export function legendItem(colour: string, label: string, help: string): HTMLElement {
+  return el("span", { class: "key", "data-help": help }, swatch(colour), label);
+}
+
+function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLElement {
+  const charts = el("div", { class: "charts", role: "group", "aria-label": "Memory over time" });
+  addKeys(charts, state);
+  charts.append(
+    rulerFor(state, charts),
+    new MemoryChart(state, curve, "full").interactive(charts, tooltip),
+  );
+  const peak = `${curve.absolute ? "Live at the peak of" : "Largest increase:"} ${size(curve.peakBytes)}`;
+  return el(
+    "div",
+    "stack",
+    charts,
+    el(
+      "div",
+      "legend",
+      legendItem(ALLOCATED, "Allocated", "Memory that tensors occupy."),
+      curve.reserved &&
+        legendItem(
+          RESERVED,
+          "Reserved",
+          "Memory that the allocator holds, in use or cached. nvidia-smi shows this, and more.",
+        ),
+      el("span", "muted", curve.note),
+    ),
+    el(
+      "div",
+      "toolbar",
+      el("b", {}, peak),
+      el("span", "spacer"),
+      curve.peakSlice !== NONE &&
+        button("Show the peak's operator", "Go to it in the timeline", () =>
+          showPeak(state, curve),
+        ),
+    ),
+    curve.live.parent.length
+      ? new TableView(state, curve.live, { bare: true }).element
+      : el("div", "empty", "This trace does not say which blocks were live."),
+  );
+}
+
+export function memoryPanel(state: State, tooltip: Tooltip): HTMLElement {
+  const curves = state.content.memory;
+  if (!curves.length) {
+    return el(
+      "div",
+      "panel empty",
+      "Memory was not recorded. Leave out --no-memory, or give torch.profiler profile_memory=True.",
+    );
+  }
+  const views = new Map<number, HTMLElement>();
+  const holder = el("div", "stack");
+  const picker = el(
+    "select",
+    { "aria-label": "Device" },
+    ...curves.map((curve) => el("option", {}, curve.device)),
+  );
+  const show = () => {
+    const index = picker.selectedIndex;
+    if (!views.has(index)) views.set(index, deviceView(state, tooltip, curves[index]));
+    fill(holder, views.get(index));
+  };
+  picker.addEventListener("change", show);
+  show();
+  const device = curves.length > 1 ? picker : el("b", {}, curves[0].device);
+  return el(
+    "div",
+    "panel",
+    el("div", "toolbar", "Memory on", device, el("span", "spacer"), ...zoomButtons(state)),
+    holder,
+  );
+}

@@ -1,0 +1,30 @@
+import type { Content } from "../content";
+import { el } from "../dom";
+import { isText } from "../format";
+import type { TableModel } from "./model";
+
+function quoted(text: string): string {
+  // A spreadsheet would run such text as a formula.
+  const inert = /^[=+\-@\t\r]/.test(text) ? `'${text}` : text;
+  return `"${inert.replaceAll('"', '""')}"`;
+}
+
+/** The table as it is filtered and sorted, with full names and unrounded numbers. */
+export function downloadCsv(content: Content, model: TableModel): void {
+  const { columns, parent, id } = model.table;
+  // Sums and their parts together would count everything twice.
+  const rows = model.visibleRows(true).filter((row) => model.isFlat || parent[row] < 0);
+  const lines = rows.map((row) =>
+    columns.map((column) => {
+      const value = model.values(column)[row];
+      if (isText(column.format)) return value < 0 ? "" : quoted(content.strings[value]);
+      return Number.isNaN(value) ? "" : `${Number(value.toPrecision(15))}`;
+    }),
+  );
+  const text = [columns.map(({ key }) => key), ...lines]
+    .map((cells) => `${cells.join(",")}\r\n`)
+    .join("");
+  const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
+  el("a", { href, download: `${id}.csv` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

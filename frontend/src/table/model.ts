@@ -1,0 +1,143 @@
+// Which rows of a table show, in which order, and with which figures.
+import { type Content, NONE, type Sums, type TableColumn, type TableContent } from "../content";
+import { formatted, isText } from "../format";
+import type { Column } from "../payload";
+
+export class TableModel {
+  sortedBy: TableColumn;
+  isDescending = true;
+  query = "";
+  /** Only the innermost rows, as one list. */
+  isFlat = false;
+  readonly expanded = new Set<number>();
+  readonly children: number[][];
+  private readonly roots: number[] = [];
+  private inRange: Map<TableColumn, Column> | null = null;
+  private callsInRange: Column | null = null;
+  private searchable: string[] | null = null;
+
+  constructor(
+    private readonly content: Content,
+    readonly table: TableContent,
+  ) {
+    this.sortedBy = table.columns.find(({ key }) => key === table.sortedBy) ?? table.columns[0];
+    this.children = Array.from(table.parent, () => []);
+    table.parent.forEach((parent, row) => {
+      (parent === NONE ? this.roots : this.children[parent]).push(row);
+    });
+  }
+
+  values(column: TableColumn): Column {
+    return this.inRange?.get(column) ?? column.values;
+  }
+
+  text(column: TableColumn, row: number): string {
+    return formatted(this.content, column.format, this.values(column)[row]);
+  }
+
+  depth(row: number): number {
+    const parent = this.table.parent[row];
+    return parent === NONE || this.isFlat ? 0 : 1 + this.depth(parent);
+  }
+
+  isWithin(row: number, ancestor: number): boolean {
+    return row !== NONE && (row === ancestor || this.isWithin(this.table.parent[row], ancestor));
+  }
+
+  /** Figures that a range cannot redo become unknown, rather than stay those of the whole. */
+  restrictTo(sums: Sums | null): void {
+    const { parent, rowOfSort, columns } = this.table;
+    const added = (bySort: Column, scale: number) => {
+      const byRow = new Float64Array(parent.length);
+      rowOfSort.forEach((first, sort) => {
+        for (let row = first; row !== NONE; row = parent[row]) byRow[row] += bySort[sort] / scale;
+      });
+      return byRow;
+    };
+    this.callsInRange = sums && added(sums.calls, 1);
+    this.inRange = sums && new Map();
+    for (const column of sums ? columns.filter(({ format }) => !isText(format)) : []) {
+      const isKnown = sums && column.sums && !Number.isNaN(column.values[0]);
+      const unknown = () => new Float64Array(parent.length).fill(Number.NaN);
+      const scale = column.format === "time" ? 1000 : 1;
+      this.inRange?.set(
+        column,
+        isKnown && column.sums ? added(sums[column.sums], scale) : unknown(),
+      );
+    }
+  }
+
+  /** With `everything`, folded rows too. */
+  visibleRows(everything = false): number[] {
+    const { shown, matchesInside } = this.filtered();
+    const order = this.comparer();
+    const sorted = (rows: number[]) => rows.filter((row) => shown[row]).sort(order);
+    if (this.isFlat)
+      return sorted([...this.children.keys()].filter((row) => !this.children[row].length));
+    const rows: number[] = [];
+    const visit = (row: number) => {
+      rows.push(row);
+      if (everything || this.expanded.has(row) || matchesInside[row])
+        sorted(this.children[row]).forEach(visit);
+    };
+    sorted(this.roots).forEach(visit);
+    return rows;
+  }
+
+  private filtered(): { shown: Uint8Array; matchesInside: Uint8Array } {
+    const { parent } = this.table;
+    const words = plain(this.query).split(/\s+/).filter(Boolean);
+    const texts = words.length ? this.searchableTexts() : [];
+    const own = Uint8Array.from(parent, (_, row) =>
+      Number(
+        (this.callsInRange?.[row] ?? 1) > 0 && words.every((word) => texts[row].includes(word)),
+      ),
+    );
+    const [shown, matchesInside] = [own.slice(), new Uint8Array(parent.length)];
+    for (let row = parent.length - 1; row >= 0; row--) {
+      if (!shown[row] || parent[row] === NONE || own[parent[row]]) continue;
+      shown[parent[row]] = 1;
+      matchesInside[parent[row]] = 1;
+    }
+    return { shown, matchesInside };
+  }
+
+  private searchableTexts(): string[] {
+    const columns = this.table.columns.filter(({ format }) => isText(format));
+    const textOf = (column: TableColumn, row: number) =>
+      column.format === "name"
+        ? (this.content.strings[column.values[row]] ?? "")
+        : this.text(column, row);
+    this.searchable ??= Array.from(this.table.parent, (_, row) =>
+      plain(columns.map((column) => textOf(column, row)).join(" ")),
+    );
+    return this.searchable;
+  }
+
+  /** Unknown values come last, whichever the direction. */
+  private comparer(): (a: number, b: number) => number {
+    const column = this.sortedBy;
+    const sign = this.isDescending ? -1 : 1;
+    let keys: ArrayLike<number> = this.values(column);
+    if (isText(column.format)) {
+      const distinct = [...new Set(column.values)].filter((value) => value !== NONE);
+      const labelled = distinct.map((value) => ({
+        value,
+        key: sortKey(formatted(this.content, column.format, value)),
+      }));
+      labelled.sort((a, b) => Number(a.key > b.key) - Number(a.key < b.key));
+      const rank = new Map(labelled.map(({ value }, index) => [value, index]));
+      keys = Float64Array.from(column.values, (value) => rank.get(value) ?? Number.NaN);
+    }
+    return (a, b) =>
+      Number(Number.isNaN(keys[a])) - Number(Number.isNaN(keys[b])) ||
+      sign * (keys[a] - keys[b]) ||
+      a - b;
+  }
+}
+
+const plain = (text: string) => text.toLowerCase().replaceAll("×", "x");
+
+/** So that 8×32 comes before 128×32. */
+const sortKey = (text: string) =>
+  text.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));

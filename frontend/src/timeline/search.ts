@@ -1,0 +1,103 @@
+// The search box, which also steps through whatever else is highlighted.
+import { NONE } from "../content";
+import { button, el } from "../dom";
+import { count, formatted } from "../format";
+import type { Highlight, State } from "../state";
+
+export function highlightWhere(
+  state: State,
+  label: string,
+  test: (sort: number) => boolean,
+): Highlight {
+  return {
+    label,
+    sorts: Uint8Array.from(state.content.sorts.name, (_, sort) => Number(test(sort))),
+  };
+}
+
+export class Search {
+  readonly input = el("input", {
+    type: "search",
+    placeholder: "Find a name or shape",
+    "aria-label": "Find slices",
+  });
+  readonly elements: HTMLElement[];
+  private readonly tally = el("span", { class: "tally muted", "aria-live": "polite" });
+  /** In order of time; worked out when first needed. */
+  private matches: number[] | null = null;
+  private typed: Highlight | null = null;
+
+  constructor(private readonly state: State) {
+    this.elements = [
+      this.input,
+      button("‹", "Previous match (Shift+Enter)", () => this.step(-1)),
+      button("›", "Next match (Enter)", () => this.step(1)),
+      this.tally,
+    ];
+    this.input.addEventListener("input", () => this.search());
+    this.input.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
+    });
+    state.on(["highlight", "block"], () => {
+      this.matches = null;
+      if (state.highlight !== this.typed) this.input.value = state.highlight?.label ?? "";
+    });
+    state.on(["highlight", "block", "selection"], () => this.showTally());
+  }
+
+  step(direction: 1 | -1): void {
+    const { state } = this;
+    const block = state.block;
+    const matches = this.found();
+    const at = matches.indexOf(state.selected);
+    const ahead = matches.findIndex((slice) => block.startNs[slice] >= state.view[0]);
+    const next = at !== NONE ? at + direction : Math.max(ahead, 0) - (direction < 0 ? 1 : 0);
+    if (matches.length && (block === state.overview || (next >= 0 && next < matches.length))) {
+      state.reveal(block.id[matches[(next + matches.length) % matches.length]]);
+      return;
+    }
+    // A live viewer holds every slice only near the view; further off it knows the long ones.
+    const { overview } = state;
+    const nowNs = state.selected === NONE ? state.view[0] : block.startNs[state.selected];
+    const far = this.matchesIn(overview);
+    if (direction < 0) far.reverse();
+    const beyond = far.find((slice) => (overview.startNs[slice] - nowNs) * direction > 0) ?? far[0];
+    if (beyond !== undefined) state.reveal(overview.id[beyond]);
+  }
+
+  private search(): void {
+    const { content } = this.state;
+    const query = this.input.value.trim().toLowerCase().replaceAll("×", "x");
+    const matches = (sort: number) =>
+      [
+        content.strings[content.sorts.name[sort]],
+        formatted(content, "shapes", content.sorts.shapes[sort]),
+      ].some((text) => text.toLowerCase().replaceAll("×", "x").includes(query));
+    this.typed = query ? highlightWhere(this.state, query, matches) : null;
+    this.state.setHighlight(this.typed);
+  }
+
+  private matchesIn(block: State["block"]): number[] {
+    const sorts = this.state.highlight?.sorts;
+    const found = [];
+    for (let i = 0; sorts && i < block.length; i++) if (sorts[block.sort[i]]) found.push(i);
+    return found.sort((a, b) => block.startNs[a] - block.startNs[b]);
+  }
+
+  private found(): number[] {
+    this.matches ??= this.matchesIn(this.state.block);
+    return this.matches;
+  }
+
+  private showTally(): void {
+    const { state } = this;
+    const { length } = this.found();
+    const at = this.found().indexOf(state.selected);
+    const total = count(length) + (state.overview.complete ? "" : " shown");
+    const text =
+      at === NONE
+        ? `${total} ${length === 1 ? "match" : "matches"}`
+        : `${count(at + 1)} of ${total}`;
+    this.tally.textContent = state.highlight ? text : "";
+  }
+}

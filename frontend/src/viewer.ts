@@ -1,0 +1,163 @@
+// The frame: header, tabs and footer. The same viewer serves a cell, the widget and a report.
+import type { Content } from "./content";
+import { button, el, fill } from "./dom";
+import { memoryPanel } from "./memory/panel";
+import { overviewPanel } from "./overview";
+import { type Source, State } from "./state";
+import css from "./style.css";
+import { TableView } from "./table/view";
+import { applyTheme, followTheme } from "./theme";
+import { timelinePanel } from "./timeline/panel";
+import { Tooltip } from "./tooltip";
+
+function copyable(text: string, label: string): HTMLElement[] {
+  const code = el("code", {}, text);
+  const copy = button(
+    "Copy",
+    `Copy ${label}`,
+    async () => {
+      // Sandboxed frames have no clipboard. Selected text can still be copied by hand.
+      getSelection()?.selectAllChildren(code);
+      const copied = await navigator.clipboard?.writeText(text).then(
+        () => true,
+        () => false,
+      );
+      copy.textContent = copied ? "Copied" : "Press Ctrl+C";
+      setTimeout(() => fill(copy, "Copy"), 2000);
+    },
+    "link",
+  );
+  return [code, copy];
+}
+
+function header(content: Content): HTMLElement {
+  const figures = content.figures.map(({ label, value, detail, help }) =>
+    el(
+      "div",
+      { class: "figure", "data-help": help },
+      el("span", "muted", label),
+      el("b", {}, value),
+      el("span", "muted", detail),
+    ),
+  );
+  return el(
+    "header",
+    {},
+    el("div", "verdict", el("b", {}, content.verdict), el("span", "muted title", content.title)),
+    content.status &&
+      el("div", "status", `${content.status.replace(/\.$/, "")}. This is what was recorded.`),
+    el("div", "figures", ...figures),
+    el("div", "path", el("span", "muted", "Path"), ...copyable(content.path, "the path")),
+  );
+}
+
+function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLElement> {
+  const [operators, kernels] = state.content.tables;
+  const hasKernels = kernels.parent.length > 0;
+  const tableOr = (isEmpty: boolean, make: () => TableView) => () =>
+    isEmpty
+      ? el("div", "panel empty", "No operators were recorded. The overview says why.")
+      : make().element;
+  const shapesNote = hasKernels
+    ? "Each kernel has the input shapes of the operator that launched it."
+    : "No device kernels were recorded, so these are the host's operators.";
+  return {
+    Overview: () => overviewPanel(state),
+    Timeline: () => timelinePanel(state, tooltip),
+    Operators: tableOr(
+      !operators.parent.length,
+      () =>
+        new TableView(state, operators, {
+          note: "Click a row to see its shapes, and to highlight it in the timeline.",
+        }),
+    ),
+    [hasKernels ? "Kernel shapes" : "Shapes"]: tableOr(
+      !hasKernels && !operators.parent.length,
+      () =>
+        new TableView(state, hasKernels ? kernels : operators, {
+          flat: true,
+          grouping: `Group by ${hasKernels ? "kernel" : "operator"}`,
+          note: shapesNote,
+        }),
+    ),
+    Memory: () => memoryPanel(state, tooltip),
+  };
+}
+
+function tabbed(state: State, makers: Record<string, () => HTMLElement>): HTMLElement[] {
+  const names = Object.keys(makers);
+  const panels = new Map<string, HTMLElement>();
+  const body = el("div", { class: "body", role: "tabpanel" });
+  const tabs = names.map((name) => {
+    const tab = el("button", { type: "button", role: "tab" }, name);
+    tab.addEventListener("click", () => state.showTab(name));
+    return tab;
+  });
+  const list = el("div", { role: "tablist" }, ...tabs);
+  list.addEventListener("keydown", (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!by) return;
+    const next = (names.indexOf(state.tab) + by + names.length) % names.length;
+    state.showTab(names[next]);
+    tabs[next].focus();
+  });
+  const panelOf = (name: string) => {
+    const panel = panels.get(name) ?? body.appendChild(makers[name]());
+    panels.set(name, panel);
+    return panel;
+  };
+  const show = () => {
+    const hadFocus = body.matches(":focus-within");
+    const shown = panelOf(state.tab);
+    for (const panel of panels.values()) panel.hidden = panel !== shown;
+    names.forEach((name, index) => {
+      tabs[index].setAttribute("aria-selected", `${name === state.tab}`);
+      tabs[index].tabIndex = name === state.tab ? 0 : -1;
+    });
+    // Otherwise the focus would fall back to the notebook, along with the next key.
+    if (hadFocus)
+      (shown.tabIndex ? tabs[names.indexOf(state.tab)] : shown).focus({ preventScroll: true });
+  };
+  state.on(["tab"], show);
+  panelOf("Timeline"); // It follows highlights and selections from the start.
+  show();
+  return [list, body];
+}
+
+/** Styles stay inside a shadow root, so the page and the viewer cannot disturb each other. */
+export function mount(host: HTMLElement, content: Content, source: Source | null): State {
+  const state = new State(content, source);
+  const frame = el("div", { class: "viewer", tabindex: "-1" });
+  const tooltip = new Tooltip(frame);
+  fill(
+    frame,
+    header(content),
+    ...tabbed(state, panelMakers(state, tooltip)),
+    !source &&
+      el(
+        "footer",
+        "path",
+        el("span", "muted", "Live workbench"),
+        ...copyable(content.openLine, "this line, to run in a cell"),
+      ),
+    tooltip.element,
+  );
+  applyTheme(frame, state.theme);
+  followTheme(frame, (theme) => {
+    if (theme === state.theme) return;
+    state.theme = theme;
+    applyTheme(frame, theme);
+    state.emit("theme");
+  });
+  // In a notebook "dd" deletes a cell. JupyterLab honours the attribute; the others listen to
+  // events that bubble.
+  host.dataset.lmSuppressShortcuts = "true";
+  for (const type of ["keydown", "keypress", "keyup", "mousedown", "dblclick"]) {
+    frame.addEventListener(type, (event) => event.stopPropagation());
+  }
+  (host.shadowRoot ?? host.attachShadow({ mode: "open" })).replaceChildren(
+    el("style", {}, css),
+    frame,
+  );
+  return state;
+}

@@ -1,0 +1,139 @@
+"""Files for other people and other tools."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from html import escape
+from pathlib import Path
+
+from profmagic._analysis.report import Report
+from profmagic._analysis.tables import records
+from profmagic._errors import ProfileError
+from profmagic._views import headline
+from profmagic._views.chrome_json import chrome_json
+from profmagic._views.inline import inline_html
+from profmagic._views.payload import Allowance
+
+_REPORT_ALLOWANCE = Allowance(slices=2_000_000)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def export(report: Report, path: Path) -> Path:
+    suffix = next((each for each in _WRITERS if path.name.lower().endswith(each)), None)
+    if suffix is None:
+        raise ProfileError(
+            f"{path} has no suffix that says what to write. Use {', '.join(_WRITERS)}."
+        )
+    if (
+        path.resolve() == report.path.resolve()
+        or path.resolve().parent == report.path.resolve()
+        and path.exists()
+    ):
+        raise ProfileError(f"{path} is part of the recording itself. Choose another name.")
+    # A failure halfway must not cost an older file of that name.
+    partial = path.with_name(f".profmagic-{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with (
+                gzip.open(partial, "wb", 3)
+                if suffix.endswith(".gz")
+                else partial.open("wb") as file
+            ):
+                file.writelines(text.encode(errors="replace") for text in _WRITERS[suffix](report))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ProfileError(
+            f"{path} cannot be written: {error.strerror}. Choose another place."
+        ) from None
+    return path
+
+
+def _html(report: Report) -> Iterator[str]:
+    from plotly.offline import get_plotlyjs
+
+    from profmagic._views import figures
+    from profmagic._views.inline import bundle
+
+    yield (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+        f"<title>{escape(headline.title(report))} – profmagic</title>"
+        "<style>:root{color-scheme:light dark}"
+        "body{font-family:system-ui,sans-serif;max-width:1400px;margin:16px auto;padding:0 16px}"
+        "#charts>div{margin-top:16px}</style></head><body>"
+    )
+    yield inline_html(report, _REPORT_ALLOWANCE)
+    charts = ",".join(figures.figure(report, name).to_json() for name in figures.FIGURES)
+    yield f'<div id="charts"></div><script>{get_plotlyjs()}</script>'
+    charts = charts.replace("<", "\\u003c")
+    yield f'<script>{bundle()}\nprofmagicViewer.drawCharts("charts", [{charts}]);</script></body></html>'
+
+
+def _csv(report: Report) -> Iterator[str]:
+    """Operators and kernels by shape, told apart by `kind`."""
+    tables = {
+        "operator": report.digest.operators_by_shape,
+        "kernel": report.digest.kernels_by_shape,
+    }
+    columns = dict.fromkeys(name for table in tables.values() for name in table)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ["kind", *columns])
+    writer.writeheader()
+    for kind, table in tables.items():
+        for row in records(table):
+            writer.writerow({"kind": kind} | {key: _inert(value) for key, value in row.items()})
+    yield text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run such text as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def _notebook(report: Report) -> Iterator[str]:
+    import nbformat
+    from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+    place = (
+        f"{str(report.opened)!r}, rank={report.trace.rank}"
+        if report.ranks
+        else repr(str(report.path))
+    )
+    shapes = "kernels" if len(report.digest.kernels["name"]) else "operators"
+    sections = {
+        "# Profile\n\nIf the recording has moved, change its path here.": [
+            f"import profmagic\n\nprofile = profmagic.load({place})\nprofile"
+        ],
+        "## Steps\n\nThe parts add up to each step's duration. Times are microseconds.": [
+            "profile.steps()",
+            'profile.figure("steps")',
+        ],
+        "## Operators\n\nSelf time leaves out the operators that each one calls.": [
+            'profile.operators().sort_values("self_us", ascending=False).head(20)'
+        ],
+        "## Shapes": [f"profile.{shapes}(by_shape=True).head(20)"],
+        "## Memory": ['profile.figure("memory")'],
+    }
+    cells = [
+        cell
+        for heading, sources in sections.items()
+        for cell in (new_markdown_cell(heading), *map(new_code_cell, sources))
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    yield nbformat.writes(new_notebook(cells=cells, metadata={"kernelspec": kernel}))
+
+
+_WRITERS: dict[str, Callable[[Report], Iterable[str]]] = {
+    ".html": _html,
+    ".ipynb": _notebook,
+    ".json": lambda report: chrome_json(report.trace),
+    ".json.gz": lambda report: chrome_json(report.trace),
+    ".csv": _csv,
+}

@@ -1,0 +1,82 @@
+"""Every table column: its title, how it is formatted, and what it means."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Column(NamedTuple):
+    title: str
+    format: str  # One of those in frontend/src/format.ts.
+    help: str
+    sums: str | None = None  # The per-slice figure that it adds up, so that a range can redo it.
+
+
+COLUMNS = {
+    "name": Column("Operator", "name", "A PyTorch operator, as called on the host (the CPU)."),
+    "kernel": Column(
+        "Kernel", "name", "A function that ran on the device. Hover for its full name."
+    ),
+    "operator": Column("Launched by", "name", "The innermost operator that launched the kernel."),
+    "shapes": Column(
+        "Input shapes",
+        "shapes",
+        "The sizes of the operator's tensor inputs. A kernel has those of its operator.",
+    ),
+    "dtypes": Column("Types", "dtypes", "The element types of the tensor inputs."),
+    "calls": Column("Calls", "count", "How often it ran in the recorded steps.", "calls"),
+    "self_us": Column(
+        "Self host",
+        "time",
+        "Host time in the operator itself, without the operators and launches that it calls. "
+        "Self times can be added up.",
+        "self_ns",
+    ),
+    "total_us": Column(
+        "Total host",
+        "time",
+        "Host time from call to return, with everything that it calls. Totals overlap, so they "
+        "cannot be added up.",
+        "total_ns",
+    ),
+    "self_device_us": Column(
+        "Self device",
+        "time",
+        "Device time of the kernels and copies that the operator itself launched.",
+        "self_device_ns",
+    ),
+    "device_us": Column(
+        "Total device",
+        "time",
+        "Device time of all the work launched by the operator and by those that it calls.",
+        "device_ns",
+    ),
+    "kernel_us": Column(
+        "Device time", "time", "The kernel's time on the device, summed.", "total_ns"
+    ),
+    "flops_per_s": Column(
+        "Achieved",
+        "rate",
+        "Arithmetic operations per second, from the shapes. Known for matrix products, "
+        "convolutions and attention.",
+    ),
+    "grid": Column("Grid", "shapes", "How many blocks of threads were launched."),
+    "block": Column("Block", "shapes", "How many threads each block has."),
+    "occupancy_percent": Column(
+        "Occupancy",
+        "percent",
+        "The share of the GPU's thread slots that the launch can fill. It is calculated from "
+        "the launch, not measured, and low is not always slow.",
+    ),
+    "launch_delay_us": Column(
+        "Delay",
+        "time",
+        "Mean time from the launch to the kernel's start. Long means that work is queued; "
+        "near zero, that the device waits for the host.",
+    ),
+    "tensor_cores": Column(
+        "Tensor cores", "word", "Whether it uses the matrix units, where its name tells."
+    ),
+    "blocks": Column("Tensors", "count", "How many separate allocations were live."),
+    "bytes": Column("Size", "size", "Their size together, at the peak."),
+}

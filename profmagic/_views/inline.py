@@ -1,0 +1,55 @@
+"""A cell's output: a static summary that its own script turns into the viewer.
+
+It needs no server, widget manager or network, so it stays interactive in a saved notebook.
+"""
+
+from __future__ import annotations
+
+import base64
+import secrets
+from functools import cache
+from importlib.resources import files
+
+from profmagic._analysis.report import Report
+from profmagic._views.payload import Allowance, Payloads
+from profmagic._views.static_summary import summary_html
+
+MOST_OUTPUT_BYTES = 2_900_000
+_FIRST_TRY = Allowance(slices=300_000, memory_points=20_000)
+_FEW_SLICES = 20_000
+
+
+@cache
+def bundle() -> str:
+    """Defines `profmagicViewer`."""
+    return files("profmagic._views").joinpath("static/viewer.js").read_text(encoding="utf-8")
+
+
+def inline_html(report: Report, allowance: Allowance | None = None) -> str:
+    """Without an allowance, as much as fits into MOST_OUTPUT_BYTES."""
+    payloads = Payloads(report)
+    summary = summary_html(report, payloads.rows)
+    room = (MOST_OUTPUT_BYTES - len(bundle()) - len(summary.encode())) * 3 // 4
+    payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
+    id = f"profmagic-{secrets.token_hex(6)}"
+    return (
+        f'<div id="{id}" class="profmagic tex2jax_ignore mathjax_ignore">{summary}</div>'
+        f"<script>(() => {{{bundle()}\n"
+        f'profmagicViewer.upgrade("{id}", "{base64.b64encode(payload).decode()}");}})();</script>'
+    )
+
+
+def _fitted(payloads: Payloads, room: int) -> bytes:
+    """Drops the shortest slices first, and the tables' smallest rows only as a last resort."""
+    digest = payloads.report.digest
+    slices = min(_FIRST_TRY.slices, len(digest.trace.slices))
+    rows = max(len(digest.operators_by_shape["name"]), len(digest.kernels_by_shape["name"]))
+    points = _FIRST_TRY.memory_points
+    while len(payload := payloads.whole(Allowance(slices, max(rows, 1), points))) > room:
+        shrink = 0.93 * room / len(payload)
+        if not slices and not rows:
+            break
+        if slices <= _FEW_SLICES:
+            rows, points = int(rows * shrink), max(int(points * shrink), 300)
+        slices = int(slices * min(shrink, 0.85))
+    return payload

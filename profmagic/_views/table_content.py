@@ -1,0 +1,106 @@
+"""The viewer's tables. Each is a tree: a row may have a parent, into which it folds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from profmagic._analysis import memory
+from profmagic._analysis.report import Report
+from profmagic._analysis.tables import Table
+from profmagic._trace.interning import Interner
+from profmagic._trace.model import NONE, Ints
+from profmagic._views.glossary import COLUMNS
+
+
+@dataclass(frozen=True)
+class TreeTable:
+    id: str
+    columns: dict[str, str]  # The data's key, to its entry in the glossary.
+    data: Table
+    parent: Ints
+    sorted_by: str
+    # Where a slice's figures go: the row of (name,), or of the slice's whole key.
+    row_of_key: dict[tuple[Any, ...], int] = field(default_factory=dict)
+    rows_left_out: int = 0
+
+
+def operators(report: Report, most_rows: int) -> TreeTable:
+    digest, trace = report.digest, report.trace
+    on_device = bool(trace.accelerators)
+    keys = ["name", "shapes", "dtypes", "calls", "self_us", "total_us"]
+    keys += ["self_device_us", "device_us"] * on_device + ["flops_per_s"]
+    by = "self_device_us" if len(digest.kernels["name"]) else "self_us"
+    columns = dict(zip(keys, keys, strict=True))
+    return _tree("operators", columns, digest.operators, digest.operators_by_shape, by, most_rows)
+
+
+def kernels(report: Report, most_rows: int) -> TreeTable:
+    digest = report.digest
+    keys = ["name", "operator", "shapes", "dtypes", "calls", "total_us", "flops_per_s"]
+    keys += ["tensor_cores", "occupancy_percent", "launch_delay_us", "grid", "block"]
+    columns = dict(zip(keys, keys, strict=True)) | {"name": "kernel", "total_us": "kernel_us"}
+    return _tree("kernels", columns, digest.kernels, digest.kernels_by_shape, "total_us", most_rows)
+
+
+def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTable:
+    table = memory.live_at_peak(report.trace, curve)
+    data = {key: values[:most_rows] for key, values in table.items()}
+    left_out = len(table["name"]) - len(data["name"])
+    parent = np.full(len(data["name"]), NONE)
+    return TreeTable("peak", {key: key for key in table}, data, parent, "bytes", {}, left_out)
+
+
+def _tree(
+    id: str, columns: dict[str, str], by_name: Table, by_shape: Table, by: str, most_rows: int
+) -> TreeTable:
+    tops = np.argsort(-by_name[by], kind="stable")[:most_rows]
+    row_of_name = {name: row for row, name in enumerate(by_name["name"][tops])}
+    parent = np.array([row_of_name.get(name, NONE) for name in by_shape["name"]], np.int32)
+    leaves = np.argsort(-by_shape[by], kind="stable")
+    leaves = leaves[parent[leaves] != NONE][:most_rows]
+
+    def both(key: str) -> Any:
+        blank = np.full(len(tops), None if by_shape[key].dtype == object else np.nan)
+        return np.concatenate(
+            [by_name[key][tops] if key in by_name else blank, by_shape[key][leaves]]
+        )
+
+    identity = [
+        by_shape[key][leaves] for key in ("name", "shapes", "dtypes", "operator") if key in by_shape
+    ]
+    rows = {key: len(tops) + row for row, key in enumerate(zip(*identity, strict=True))}
+    return TreeTable(
+        id,
+        columns,
+        {key: both(key) for key in columns},
+        np.concatenate([np.full(len(tops), NONE), parent[leaves]]),
+        by,
+        rows | {(name,): row for name, row in row_of_name.items()},
+        len(by_shape["name"]) - len(leaves),
+    )
+
+
+def content(table: TreeTable, strings: Interner[str], row_of_sort: Ints) -> dict[str, Any]:
+    columns = []
+    for key, entry in table.columns.items():
+        values = table.data[key]
+        if values.dtype == object:
+            words = ({True: "yes", False: "no"}.get(each, each) for each in values)
+            values = np.array([NONE if each is None else strings[each] for each in words], np.int32)
+            is_known = values != NONE
+        else:
+            is_known = ~np.isnan(values)
+        # Device times stay, to read "not recorded".
+        if is_known.any() or key == "name" or COLUMNS[entry].sums:
+            columns.append({"key": key, **COLUMNS[entry]._asdict(), "values": values})
+    return {
+        "id": table.id,
+        "columns": columns,
+        "parent": table.parent,
+        "sortedBy": table.sorted_by,
+        "rowOfSort": row_of_sort,
+        "rowsLeftOut": table.rows_left_out,
+    }

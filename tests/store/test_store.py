@@ -1,0 +1,200 @@
+"""No run is lost. Colab and its Drive are stand-ins: a shell class and a mount table."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import Kernel, cli, finding, ids, numbers
+
+import profmagic
+
+COLAB = """
+import collections, psutil
+shell = get_ipython()
+shell.__class__ = type("Shell", (type(shell),), {"__module__": "google.colab._shell"})
+mounts = []
+Mount = collections.namedtuple("Mount", "mountpoint fstype")
+psutil.disk_partitions = lambda all: mounts
+def mount():
+    os.makedirs("drive/MyDrive")
+    mounts.append(Mount(os.path.abspath("drive"), "fuse.drive"))
+"""
+
+
+def test_a_run_folder(kernel):
+    summary = kernel.profile("train(9)", "--name demo")
+    folder = Path(summary["path"])
+    assert folder.parent == kernel.folder / "profmagic-runs"
+    (trace,) = folder.glob("*.pt.trace.json.gz")
+    assert sorted(folder.iterdir()) == [folder / "run.json", trace]
+    manifest = json.loads((folder / "run.json").read_text())
+    assert (manifest["format"], manifest["cell_source"].strip()) == (1, "train(9)")
+    assert manifest["options"]["active"] == 5
+    assert {"torch", "python", "profmagic"} <= set(manifest["versions"])
+    assert not {"host_name", "traceName"} & set(json.loads(gzip.decompress(trace.read_bytes())))
+    assert profmagic.load(folder).summary() == summary
+    assert profmagic.load(trace).summary()["steps"] == summary["steps"]
+
+
+def test_a_run_may_be_moved_or_zipped(kernel, tmp_path):
+    summary = kernel.profile("train(20)", "--repeat 2")
+    moved = shutil.move(summary["path"], tmp_path / "other name")
+    zipped = shutil.make_archive(tmp_path / "run", "zip", tmp_path, "other name")
+    for path in (moved, zipped):
+        assert profmagic.load(path).summary() == summary | {"path": str(path)}
+
+
+def test_chdir_does_not_move_the_run(own_kernel):
+    home = own_kernel.folder
+    cell = "os.makedirs('inner'); os.chdir('inner'); train(9)"
+    assert Path(own_kernel.profile(cell, "--dir out")["path"]).parent == home / "out"
+    assert Path(own_kernel.profile(cell)["path"]).parent == home / "profmagic-runs"
+
+
+@pytest.mark.parametrize(
+    ("option", "folder"),
+    [('"with space"', "with space"), ("'a \"b\"'", 'a "b"'), ("性能/{x}$y", "性能/{x}$y")],
+)
+def test_awkward_paths(kernel, option, folder):
+    summary = kernel.profile("work(0)", f"--dir {option}")
+    assert Path(summary["path"]).parent == kernel.folder / folder
+    assert profmagic.load(summary["path"]).summary()["operator_count"] > 0
+
+
+def test_home_and_the_environment_variable(tmp_path):
+    with Kernel(
+        tmp_path, HOME=str(tmp_path / "home"), PROFMAGIC_DIR=str(tmp_path / "set")
+    ) as kernel:
+        assert (
+            Path(kernel.profile("work(0)", "--dir ~/runs")["path"]).parent == tmp_path / "home/runs"
+        )
+        assert Path(kernel.profile("work(0)")["path"]).parent == tmp_path / "set"
+
+
+@pytest.mark.parametrize("name", ["../../out", "/etc/x", "..", "a:b*?", "名字" * 200, "CON"])
+def test_any_name_stays_in_the_root(kernel, name):
+    path = Path(kernel.profile("work(0)", f"--name {name}")["path"])
+    assert path.parent == kernel.folder / "profmagic-runs"
+    assert path.is_dir()
+
+
+def test_an_unwritable_dir_is_an_error_before_the_cell_runs(kernel):
+    (kernel.folder / "file").touch()
+    reply = kernel.attempt("%%profile --dir file/runs\nran = True")
+    assert reply.error == "UsageError"
+    assert str(kernel.folder / "file" / "runs") in reply.stderr
+    assert kernel.value("'ran' not in globals()")
+
+
+def test_runs_come_back_after_a_restart(tmp_path):
+    with Kernel(tmp_path) as first, Kernel(tmp_path) as second:
+        requests = [each.send("%%profile --name same\nwork(1)") for each in (first, second)]
+        assert [first.collect(requests[0]).status, second.collect(requests[1]).status] == ["ok"] * 2
+        newest = first.profile("work(2)", "--name same")["path"]
+        elsewhere = first.profile("work(3)", "--dir elsewhere")["path"]
+    with Kernel(tmp_path) as kernel:
+        assert kernel.value("list(profmagic.runs().name)") == ["cell", "same", "same", "same"]
+        assert kernel.value("str(profmagic.last().path)") == elsewhere
+        assert kernel.value("iterations(profmagic.load('same'))") == [2]
+        assert newest in kernel.run("%profile_runs").stdout
+        assert newest in kernel.run("%profile_open same").displays[0]["text/plain"]
+        assert "does not exist" in kernel.attempt("%profile_open absent").stderr
+    assert elsewhere in cli("runs", cwd=tmp_path).stdout
+
+
+def test_a_killed_kernel_leaves_its_window_and_nothing_that_was_replaced(own_kernel):
+    request = own_kernel.send("""
+        %%profile
+        for n in range(20):
+            work(500)
+        train(20)
+        print("now", flush=True); time.sleep(600)
+    """)
+    own_kernel.collect(request, until="now")
+    own_kernel.manager.signal_kernel(9)
+    (folder,) = (own_kernel.folder / "profmagic-runs").iterdir()
+    summary = profmagic.load(folder).summary()
+    assert (summary["status"], summary["step_signal"]) == ("unfinished", "optimizer")
+    assert numbers(summary) == [2, 3, 4, 5, 6]
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize("errno", [5, 28, 107])
+def test_a_failing_target_keeps_the_run_elsewhere(kernel, errno):
+    kernel.run(f"""
+        import shutil
+        copyfile = shutil.copyfile
+        def failing(source, target):
+            if broken and "target" in target.parts:
+                raise OSError({errno}, os.strerror({errno}))
+            return copyfile(source, target)
+        shutil.copyfile, broken = failing, False
+    """)
+    summary = kernel.profile("train(9); broken = True", "--dir target")
+    kernel.run("shutil.copyfile = copyfile")
+    assert Path(summary["path"]).parent == kernel.folder / "profmagic-runs"
+    assert summary["path"] in finding(summary, "saved-elsewhere")
+    assert profmagic.load(summary["path"]).summary() == summary
+    assert list((kernel.folder / "target").iterdir()) == []
+
+
+@pytest.mark.parametrize("cell", ["{}; train(9)", "train(9); {}"], ids=["early", "late"])
+def test_a_removed_folder_keeps_the_run_elsewhere(kernel, cell):
+    summary = kernel.profile(cell.format("__import__('shutil').rmtree('gone')"), "--dir gone")
+    assert "removed" in finding(summary, "saved-elsewhere")
+    assert numbers(profmagic.load(summary["path"]).summary()) == [2, 3, 4, 5, 6]
+
+
+def test_colab_without_and_with_drive(own_kernel):
+    kernel = own_kernel
+    kernel.run(COLAB)
+    assert "drive.mount" in finding(kernel.profile("work(0)"), "not-durable")
+    assert ids(kernel.profile("work(0)")) == []
+
+    reply = kernel.attempt("%%profile --dir drive/MyDrive/runs\nwork(0)")
+    assert "drive.mount" in reply.stderr
+    assert not (kernel.folder / "drive").exists()
+
+    kernel.run("mount()")
+    on_drive = kernel.folder / "drive/MyDrive/profmagic-runs"
+    assert Path(kernel.profile("work(0)")["path"]).parent == on_drive
+
+    summary = kernel.profile("mounts.clear(); __import__('shutil').rmtree('drive'); work(0)")
+    assert "saved-elsewhere" in ids(summary)
+    assert not (kernel.folder / "drive").exists()
+
+
+def test_a_folder_called_mydrive_is_not_drive_and_kaggle_is_not_colab(tmp_path):
+    (tmp_path / "drive/MyDrive").mkdir(parents=True)
+    with Kernel(tmp_path, KAGGLE_KERNEL_RUN_TYPE="Interactive") as kernel:
+        kernel.run(COLAB)
+        summary = kernel.profile("work(0)")
+    assert ids(summary) == []
+    assert "MyDrive" not in summary["path"]
+
+
+def test_a_damaged_or_newer_manifest_says_so(kernel):
+    manifest = Path(kernel.profile("work(0)", "--dir damaged")["path"]) / "run.json"
+    text = manifest.read_text()
+    for changed, message in [
+        (text[:200], "is damaged"),
+        (text.replace('": 1', '": 2', 1), "newer"),
+    ]:
+        manifest.write_text(changed)
+        with pytest.raises(profmagic.ProfileError, match=message):
+            profmagic.load(manifest.parent)
+
+
+def test_the_doctor(own_kernel):
+    said = own_kernel.run("%profile_doctor").stdout
+    assert "Recording works" in said
+    assert f"Runs can be stored in {own_kernel.folder}" in said
+    assert own_kernel.value("len(profmagic.runs())") == 0
+
+    (own_kernel.folder / "file").touch()
+    own_kernel.run("os.environ['PROFMAGIC_DIR'] = 'file/runs'; torch.profiler.profile().start()")
+    said = own_kernel.run("%profile_doctor").stdout
+    assert "other-profiler" in said
+    assert "file/runs cannot be written" in said
