@@ -6,11 +6,13 @@ import json
 import re
 from typing import Any
 
-# A name may hold any number of bare quotes, so it is known by what follows it: another key of
-# the event, or the end of the event.
+# A name may hold any number of bare quotes, so it is known by what follows it: "pid", as Kineto
+# writes it; failing that, another key of the event, or the event's end.
+_UP_TO_PID = r'(?:(?!"(?:ph|name|cat|ts|dur|tid|args)"\s*:)[^\n]){0,20000}?(?=",\s*"pid"\s*:)'
+_KEY = r',\s*"(?:pid|tid|ph|ts|dur|cat|id|bp|args)"\s*:'
+_EVENT_END = r"\}\s*(?:\}\s*)?(?:,\s*\{|\]|\Z)"
 _NAME = re.compile(
-    r'("name"\s*:\s*")(.{0,20000}?)'
-    r'(?="\s*(?:,\s*"(?:pid|tid|ph|ts|dur|cat|id|bp|args)"\s*:|\}\s*(?:\}\s*)?(?:,\s*\{|\]|\Z)))',
+    rf'("name"\s*:\s*")({_UP_TO_PID}|.{{0,20000}}?(?="\s*(?:{_KEY}|{_EVENT_END})))',
     re.DOTALL,
 )
 # Elsewhere a quote ends a string only if punctuation follows.

@@ -118,7 +118,7 @@ class Text:
         for _ in range(limits.MOST_ARCHIVE_LAYERS + 1):
             magic = stream.peek(len(_ZSTANDARD))
             if magic.startswith(_GZIP):
-                stream = opened.enter_context(gzip.GzipFile(fileobj=stream))
+                stream = opened.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
             elif magic.startswith(_ZSTANDARD):
                 import zstandard
 

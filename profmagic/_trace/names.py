@@ -35,6 +35,6 @@ def short_name(name: str) -> str:
     if short != name and _LAUNCHER.search(short):
         for word in _IDENTIFIER.findall(name.partition(short)[2]):
             if _WORK.search(word) and not _PLUMBING.search(word):
-                short = word if short.lower().startswith("kernel") else f"{short}<{word}>"
+                short = word if short.lower().startswith("kernel") else f"{word} ({short})"
                 break
     return short if len(short) <= _MOST_CHARACTERS else short[: _MOST_CHARACTERS - 1] + "…"

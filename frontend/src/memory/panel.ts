@@ -4,6 +4,7 @@ import { size } from "../format";
 import type { State } from "../state";
 import { TableView } from "../table/view";
 import { addKeys } from "../timeline/gestures";
+import { makeMinimap } from "../timeline/minimap";
 import { rulerFor, zoomButtons } from "../timeline/panel";
 import type { Tooltip } from "../tooltip";
 import { ALLOCATED, MemoryChart, RESERVED, showPeak } from "./chart";
@@ -16,6 +17,7 @@ function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLE
   const charts = el("div", { class: "charts", role: "group", "aria-label": "Memory over time" });
   addKeys(charts, state);
   charts.append(
+    makeMinimap(state).canvas,
     rulerFor(state, charts),
     new MemoryChart(state, curve, "full").interactive(charts, tooltip),
   );

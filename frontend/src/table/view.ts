@@ -10,15 +10,15 @@ import { TableModel } from "./model";
 const ROW_PX = 24;
 const ROWS_IN_SIGHT = 30;
 const WIDTHS: Record<Format, [least: number, share: number]> = {
-  name: [130, 1],
-  shapes: [130, 1.4],
-  dtypes: [72, 0.3],
-  word: [92, 0],
+  name: [150, 1],
+  shapes: [215, 1.6],
+  dtypes: [76, 0.5],
+  word: [108, 0],
   count: [62, 0],
-  time: [92, 0],
+  time: [100, 0],
   size: [92, 0],
   rate: [100, 0],
-  percent: [86, 0],
+  percent: [96, 0],
 };
 
 export interface TableOptions {
@@ -55,7 +55,11 @@ export class TableView {
     this.model = new TableModel(state.content, table);
     this.model.isFlat = options.flat ?? false;
     const widths = table.columns.map((column, index) =>
-      index ? (["grid", "block"].includes(column.key) ? [84, 0] : WIDTHS[column.format]) : [190, 2],
+      index
+        ? ["grid", "block"].includes(column.key)
+          ? [84, 0]
+          : WIDTHS[column.format]
+        : [column.title === "Kernel" ? 260 : 200, 2],
     );
     this.grid.style.setProperty(
       "--columns",
@@ -209,9 +213,17 @@ export class TableView {
       fill(this.footer, el("span", "muted", `${leftOut}${this.options.note ?? ""}`));
       return;
     }
+    const inputs = table.columns
+      .filter(({ key, values }) => ["shapes", "dtypes"].includes(key) && values[chosen] !== NONE)
+      .map((column) => this.model.text(column, chosen));
     fill(
       this.footer,
-      el("code", {}, state.content.strings[table.columns[0].values[chosen]]),
+      el(
+        "code",
+        {},
+        inputs.map((text) => `${text}  `).join(""),
+        state.content.strings[table.columns[0].values[chosen]],
+      ),
       button("Show in timeline", "Its slices are highlighted there (Enter)", () =>
         state.showTab("Timeline"),
       ),

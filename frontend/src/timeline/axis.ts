@@ -89,8 +89,10 @@ export function makeRuler(state: State): Surface {
         context.fillStyle = theme.tint;
         context.fillRect(left, RULER_PX + 1, Math.max(1, room - 2), 17);
         const number = `${steps.number[step]}`;
+        const hostNs = steps.endNs[step] - steps.startNs[step];
+        const differs = Math.abs(hostNs / (steps.durationUs[step] * 1000) - 1) > 0.02;
         const labels = [
-          `Step ${number} · ${duration(steps.durationUs[step] * 1000)}`,
+          `Step ${number} · ${duration(hostNs)}${differs ? " on the host" : ""}`,
           `Step ${number}`,
           number,
         ];

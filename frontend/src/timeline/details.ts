@@ -54,7 +54,10 @@ function sliceDetails(state: State): Child[] {
       () => state.reveal(block.id[other]),
       "link",
     );
-  const launched = state.arrows.filter(([, to]) => block.launch[to] !== NONE).map(([, to]) => to);
+  const launched = state.arrows
+    .filter(([, to]) => block.launch[to] !== NONE)
+    .map(([, to]) => to)
+    .sort((a, b) => block.durationNs[b] - block.durationNs[a]);
   const backward = state.arrows.find(
     ([from, to]) => block.forward[to] === from && to !== i && block.startNs[to] > block.endNs[i],
   );
@@ -97,7 +100,7 @@ function sliceDetails(state: State): Child[] {
       ),
       fact(
         "Launches",
-        "The first piece of device work that it caused.",
+        "The longest piece of device work that it caused.",
         linkTo(launched[0] ?? NONE),
         launched.length > 1 && " and more",
       ),

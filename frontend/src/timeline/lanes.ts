@@ -6,7 +6,7 @@ import type { State } from "../state";
 import { drawGrid, drawRange, toNs, toX } from "./axis";
 import { type Strip, StripPainter, type WideSlice } from "./strips";
 
-const ROW_PX = 16;
+const ROW_PX = 17;
 const HEADING_PX = 19;
 const FOLDED_ROW_PX = 5;
 const SLICE_INK = "#14181d";

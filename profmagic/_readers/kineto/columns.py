@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ Track = tuple[int | str, int | str]
 
 # From here on a float64 of microseconds cannot tell nanoseconds apart.
 _EXACT_FLOATS_BELOW_US = 2.0**43
+_FRACTIONAL_TIME = re.compile(rb'"ts"\s*:\s*"?\d+\.0*[1-9]')
 
 
 class EventColumns:
@@ -160,7 +162,7 @@ def _to_ns(microseconds: Floats) -> Ints:
 
 def _times_ns(text: bytes, events: list[Event]) -> Ints:
     microseconds = _numbers(events, "ts", np.float64)
-    if np.any((microseconds > _EXACT_FLOATS_BELOW_US) & (microseconds % 1 != 0)):
+    if np.any(microseconds > _EXACT_FLOATS_BELOW_US) and _FRACTIONAL_TIME.search(text):
         with suppress(msgspec.ValidationError, ArithmeticError, ValueError):
             digits = time_texts(b"[%b]" % text)
             return np.array([int(Decimal(each.decode()) * 1000) for each in digits], np.int64)

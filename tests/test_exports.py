@@ -1,0 +1,107 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from support import ROOT, cli
+from traces import figures, gpu_events, operator, write
+
+import profmagic
+from profmagic._views.memory_content import thinned
+
+
+@pytest.fixture
+def profile(tmp_path):
+    events = [*gpu_events(), operator("=cmd()", 1, 1, [[1]])]
+    return profmagic.load(write(tmp_path / "it's.json", events, host_name="secret-host"))
+
+
+def test_figures(profile):
+    steps = profile.figure("steps")
+    assert sum(np.array(bar.y) for bar in steps.data).tolist() == pytest.approx([1, 1, 1])
+    assert profile.figure("operators").layout.yaxis.ticktext[0] in ("aten::mm", "MmBackward0")
+    assert "8×32, 32×16" in profile.figure("shapes").layout.yaxis.ticktext[0]
+    assert max(profile.figure("memory").data[0].y) * 2**20 == 2**20 + 3 * 4096
+    with pytest.raises(profmagic.ProfileError, match="steps, operators"):
+        profile.figure("pie")
+
+
+def test_an_empty_figure_says_why(tmp_path):
+    figure = profmagic.load(write(tmp_path / "t.json", [operator("a", 1, 1)])).figure("memory")
+    assert figure.layout.annotations[0].text == "Memory was not recorded."
+
+
+def test_thinning_keeps_the_extremes():
+    level = np.random.default_rng(0).integers(10, 99, 100_003)
+    level[[777, 100_002]] = 1000, 0
+    kept = thinned(level, 300)
+    assert len(kept) <= 301
+    assert {0, 777, 100_002} <= set(kept)
+
+
+def test_csv(profile, tmp_path):
+    with profile.export(tmp_path / "new" / "t.csv").open() as file:
+        rows = {row["name"]: row for row in csv.DictReader(file)}
+    assert (rows["aten::mm"]["kind"], rows["aten::mm"]["shapes"]) == (
+        "operator",
+        "[[8, 32], [32, 16]]",
+    )
+    assert (rows["volta_sgemm_nt"]["total_us"], rows["volta_sgemm_nt"]["flops"]) == ("600.0", "")
+    assert "'=cmd()" in rows
+
+
+def test_chrome_json(profile, tmp_path):
+    text = profile.export(tmp_path / "out.json").read_text()
+    assert {"X", "s", "f", "C"} <= {event["ph"] for event in json.loads(text)["traceEvents"]}
+    assert "secret-host" not in text
+    assert figures(profmagic.load(tmp_path / "out.json")) == figures(profile)
+
+
+def test_export_refuses_what_would_do_harm(profile, tmp_path):
+    for path, message in [
+        (profile.path, "recording itself"),
+        (tmp_path / "t.pdf", ".html"),
+        (profile.path / "t.csv", "cannot be written"),
+    ]:
+        with pytest.raises(profmagic.ProfileError, match=message):
+            profile.export(path)
+
+
+def execute(notebook, folder):
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    output = folder / "executed.ipynb"
+    command = [sys.executable, "-m", "jupyter", "execute", notebook, f"--output={output}"]
+    subprocess.run(command, check=True, cwd=folder, env=environment, timeout=300)
+    return [each for cell in nbformat.read(output, 4).cells for each in cell.get("outputs", [])]
+
+
+def test_the_analysis_notebook_executes(profile, tmp_path):
+    assert cli("report", profile.path, "-o", tmp_path / "n.ipynb").returncode == 0
+    outputs = execute(tmp_path / "n.ipynb", tmp_path)
+    assert "A step takes 1.00 ms" in outputs[0].data["text/html"]
+    assert not [each for each in outputs if each.output_type in ("error", "stream")]
+
+
+def test_the_quickstart_executes_headless(tmp_path):
+    source = nbformat.read(ROOT / "notebooks" / "quickstart.ipynb", 4)
+    assert "widgets" not in source.metadata
+    nbformat.write(source, tmp_path / "quickstart.ipynb")
+    outputs = execute(tmp_path / "quickstart.ipynb", tmp_path)
+    assert not [each for each in outputs if each.get("name") == "stderr"]
+    (run,) = (tmp_path / "profmagic-runs").iterdir()
+    assert len(profmagic.load(run).steps()) == 5
+
+
+def test_a_terminal_gets_text(tmp_path):
+    cell = "%%profile\nimport torch\nfor _ in range(9): torch.ones(8, 3).cos()"
+    command = [sys.executable, "-m", "IPython", "--ext", "profmagic", "-c", cell]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
+    assert all(each in done.stdout for each in ("steps 2–6", "aten::cos", "8×3", str(tmp_path)))
+    assert ("<div" not in done.stdout, done.stderr) == (True, "")
