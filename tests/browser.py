@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -15,6 +16,8 @@ import nbformat
 from support import need_chromium, need_packages
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# JupyterLab's widget manager throws this for any notebook that is opened without a kernel.
+_NO_KERNEL = re.compile(r"TypeError: .*\(reading 'kernel'\)\n.*/jupyterlab-manager/")
 
 
 @contextmanager
@@ -44,7 +47,9 @@ def watched_page(browser, **settings):
             route.abort()
 
     page.route("**/*", on_request)
-    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on(
+        "pageerror", lambda error: _NO_KERNEL.match(error.stack) or problems.append(error.stack)
+    )
     page.on(
         "console",
         lambda said: said.type == "error" and problems.append(f"{said.text} {said.location}"),
@@ -52,7 +57,7 @@ def watched_page(browser, **settings):
     page.on("dialog", lambda dialog: problems.append(f"dialog {dialog.message}"))
     yield page
     page.close()
-    assert problems == []
+    assert problems == [], problems
 
 
 class Lab:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from profmagic._analysis import kernels, memory, operators, sorts, steps
+from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
 from profmagic._trace.model import Trace
 
@@ -25,7 +26,7 @@ class Digest:
         )
 
     @cached_property
-    def step_time(self) -> steps.StepTime:
+    def step_time(self) -> StepTime:
         return steps.step_time(self.trace, self.steps)
 
     @cached_property

@@ -37,7 +37,7 @@ def _ahead_on_its_lane(trace: Trace, rows: Ints) -> NDArray[np.bool_]:
     launched = slices.launch != NONE
     first_ns = np.full(len(trace.lanes), np.iinfo(np.int64).max)
     np.minimum.at(first_ns, slices.lane[launched], slices.start_ns[launched])
-    return np.less_equal(slices.start_ns[rows], first_ns[slices.lane[rows]])
+    return np.asarray(slices.start_ns[rows] <= first_ns[slices.lane[rows]])
 
 
 def launch_delays_us(trace: Trace, rows: Ints) -> Floats:

@@ -72,8 +72,8 @@ def straggler(ranks: list[RankFigures]) -> Finding | None:
         "straggler",
         "warning",
         f"The other ranks wait for rank {rank}",
-        f"Rank {rank} spends {wording.duration(own_us.mean())} a step in collectives and the others "
-        f"typically {wording.duration(others_us.mean())}, of a {wording.duration(step_us)} step "
+        f"Rank {rank} spends {wording.duration(own_us.mean())} a step in collectives, "
+        f"the others typically {wording.duration(others_us.mean())}, of a {wording.duration(step_us)} step "
         f"({wording.counted(len(steps), 'step')} compared). The last to arrive waits least.",
         f"Open it with load(path, rank={rank}), and look for larger batches, slower data loading "
         "or extra work such as logging.",

@@ -72,7 +72,8 @@ def time_outside_steps(
         "info" if is_setup else "warning",
         "Most of the cell's time lay outside any step",
         f"{outside_ns / total_ns:.0%} of the cell's {wording.duration(total_ns / 1000)} is in no "
-        f"step. Line {line}, `{cell.text_of(line)}`, took {wording.duration(outside[line] / 1000)}.",
+        f"step. Line {line}, `{cell.text_of(line)}`, "
+        f"took {wording.duration(outside[line] / 1000)}.",
         "To see that part, use --step-on cell, or give it a cell of its own.",
     )
 
@@ -95,7 +96,7 @@ def work_elsewhere(work: Elsewhere) -> Finding | None:
         "unrecorded-work",
         "info",
         "Work on other threads or in child processes was not recorded",
-        f"{' '.join(places)} The profiler sees only the cell's thread and its backward passes.",
+        f"{' '.join(places)} Only the cell's thread and its backward passes are seen.",
         "Run that work on the cell's thread (num_workers=0 for a DataLoader), or use "
         "profmagic.profile() inside each process.",
     )

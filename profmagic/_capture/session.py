@@ -285,8 +285,12 @@ class Session:
             setattr(builtins, HOOKS_NAME, hooks)
 
 
+def _after_fork(method: Callable[[Session], None]) -> Callable[[], None]:
+    return lambda: method(active.session) if active.session else None
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        after_in_parent=lambda: active.session and active.session._note_fork(),
-        after_in_child=lambda: active.session and active.session._leave_in_child(),
+        after_in_parent=_after_fork(Session._note_fork),
+        after_in_child=_after_fork(Session._leave_in_child),
     )

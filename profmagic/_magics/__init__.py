@@ -71,7 +71,6 @@ class ProfileMagics(magic.Magics):
 
     @magic.no_var_expand
     @magic.needs_local_scope
-    @magic.line_cell_magic("profmagic")
     @magic.line_cell_magic
     def profile(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         __tracebackhide__ = True
@@ -172,6 +171,8 @@ def register(shell: Any) -> None:
     roots.settle_home()
     magics = ProfileMagics(shell)
     shell.register_magics(magics)
+    # Spyder and Databricks have a %profile of their own.
+    shell.register_magic_function(magics.profile, "line_cell", "profmagic")
     shell.input_transformers_cleanup.append(magics._reroute_awaiting)
 
 

@@ -14,7 +14,6 @@ from profmagic._readers.nearby import explain_absence, holds_a_trace
 from profmagic._readers.unpack import Progress
 from profmagic._trace.model import Trace
 
-
 __all__ = ["find", "holds_a_trace", "read"]
 
 

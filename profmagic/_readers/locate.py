@@ -113,7 +113,7 @@ def _files_under(folder: Path) -> Iterator[tuple[Source, int]]:
 
 
 def _among(files: list[tuple[Source, int]]) -> list[Recording]:
-    runs = []
+    runs: list[Recording] = []
     for source, _ in files:
         if PurePosixPath(source.name).name == MANIFEST:
             with suppress(Unreadable, OSError):

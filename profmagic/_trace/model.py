@@ -159,7 +159,7 @@ class Slices(Columns):
         return wanted[self.kind]
 
     def flagged(self, flag: Flag) -> Mask:
-        return np.not_equal(self.flags & int(flag), 0)
+        return (self.flags & int(flag)).astype(bool)
 
 
 @dataclass(frozen=True)

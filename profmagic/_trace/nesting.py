@@ -51,7 +51,7 @@ def enclosing(slices: Slices, among: Mask, lane: Ints, start_ns: Ints, end_ns: I
 
 
 def depths(parent: Ints) -> Ints:
-    depth = (parent != NONE).astype(np.int32)
+    depth: Ints = (parent != NONE).astype(np.int32)
     ancestor = parent.copy()
     while len(rows := np.flatnonzero(ancestor != NONE)):
         depth[rows] += depth[ancestor[rows]]

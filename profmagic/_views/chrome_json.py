@@ -79,7 +79,7 @@ def _slices(trace: Trace) -> Iterator[dict[str, Any]]:
         for row, lane in enumerate(rows.lane.tolist())
     ]
     for track, lane in dict(zip(tracks, rows.lane.tolist(), strict=True)).items():
-        yield _named("thread_name", *track, trace.lanes[lane].name)
+        yield _named("thread_name", track[0], track[1], trace.lanes[lane].name)
     for device in trace.accelerators:
         yield _named("process_name", _index(device.name), 0, device.name)
     inputs = [

@@ -28,10 +28,8 @@ def export(report: Report, path: Path) -> Path:
         raise ProfileError(
             f"{path} has no suffix that says what to write. Use {', '.join(_WRITERS)}."
         )
-    if (
-        path.resolve() == report.path.resolve()
-        or path.resolve().parent == report.path.resolve()
-        and path.exists()
+    if path.resolve() == report.path.resolve() or (
+        path.resolve().parent == report.path.resolve() and path.exists()
     ):
         raise ProfileError(f"{path} is part of the recording itself. Choose another name.")
     # A failure halfway must not cost an older file of that name.
@@ -73,7 +71,8 @@ def _html(report: Report) -> Iterator[str]:
     charts = ",".join(figures.figure(report, name).to_json() for name in figures.FIGURES)
     yield f'<div id="charts"></div><script>{get_plotlyjs()}</script>'
     charts = charts.replace("<", "\\u003c")
-    yield f'<script>{bundle()}\nprofmagicViewer.drawCharts("charts", [{charts}]);</script></body></html>'
+    yield f'<script>{bundle()}\nprofmagicViewer.drawCharts("charts", [{charts}]);</script>'
+    yield "</body></html>"
 
 
 def _csv(report: Report) -> Iterator[str]:

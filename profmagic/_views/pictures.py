@@ -22,7 +22,8 @@ _INK = "#7d8590"  # Legible on white and on black.
 def _svg(height: int, body: list[str]) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
-        f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11">{"".join(body)}</svg>'
+        f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11">'
+        f"{''.join(body)}</svg>"
     )
 
 

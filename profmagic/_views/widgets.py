@@ -62,7 +62,7 @@ class _Served(anywidget.AnyWidget):
 
 class _Viewer(_Served):
     selected_slice = traitlets.Int(-1).tag(sync=True)
-    selected_range = traitlets.List(traitlets.Float(), None, allow_none=True).tag(sync=True)
+    selected_range: Any = traitlets.List(traitlets.Float(), None, allow_none=True).tag(sync=True)
 
     def __init__(self) -> None:
         super().__init__("renderViewer")
@@ -107,7 +107,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     """`selected_event` is the selected slice's row of `Profile.events()`, as a dict, or None.
     `selected_range` is the selected span as (start_us, end_us), or None, and may be set."""
 
-    selected_event = traitlets.Dict(None, allow_none=True)
+    selected_event: Any = traitlets.Dict(None, allow_none=True)
     selected_range = traitlets.Tuple(
         traitlets.CFloat(), traitlets.CFloat(), default_value=None, allow_none=True
     )
@@ -174,7 +174,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         is_slice = 0 <= row < len(trace.slices)
         self.selected_event = (
             records(events.event_table(trace, np.array([row])))[0] if is_slice else None
-        )  # type: ignore[assignment]
+        )
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}

@@ -61,14 +61,16 @@ def test_a_gpu_step_splits_into_its_parts(load):
     profile = load(DATA)
     step = profile.steps().iloc[1].to_dict()
     assert step == {
-        **{
-            "step": 5,
-            "duration_us": 1000,
-            "host_us": 1000,
-            "compute_us": 600,
-            "communication_us": 100,
-        },
-        **{"copy_us": 0, "data_us": 100, "host_wait_us": 200, "other_us": 0, "compile_us": 0},
+        "step": 5,
+        "duration_us": 1000,
+        "host_us": 1000,
+        "compute_us": 600,
+        "communication_us": 100,
+        "copy_us": 0,
+        "data_us": 100,
+        "host_wait_us": 200,
+        "other_us": 0,
+        "compile_us": 0,
     }
     gemm = profile.kernels(by_shape=True).iloc[0]
     assert (gemm.short_name, gemm.operator, gemm.shapes) == (

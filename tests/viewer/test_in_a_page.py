@@ -140,7 +140,7 @@ def test_a_range_is_summed_up_and_filters_the_tables(show, gpu, expect):
 def test_tables_sort_filter_expand_and_highlight(show, gpu, page, expect):
     viewer = show(gpu)
     tab(viewer, "Operators")
-    assert column(viewer, 0) == ["aten::mm", "MmBackward0"]
+    assert column(viewer, 6) == ["1.20 ms", "1.20 ms"]
     heading = viewer.get_by_role("button", name="Self device")
     heading.hover()
     expect(viewer.get_by_role("tooltip")).to_contain_text("itself launched")

@@ -104,7 +104,10 @@ def test_nbconverts_html_is_interactive(tmp_path, page, expect):
         [sys.executable, "-m", "nbconvert", "--to", "html", tmp_path / "n.ipynb"], check=True
     )
     # The template's own scripts, such as MathJax, come from the network.
-    page.route("https://**", lambda route: route.fulfill(body="", content_type="text/javascript"))
+    page.route(
+        lambda url: url.startswith("https:"),
+        lambda route: route.fulfill(body="", content_type="text/javascript"),
+    )
     page.goto((tmp_path / "n.html").as_uri())
     tab(page.locator(".viewer"), "Kernel shapes")
     assert column(page, 0)[0] == "gemm"

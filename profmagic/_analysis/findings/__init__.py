@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from profmagic._analysis.findings import recording
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import recording
 from profmagic._trace.facts import Finding
 
 _RULES = (

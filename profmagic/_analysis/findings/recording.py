@@ -21,7 +21,7 @@ def no_operators(seen: Digest) -> Finding | None:
             "no-operators",
             "info",
             "Only the device was recorded",
-            "The trace has device work but no host operators, so kernels have no operator or shapes.",
+            "The trace has device work but no host operators, so kernels have no shapes.",
             "Record with %%profile, or add ProfilerActivity.CPU to the profiler's activities.",
         )
     return Finding(

@@ -107,7 +107,7 @@ def _flags(spans: Table, names: list[str]) -> Ints:
     for key in np.flatnonzero(np.bincount(keys)).tolist():
         name, kind = divmod(key, len(Kind))
         flags_of_key[key] = vocabulary.flags_of(Kind(kind), names[name])
-    flags = flags_of_key[keys]
+    flags: Ints = flags_of_key[keys]
     flags[(spans.pop("is_collective") == 1) & (spans["kind"] == Kind.KERNEL)] |= Flag.COMMUNICATION
     flags[spans.pop("finished") == 0] |= Flag.CLIPPED
     return flags

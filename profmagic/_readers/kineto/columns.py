@@ -61,7 +61,7 @@ class EventColumns:
         self._seen += count
 
         def typed(test: Callable[[str, str], bool]) -> Mask:
-            return np.array([test(*each) for each in self.types], bool)[common["type"]]
+            return np.array([test(*each) for each in self.types], bool).take(common["type"])
 
         def keep(table: str, rows: Mask, read: Callable[[list[Event]], Table], *also: str) -> None:
             columns = {name: common[name][rows] for name in ("track", "time_ns", *also)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from profmagic._readers.kineto import vocabulary
 from profmagic._readers.kineto.columns import EventColumns, Table
-from profmagic._trace.interning import Interner
+from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import DEVICE_WORK, HOST, NONE, Device, Ints, Kind, Lane
 
 _THREAD, _PYTHON, _STREAM, _WAITS = range(4)
@@ -75,7 +75,7 @@ class Places:
     def _device(self, name: str, pid: str, traced: bool) -> Device:
         known = self._properties.get(pid) or self._properties.get(_digits(name), {})
         model, capacity = known.get("name"), known.get("totalGlobalMem")
-        major, minor = known.get("computeMajor"), known.get("computeMinor")
+        major, minor = (known.get(key, "") for key in ("computeMajor", "computeMinor"))
         is_nvidia = known.get("warpSize") == 32 and type(major) is int and type(minor) is int
         return Device(
             name,
@@ -98,7 +98,7 @@ class Places:
         lane_of_key[used] = np.arange(len(used))
         self._lane_of_thread = lane_of_key[_THREAD::4]
         self.lanes = [self._lane(*divmod(key, 4)) for key in used]
-        return lane_of_key[keys]
+        return follow(lane_of_key, keys)
 
     def host_lanes(self, tracks: Ints) -> Ints:
         return self._lane_of_thread[self.thread_of_track[tracks]]

@@ -15,7 +15,8 @@ import torch
 
 _STDERR = 2
 _LOG_LINE = re.compile(
-    rb"(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d |\[[WEI]\d+ .*(kineto|profiler|collection|CPUAlloc)"
+    rb"(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d "
+    rb"|\[[WEI]\d+ .*(kineto|profiler|collection|CPUAlloc)"
 )
 _ROUTINE = (b"USDT", b"STAGE", b"INFO")
 _ERRORS_ONLY = 2

@@ -1,0 +1,119 @@
+"""What recording costs, as ratios to a peer in the same process: python benchmarks/capture.py"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import median
+
+import torch
+from figures import finish, report
+from IPython.core.interactiveshell import InteractiveShell
+from torch import nn
+
+ROUNDS = 15
+SAME_OPTIONS = {"record_shapes": True, "profile_memory": True}
+
+LOOP = """
+stamps = []
+for n in range({steps}):
+    stamps.append(time.perf_counter())
+    model(x).square().mean().backward(); opt.step(); opt.zero_grad()
+stamps.append(time.perf_counter())
+"""
+
+
+def step_s(shell, first, stop):
+    stamps = shell.user_ns["stamps"]
+    return median(stamps[n + 1] - stamps[n] for n in range(first, stop))
+
+
+def use(shell, model, x):
+    opt = torch.optim.SGD(model.parameters(), lr=1e-4)
+    shell.user_ns.update(model=model, x=x, opt=opt, time=time, torch=torch)
+
+
+def paired(what, most, ours, theirs, rounds=ROUNDS):
+    """Alternates the two, so that both meet the same noise."""
+    pairs = [(ours(), theirs()) for _ in range(rounds)]
+    detail = " against ".join(f"{median(side) * 1000:,.2f} ms" for side in zip(*pairs, strict=True))
+    report(what, median(a / b for a, b in pairs), most, detail)
+
+
+def after_the_window(shell):
+    layers = [each for _ in range(4) for each in (nn.Linear(128, 128), nn.ReLU())]
+    use(shell, nn.Sequential(*layers), torch.randn(128, 128))
+    cell = LOOP.format(steps=300)
+
+    def timed(magic):
+        shell.run_cell(magic + cell).raise_error()
+        return step_s(shell, 20, 300)
+
+    paired("steps after the window", 1.02, lambda: timed("%%profile --quiet"), lambda: timed(""))
+
+
+def inside_the_window(shell):
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
+    use(shell, nn.TransformerEncoder(layer, 2), torch.randn(8, 32, 64))
+    cell = LOOP.format(steps=24)
+
+    def ours():
+        shell.run_cell("%%profile --quiet --active 21" + cell).raise_error()
+        return step_s(shell, 2, 22)
+
+    def theirs():
+        with torch.profiler.profile(**SAME_OPTIONS):
+            shell.run_cell(cell).raise_error()
+        return step_s(shell, 2, 22)
+
+    paired("steps inside the window", 1.15, ours, theirs)
+
+
+def until_the_output(shell):
+    layers = [each for _ in range(4) for each in (nn.Linear(8, 8), nn.ReLU())]
+    use(shell, nn.Sequential(*layers), torch.randn(8, 8))
+    cell = LOOP.format(steps=545)
+
+    def ours():
+        shell.run_cell("%%profile --quiet --step-on cell -o p" + cell).raise_error()
+        profile = shell.user_ns["p"]
+        assert profile._repr_html_() and repr(profile)
+        elapsed = time.perf_counter() - shell.user_ns["stamps"][-1]
+        shell.user_ns["operators"] = profile.summary()["operator_count"]
+        return elapsed
+
+    def theirs():
+        with torch.profiler.profile(**SAME_OPTIONS) as profiler:
+            shell.run_cell(cell).raise_error()
+        assert profiler.key_averages().table()
+        return time.perf_counter() - shell.user_ns["stamps"][-1]
+
+    ours()
+    what = f"end of recording to output, {shell.user_ns['operators']:,} operators"
+    paired(what, 0.3, ours, theirs, rounds=3)
+
+
+def loading():
+    def timed(statement):
+        code = (
+            "import time; from IPython.core.interactiveshell import InteractiveShell as Shell\n"
+            f"shell = Shell.instance(); t = time.perf_counter(); {statement}\n"
+            "print(time.perf_counter() - t)"
+        )
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    load_ext = "shell.run_line_magic('load_ext', 'profmagic')"
+    paired("%load_ext", 0.15, lambda: timed(load_ext), lambda: timed("import torch"), rounds=5)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(PROFMAGIC_DIR=folder, KINETO_LOG_LEVEL="6")
+        shell = InteractiveShell.instance()
+        shell.run_line_magic("load_ext", "profmagic")
+        for benchmark in (after_the_window, inside_the_window, until_the_output):
+            benchmark(shell)
+    loading()
+    finish()

@@ -1,0 +1,71 @@
+"""Opening large traces, whole process, beside the peers (on Linux).
+
+python benchmarks/reading.py RECORDING.json.gz [PYTHON]
+
+PYTHON, if given, has HolisticTraceAnalysis and torch-tb-profiler installed.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from figures import finish, report
+
+JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
+PEERS = {
+    "HTA": "import os, sys; from hta.trace_analysis import TraceAnalysis as T\n"
+    "T(trace_files={0: sys.argv[1]}, trace_dir=os.path.dirname(sys.argv[1]))",
+    "torch-tb-profiler": "import os, sys\n"
+    "from torch_tb_profiler.profiler.data import RunProfileData as R\n"
+    "R.parse('w', 0, sys.argv[1], os.path.dirname(sys.argv[1]))",
+}
+# In a process of its own: a child's peak size starts from its parent's.
+TILE = (
+    "import sys, pathlib, tiling; source, target = map(pathlib.Path, sys.argv[1:3])\n"
+    "print(tiling.tile(source, target, lambda size, _: size >= float(sys.argv[3])))"
+)
+
+
+def measure(*command, rounds=3):
+    """The best wall time in seconds, and the peak size in MiB."""
+    results = []
+    for _ in range(rounds):
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, command
+        results.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
+    return min(results)
+
+
+def tiled(path, size):
+    command = [sys.executable, "-c", TILE, Path(sys.argv[1]).resolve(), path, str(size)]
+    events = int(subprocess.check_output(command, cwd=Path(__file__).parent))
+    print(f"{path.stat().st_size / 1e6:,.0f} MB, {events:,} events")
+    return path.stat().st_size
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tiled.pt.trace.json")
+        summary = (sys.executable, "-m", "profmagic", "summary", path, "--json")
+
+        small_bytes = tiled(path, 1e8)
+        small_s, small_mib = measure(*summary)
+        json_s, json_mib = measure(sys.executable, "-c", JSON_LOAD, path)
+        detail = f"{small_s:.2f} s against {json_s:.2f} s and {json_mib:.0f} MiB"
+        report("time against json.load", small_s / json_s, 0.6, detail)
+        report("peak size", small_mib, 250, unit=" MiB")
+        for name, code in PEERS.items() if len(sys.argv) > 2 else ():
+            peer_s, peer_mib = measure(sys.argv[2], "-c", code, path, rounds=2)
+            detail = f"it takes {peer_s:.1f} s and {peer_mib:.0f} MiB"
+            report(f"time against {name}", small_s / peer_s, round(1 / 6, 3), detail)
+
+        growth = tiled(path, 1e9) / small_bytes
+        large_s, large_mib = measure(*summary, rounds=2)
+        report("time per byte against 100 MB", large_s / small_s / growth, 1.1, f"{large_s:.1f} s")
+        report("peak size", large_mib, 1024, unit=" MiB")
+    finish()
