@@ -1,10 +1,12 @@
 """What recording costs, as ratios to a peer in the same process: python benchmarks/capture.py"""
 
+import gc
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from statistics import median
 
 import torch
@@ -36,7 +38,12 @@ def use(shell, model, x):
 
 def paired(what, most, ours, theirs, rounds=ROUNDS):
     """Alternates the two, so that both meet the same noise."""
-    pairs = [(ours(), theirs()) for _ in range(rounds)]
+
+    def measured(side):
+        gc.collect()  # Neither should pay for the other's garbage.
+        return side()
+
+    pairs = [(measured(ours), measured(theirs)) for _ in range(rounds)]
     detail = " against ".join(f"{median(side) * 1000:,.2f} ms" for side in zip(*pairs, strict=True))
     report(what, median(a / b for a, b in pairs), most, detail)
 
@@ -44,13 +51,15 @@ def paired(what, most, ours, theirs, rounds=ROUNDS):
 def after_the_window(shell):
     layers = [each for _ in range(4) for each in (nn.Linear(128, 128), nn.ReLU())]
     use(shell, nn.Sequential(*layers), torch.randn(128, 128))
-    cell = LOOP.format(steps=300)
+    cell = LOOP.format(steps=207)
 
     def timed(magic):
         shell.run_cell(magic + cell).raise_error()
-        return step_s(shell, 20, 300)
+        stamps = shell.user_ns["stamps"]
+        return (stamps[207] - stamps[7]) / 200  # The mean, since the first 20 cost more.
 
-    paired("steps after the window", 1.02, lambda: timed("%%profile --quiet"), lambda: timed(""))
+    ours, theirs = partial(timed, "%%profile --quiet"), partial(timed, "")
+    paired("steps after the window", 1.02, ours, theirs, rounds=60)
 
 
 def inside_the_window(shell):
@@ -73,7 +82,7 @@ def inside_the_window(shell):
 def until_the_output(shell):
     layers = [each for _ in range(4) for each in (nn.Linear(8, 8), nn.ReLU())]
     use(shell, nn.Sequential(*layers), torch.randn(8, 8))
-    cell = LOOP.format(steps=545)
+    cell = LOOP.format(steps=420)
 
     def ours():
         shell.run_cell("%%profile --quiet --step-on cell -o p" + cell).raise_error()

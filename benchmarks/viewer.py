@@ -1,4 +1,4 @@
-"""The viewer's size and speed in headless Chromium: python benchmarks/viewer.py RECORDING.json.gz"""
+"""The viewer's size and speed in Chromium: python benchmarks/viewer.py RECORDING.json.gz"""
 
 import json
 import os

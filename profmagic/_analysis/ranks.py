@@ -73,8 +73,9 @@ def straggler(ranks: list[RankFigures]) -> Finding | None:
         "warning",
         f"The other ranks wait for rank {rank}",
         f"Rank {rank} spends {wording.duration(own_us.mean())} a step in collectives, "
-        f"the others typically {wording.duration(others_us.mean())}, of a {wording.duration(step_us)} step "
-        f"({wording.counted(len(steps), 'step')} compared). The last to arrive waits least.",
+        f"the others typically {wording.duration(others_us.mean())}, of a "
+        f"{wording.duration(step_us)} step ({wording.counted(len(steps), 'step')} compared). "
+        "The last to arrive waits least.",
         f"Open it with load(path, rank={rank}), and look for larger batches, slower data loading "
         "or extra work such as logging.",
         saving_us=float((others_us - own_us).mean()),

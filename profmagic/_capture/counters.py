@@ -12,7 +12,9 @@ from profmagic._capture.recorder import Mark
 from profmagic._capture.schedule import Phase, Schedule
 from profmagic._trace.facts import StepSignal
 
-MOST_TIMED_STEPS = 500
+# Timing a step costs it up to 50 µs. So only a few short ones are timed; then the hooks come off.
+_MOST_TIMED_STEPS, _MOST_TIMED_SHORT_STEPS = 200, 20
+_SHORT_STEP_NS = 10_000_000
 
 
 class Rank(IntEnum):
@@ -47,6 +49,7 @@ class Counter:
     paused_until: float = 0  # The step from which it may be recorded again, after an overrun.
     recorded: list[Step] = field(default_factory=list)
     timed: list[Step] = field(default_factory=list)  # Steps that ran with the profiler off.
+    is_timed: bool = False
     first_ns: int = field(init=False)
     warm_ns: int = field(init=False)  # The end of step 0.
     last_ns: int = field(init=False)
@@ -60,8 +63,11 @@ class Counter:
             if end.name is not None:
                 if schedule.needs_profiler(self.count):
                     self.recorded.append(step)
-            elif len(self.timed) < MOST_TIMED_STEPS and not left_early:
+            elif not (self.is_timed or left_early):
                 self.timed.append(step)
+                is_short = end.clock_ns - self.begin.clock_ns < _SHORT_STEP_NS
+                most = _MOST_TIMED_SHORT_STEPS if is_short else _MOST_TIMED_STEPS
+                self.is_timed = len(self.timed) >= most
         if self.count == 0:
             self.warm_ns = end.clock_ns
         self.count += 1
@@ -78,7 +84,7 @@ class Counter:
         self.paused_until = schedule.first_active if self.count < schedule.first_active else inf
 
     def has_seen_enough(self, schedule: Schedule) -> bool:
-        return len(self.timed) >= MOST_TIMED_STEPS and schedule.phase(self.count) is Phase.OVER
+        return self.is_timed and schedule.phase(self.count) is Phase.OVER
 
     @property
     def busy_ns(self) -> int:

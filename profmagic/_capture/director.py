@@ -39,7 +39,7 @@ class Director:
         tracker.rerank()
         if recorder.backend is None or self.stood_down or not recorder.backend.can_switch():
             return False
-        recorder.backend.watch_models(tracker.needs_model_calls())
+        recorder.backend.watch(tracker.needs_model_calls(), tracker.needs_optimizer_steps())
         opens_window = (
             stepped is not None
             and self._schedule.opens_window(stepped.count)
@@ -90,7 +90,7 @@ class Director:
         """Records no more in this cell."""
         self.stood_down = True
         if self._recorder.backend is not None:
-            self._recorder.backend.watch_models(False)
+            self._recorder.backend.watch(models=False, optimizers=False)
         if self._recorder.live:
             self._recorder.stop()
 

@@ -96,7 +96,7 @@ def work_elsewhere(work: Elsewhere) -> Finding | None:
         "unrecorded-work",
         "info",
         "Work on other threads or in child processes was not recorded",
-        f"{' '.join(places)} Only the cell's thread and its backward passes are seen.",
+        f"{' '.join(places)} Only the cell's own thread is recorded.",
         "Run that work on the cell's thread (num_workers=0 for a DataLoader), or use "
         "profmagic.profile() inside each process.",
     )
@@ -108,7 +108,7 @@ def budget_reached(total_bytes: int, selection: Selection) -> Finding:
         "budget-reached",
         "warning",
         "Recording stopped early to stay within its memory budget",
-        f"The budget is {total_bytes / 1e6:,.0f} MB. The cell ran on, and the figures cover {kept}.",
+        f"The budget is {total_bytes / 1e6:,.0f} MB. The cell ran on; the figures cover {kept}.",
         "Record fewer steps, mark smaller ones with profmagic.step(), use --no-memory and "
         "--no-shapes, or raise --budget.",
     )

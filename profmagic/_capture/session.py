@@ -192,7 +192,7 @@ class Session:
             and code.co_filename == self._cell.filename
         )
         self._from_a_call(self._tracker.optimizer_stepped, optimizer, key, from_the_cell)
-        if line := self._tracker.optimizer_loop_line:
+        if line := self._tracker.silent_optimizer_loop_line:
             self._hooks.listen_to(line)
 
     def _step_marked(self) -> None:

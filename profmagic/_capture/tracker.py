@@ -19,7 +19,6 @@ from profmagic._capture.schedule import Phase
 
 _MOST_MODELS_PER_STATEMENT = 8
 _ITERATIONS_TO_CALL_A_MODEL = 16
-_STEPS_TIMED_BY_HOOKS = 50  # Module hooks cost a little, so they come off soon after the window.
 _TRAINING_FUNCTION = re.compile(r"train|fit")
 
 
@@ -84,15 +83,16 @@ class Tracker:
             return False
         if any(loop.rank == Rank.MODEL_LOOP and loop.count >= 2 for loop in self._running):
             return False
-        return not any(
-            len(each.timed) >= _STEPS_TIMED_BY_HOOKS and self._is_over(each)
-            for each in self._forwards.values()
-        )
+        return not any(each.has_seen_enough(self._schedule) for each in self._forwards.values())
+
+    def needs_optimizer_steps(self) -> bool:
+        is_done = self._optimizer and self._optimizer.has_seen_enough(self._schedule)
+        return self._allows("optimizer") and not (self._manual or is_done)
 
     def _needs_iterations(self, loop: LoopCounter) -> bool:
         """Loops that no longer matter run at full speed."""
         if loop is self._step_ends_with or loop is self._optimizer_loop:
-            return True
+            return self.needs_optimizer_steps()
         if not self._allows("loop") or self.top_rank > Rank.MODEL_LOOP:
             return False
         if loop.rank:
@@ -178,6 +178,8 @@ class Tracker:
             self._step_ends_with = None
         if loop.outer is None:
             for each in self._loops.values():
+                if each.silent and not each.finished:  # It stopped counting, but not running.
+                    each.last_ns = self._recorder.now_ns()
                 each.finished = True
             if not failed:
                 self._settle(None)
@@ -232,7 +234,7 @@ class Tracker:
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, from_the_cell: bool) -> None:
         """`key` stays the same when an optimizer is made anew for the same parameters."""
-        if not self._allows("optimizer") or self._manual:
+        if not self.needs_optimizer_steps():
             return
         counter = self._optimizer
         if key not in self._optimizer_keys and not (counter and self._is_over(counter)):
@@ -278,8 +280,9 @@ class Tracker:
         self._end_step(self._manual)
 
     @property
-    def optimizer_loop_line(self) -> int | None:
-        return self._optimizer_loop.line if self._optimizer_loop else None
+    def silent_optimizer_loop_line(self) -> int | None:
+        loop = self._optimizer_loop
+        return loop.line if loop and loop.silent and self.needs_optimizer_steps() else None
 
     def _work_began(self) -> Mark:
         began = self._running[0].entry if self._running else self._origin
@@ -301,15 +304,15 @@ class Tracker:
 
     def _end_step(self, counter: Counter, left_early: bool = False) -> None:
         recorder, schedule = self._recorder, self._schedule
-        timed = counter.rank >= self.top_rank and not counter.has_seen_enough(schedule)
+        was_done = counter.has_seen_enough(schedule)
+        timed = counter.rank >= self.top_rank and not counter.is_timed
         counter.end_step(recorder.mark(timed), schedule, left_early)
         # Most steps change nothing, and must cost next to nothing.
         quiet = (
             not recorder.live
             and counter.count > 2
-            and len(counter.timed) != _STEPS_TIMED_BY_HOOKS
             and not counter.needs_profiler(schedule)
-            and not self._options.stop
+            and was_done == counter.has_seen_enough(schedule)
         )
         if not quiet and self._settle(counter):
             counter.begin = recorder.mark(timed)

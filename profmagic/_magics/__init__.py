@@ -102,7 +102,7 @@ class ProfileMagics(magic.Magics):
     def _reroute_awaiting(self, lines: list[str]) -> list[str]:
         """A magic cannot await, so a cell that does becomes a call that the shell awaits."""
         first, body = _FIRST_LINE.fullmatch(lines[0]) if lines else None, "".join(lines[1:])
-        if not first or self.shell.find_cell_magic(first[1]) != self.profile:
+        if not first or getattr(self.shell.find_cell_magic(first[1]), "__self__", None) is not self:
             return lines
         if not re.search(r"\b(await|async)\b", body):
             return lines
@@ -172,7 +172,7 @@ def register(shell: Any) -> None:
     magics = ProfileMagics(shell)
     shell.register_magics(magics)
     # Spyder and Databricks have a %profile of their own.
-    shell.register_magic_function(magics.profile, "line_cell", "profmagic")
+    shell.register_magic_function(magics.magics["cell"]["profile"], "line_cell", "profmagic")
     shell.input_transformers_cleanup.append(magics._reroute_awaiting)
 
 

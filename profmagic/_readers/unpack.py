@@ -110,7 +110,8 @@ class Text:
         stream: Any = file
         if self._source.member is not None:
             try:
-                stream = opened.enter_context(zipfile.ZipFile(file).open(self._source.member))
+                archive = opened.enter_context(zipfile.ZipFile(file))
+                stream = opened.enter_context(archive.open(self._source.member))
             except KeyError:
                 raise Unreadable("is missing from its archive. Zip the whole folder.") from None
             except (RuntimeError, ValueError) as error:

@@ -334,6 +334,7 @@ class TestStop:
         assert "--step-on loop:1" in finding(summary, "not-stopped")
 
 
+@pytest.mark.libraries
 class TestLibraries:
     @pytest.fixture
     def gpt(self, kernel):

@@ -134,6 +134,7 @@ def test_steps_on_another_thread(kernel):
     assert {"unrecorded-work", "no-operators"} <= set(ids(summary))
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_moment(kernel):
     kernel.run("%profile train(9)")
     chance = random.Random(0)
@@ -173,6 +174,7 @@ def test_an_interrupt_while_saving_keeps_the_run(kernel):
     assert kernel.value("iterations(profmagic.load(p.path))") == [0]
 
 
+@pytest.mark.slow
 def test_200_profiles_keep_memory_level(kernel):
     kernel.run("""
         import psutil
@@ -186,6 +188,7 @@ def test_200_profiles_keep_memory_level(kernel):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak size as Linux gives it")
+@pytest.mark.slow
 def test_five_million_operators_stay_within_the_budget(kernel):
     summary = kernel.profile("""
         def many(x):

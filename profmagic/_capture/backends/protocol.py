@@ -54,8 +54,8 @@ class Backend(Protocol):
 
     def abandon_after_fork(self) -> None: ...
 
-    def watch_models(self, wanted: bool) -> None:
-        """Model calls are reported only while wanted, since watching them costs time."""
+    def watch(self, models: bool, optimizers: bool) -> None:
+        """Calls are reported only while wanted, since watching them costs time."""
 
     def forget_calls(self) -> None:
         """No model call is under way, whatever an interrupt made it seem."""

@@ -45,9 +45,9 @@ class TorchBackend:
     def abandon_after_fork(self) -> None:
         self._profiler.abandon()
 
-    def watch_models(self, wanted: bool) -> None:
+    def watch(self, models: bool, optimizers: bool) -> None:
         if self._signals:
-            self._signals.watch_models(wanted)
+            self._signals.watch(models, optimizers)
 
     def forget_calls(self) -> None:
         if self._signals:

@@ -27,7 +27,7 @@ class Signals:
         self._thread = threading.get_ident()
         self._model_hooks: list[RemovableHandle] = []
         self._optimizer_hooks: list[RemovableHandle] = []
-        self._attached = self._wants_models = self._compiling = False
+        self._wants_optimizers = self._wants_models = self._compiling = False
         self._outermost: object | None = None
         self._reentries = 0
         self._optimizer_steps = 0
@@ -42,36 +42,38 @@ class Signals:
             undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
             undo.enter_context(
                 compiler.around_compiling(
-                    lambda: self._set(_compiling=True), lambda: self._set(_compiling=False)
+                    lambda: self._note_compiling(True), lambda: self._note_compiling(False)
                 )
             )
-            undo.callback(self._set, _attached=False)
-            self._set(_attached=True)
+            undo.callback(self.watch, models=False, optimizers=False)
             yield
 
-    def watch_models(self, wanted: bool) -> None:
-        if wanted != self._wants_models:
+    def watch(self, models: bool, optimizers: bool) -> None:
+        if models != self._wants_models:
             self.forget_calls()
-            self._set(_wants_models=wanted)
+        self._wants_models, self._wants_optimizers = models, optimizers
+        self._update_hooks()
 
     def forget_calls(self) -> None:
         self._outermost, self._reentries = None, 0
 
-    def _set(self, **state: bool) -> None:
+    def _note_compiling(self, compiling: bool) -> None:
         """Hooks are off while torch compiles, or it would trace them into the graph."""
-        vars(self).update(state)
-        hooked = self._attached and not self._compiling
-        if hooked and not self._optimizer_hooks:
+        self._compiling = compiling
+        self._update_hooks()
+
+    def _update_hooks(self) -> None:
+        if self._compiling or not self._wants_optimizers:
+            _remove(self._optimizer_hooks)
+        elif not self._optimizer_hooks:
             self._optimizer_hooks = [register_optimizer_step_post_hook(self._after_step)]
-        if hooked and self._wants_models and not self._model_hooks:
+        if self._compiling or not self._wants_models:
+            _remove(self._model_hooks)
+        elif not self._model_hooks:
             self._model_hooks = [
                 modules.register_module_forward_pre_hook(self._before_forward),
                 modules.register_module_forward_hook(self._after_forward, always_call=True),
             ]
-        while self._optimizer_hooks and not hooked:
-            self._optimizer_hooks.pop().remove()
-        while self._model_hooks and not (hooked and self._wants_models):
-            self._model_hooks.pop().remove()
 
     def _ignoring_ours(self, original: Any) -> Any:
         """A compiled module warns about global hooks."""
@@ -132,6 +134,11 @@ class Signals:
             return result
 
         return compiler.never_compile(step)
+
+
+def _remove(hooks: list[RemovableHandle]) -> None:
+    while hooks:
+        hooks.pop().remove()
 
 
 def _is_a_model(module: torch.nn.Module) -> bool:
