@@ -195,7 +195,7 @@ class Kernel:
         """Runs the cell under the magic, checks that it was silent, and returns its summary."""
         self.run("p = None")
         reply = self.run(f"%%profile -o p --quiet {options}\n{dedent(cell).strip()}")
-        assert reply.stderr == ""
+        assert reply.stderr == "", reply.stderr
         summary = self.value("p.summary()")
         assert "recording-failed" not in ids(summary), summary["findings"]
         return summary

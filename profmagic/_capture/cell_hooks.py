@@ -7,7 +7,7 @@ number, and IPython then points at the wrong line in a traceback.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -32,6 +32,10 @@ class CellHooks:
 
     def loop_breaking(self, line: int) -> None:
         self.report(self.tracker.loop_breaking, line, may_stop=False)
+
+    def optimizer_stepped(self, optimizer: object, key: Hashable, from_the_cell: bool) -> None:
+        if line := self.tracker.optimizer_stepped(optimizer, key, from_the_cell):
+            self.listen_to(line)
 
     def listen_to(self, line: int) -> None:
         """From the loop's next iteration on."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import inf
@@ -15,6 +15,7 @@ from profmagic._trace.facts import StepSignal
 # Timing a step costs it up to 50 µs. So only a few short ones are timed; then the hooks come off.
 _MOST_TIMED_STEPS, _MOST_TIMED_SHORT_STEPS = 200, 20
 _SHORT_STEP_NS = 10_000_000
+_MOST_MICRO_BATCHES = 128
 
 
 class Rank(IntEnum):
@@ -50,6 +51,7 @@ class Counter:
     recorded: list[Step] = field(default_factory=list)
     timed: list[Step] = field(default_factory=list)  # Steps that ran with the profiler off.
     is_timed: bool = False
+    may_be_micro_batches: bool = False  # The code around its steps calls a step() too.
     first_ns: int = field(init=False)
     warm_ns: int = field(init=False)  # The end of step 0.
     last_ns: int = field(init=False)
@@ -77,7 +79,10 @@ class Counter:
         return [step for step in self.recorded if schedule.phase(step.number) is Phase.ACTIVE]
 
     def needs_profiler(self, schedule: Schedule) -> bool:
-        return self.count >= self.paused_until and schedule.needs_profiler(self.count)
+        # If step 0 is wanted, all that may turn out to be part of it must be recorded.
+        holds = self.may_be_micro_batches and not schedule.first_active
+        wanted = schedule.needs_profiler(self.count) or (holds and self.count < _MOST_MICRO_BATCHES)
+        return wanted and self.count >= self.paused_until
 
     def note_overrun(self, schedule: Schedule) -> None:
         # A costly start is no reason to miss a window that may well fit.
@@ -97,6 +102,7 @@ class LoopCounter(Counter):
     outer: LoopCounter | None = None
     entry: Mark | None = None  # Of the pass under way.
     silent: bool = False  # Its present iteration will not be reported.
+    iterations: int = 0  # Also those that were not counted as steps.
     breaking: bool = False
     saw_model: bool = False  # Anywhere inside it.
     models: dict[Hashable, int] = field(default_factory=dict)  # When each was first called.
@@ -107,14 +113,25 @@ class LoopCounter(Counter):
 @dataclass(eq=False)
 class ForwardCounter(Counter):
     call_sites: set[Hashable] = field(default_factory=set)
-    within_training: bool = False
+    training_follows: bool = False  # In a function that called it.
 
 
-def best(counters: list[Counter]) -> Counter | None:
+@dataclass(eq=False)
+class OptimizerCounter(Counter):
+    optimizer: Callable[[], object] = lambda: None  # A weak reference.
+    loop: LoopCounter | None = None  # The cell's loop that it steps in.
+    ends_with: LoopCounter | None = None  # The step ends when this loop's iteration does.
+    stepped_in_iteration: int = -1
+    shares_the_cycle: bool = False
+    steps_sat_out: int = 0
+
+
+def best(counters: list[Counter], schedule: Schedule) -> Counter | None:
     """The highest rank. Among equals the later one, as preparation comes first, unless the
-    earlier one took far longer."""
-    chosen = None
+    earlier one took far longer, or took longer and alone had enough steps."""
+    chosen, enough = None, schedule.first_active + schedule.active
     for counter in counters:
-        if chosen is None or (counter.rank, 4 * counter.busy_ns) >= (chosen.rank, chosen.busy_ns):
+        benefit = 1 if chosen and counter.count < enough <= chosen.count else 4
+        if not chosen or (counter.rank, benefit * counter.busy_ns) >= (chosen.rank, chosen.busy_ns):
             chosen = counter
     return chosen

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from time import perf_counter_ns
 
 from profmagic._capture.budget import Budget
+from profmagic._capture.cell import Cell
 from profmagic._capture.counters import Counter, Rank
 from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options
@@ -20,6 +21,7 @@ class Director:
     def __init__(
         self,
         options: Options,
+        cell: Cell | None,
         recorder: Recorder,
         budget: Budget,
         on_start: Callable[[], None],
@@ -28,7 +30,7 @@ class Director:
         self._schedule = options.schedule
         self._recorder, self._budget = recorder, budget
         self._on_start, self._on_stop = on_start, on_stop
-        self.tracker = Tracker(options, recorder, self.settle)
+        self.tracker = Tracker(options, cell, recorder, self.settle)
         self.stood_down = False
         self.whole_cell_overran = False
         self._whole_cell_broken = False

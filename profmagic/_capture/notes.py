@@ -32,9 +32,23 @@ def short_run(selection: Selection, options: Options, ended_early: bool) -> Find
         "short-run",
         "warning",
         title if reached else "The steps to be recorded were not reached",
-        f"The cell ran {wording.counted(ran, 'step')}, each {counter.meaning}, and the schedule "
+        f"The cell ran {wording.counted(ran, 'step')} ({counter.meaning}), and the schedule "
         f"records from step {first}. Shown: {wording.step_numbers(numbers)}.{cold}",
         "Run more steps, choose others with --steps A:B, or say what a step is with --step-on.",
+    )
+
+
+def passed_over(shown: Counter, candidates: list[Counter]) -> Finding | None:
+    better = next((each for each in candidates if each.rank > shown.rank and each.count), None)
+    if better is None:
+        return None
+    return Finding(
+        "short-run",
+        "warning",
+        "The cell's own steps were too few to record",
+        f"It ran {wording.counted(better.count, 'step')} ({better.meaning}), and recording had "
+        f"stopped by then. A step shown here is {shown.meaning}.",
+        f"Run more steps, or use --step-on {better.signal}.",
     )
 
 
@@ -108,7 +122,7 @@ def budget_reached(total_bytes: int, selection: Selection) -> Finding:
         "budget-reached",
         "warning",
         "Recording stopped early to stay within its memory budget",
-        f"The budget is {total_bytes / 1e6:,.0f} MB. The cell ran on; the figures cover {kept}.",
+        f"The budget is {total_bytes / 1e6:,.4g} MB. The cell ran on; the figures cover {kept}.",
         "Record fewer steps, mark smaller ones with profmagic.step(), use --no-memory and "
         "--no-shapes, or raise --budget.",
     )

@@ -52,7 +52,7 @@ def choose(
     """The best counter that has something to show, else the whole cell."""
     waiting = [each for each in candidates if _stopped_steps(each, segments)]
     idle = None
-    while counter := best(waiting):
+    while counter := best(waiting, schedule):
         waiting.remove(counter)
         selection = _steps_of(counter, segments, schedule, keeper)
         if counter.signal != "loop" or counter.has_operators:

@@ -54,6 +54,8 @@ class Reporter:
         counter, found = selection.counter, []
         if not (self.fault or self.other_profiler or self._overran(selection)):
             found.append(notes.short_run(selection, self._options, status != "complete"))
+        if counter and status == "complete" and not any(found):
+            found.append(notes.passed_over(counter, self._director.tracker.candidates()))
         if counter and self._cell and status == "complete":
             statements = self._director.tracker.statements
             found.append(notes.time_outside_steps(counter, statements, end_ns, self._cell))
@@ -85,8 +87,8 @@ class Reporter:
         segments = self._recorder.segments
         if step_on == "auto" and segments and segments[-1].export.awaits_optimizer:
             return "they computed gradients, and no optimizer had stepped yet"
-        if isinstance(leader, ForwardCounter) and leader.within_training:
-            return "they ran inside a training function, and no optimizer had stepped yet"
+        if isinstance(leader, ForwardCounter) and leader.training_follows:
+            return "the function that ran them seems to go on to train"
         return None
 
     def _choose(self) -> Selection:

@@ -49,7 +49,7 @@ class Session:
         self._recorder = Recorder(folder, self._budget)
         self._watchdog = Watchdog(self._budget, self._attend, lambda: show_status(self.status()))
         self._director = Director(
-            options, self._recorder, self._budget, self._watchdog.wake, self._store_window
+            options, cell, self._recorder, self._budget, self._watchdog.wake, self._store_window
         )
         self._tracker = self._director.tracker
         self._reporter = Reporter(
@@ -173,8 +173,7 @@ class Session:
             self._recorder.backend.forget_calls()
         self._guarded(report, *args)
         if self._stop_due and may_stop and self._thread:
-            self._cancel_stop()
-            raise Stopped
+            self._stop_now()
 
     # What the framework reports.
 
@@ -191,9 +190,7 @@ class Session:
             and code.co_name == "<module>"
             and code.co_filename == self._cell.filename
         )
-        self._from_a_call(self._tracker.optimizer_stepped, optimizer, key, from_the_cell)
-        if line := self._tracker.silent_optimizer_loop_line:
-            self._hooks.listen_to(line)
+        self._from_a_call(self._hooks.optimizer_stepped, optimizer, key, from_the_cell)
 
     def _step_marked(self) -> None:
         self._from_a_call(self._tracker.step_marked, stops_at_once=True)
@@ -208,10 +205,16 @@ class Session:
         was_due = self._stop_due
         self._guarded(report, *args)
         if self._stop_due and (was_due or stops_at_once):
-            self._cancel_stop()
-            raise Stopped
-        if self._stop_due:
+            self._stop_now()
+        elif self._stop_due:
             self._pending_stop = StopAfterIteration(sys._getframe())
+
+    def _stop_now(self) -> None:
+        __tracebackhide__ = True
+        self._cancel_stop()
+        # The program's `finally` blocks must run whole on the way out.
+        if not isinstance(sys.exc_info()[1], Stopped):
+            raise Stopped
 
     def _cancel_stop(self) -> None:
         if self._pending_stop is not None:

@@ -6,29 +6,42 @@ does. The profiler runs while a counter that could still win needs it.
 
 from __future__ import annotations
 
-import re
-import weakref
 from collections.abc import Callable, Hashable
 from types import FrameType
 
-from profmagic._capture.counters import Counter, ForwardCounter, LoopCounter, Rank, best
-from profmagic._capture.frames import callers
+from profmagic._capture.cell import Cell
+from profmagic._capture.counters import (
+    Counter,
+    ForwardCounter,
+    LoopCounter,
+    OptimizerCounter,
+    Rank,
+    best,
+)
+from profmagic._capture.frames import mentions_step, trains_later
+from profmagic._capture.optimizers import Optimizers
 from profmagic._capture.options import Options
 from profmagic._capture.recorder import Mark, Recorder
 from profmagic._capture.schedule import Phase
 
 _MOST_MODELS_PER_STATEMENT = 8
 _ITERATIONS_TO_CALL_A_MODEL = 16
-_TRAINING_FUNCTION = re.compile(r"train|fit")
 
 
 class Tracker:
     def __init__(
-        self, options: Options, recorder: Recorder, settle: Callable[[Counter | None], bool]
+        self,
+        options: Options,
+        cell: Cell | None,
+        recorder: Recorder,
+        settle: Callable[[Counter | None], bool],
     ) -> None:
         """`settle` switches the profiler as needed, and returns whether that took any time."""
         self._options, self._schedule = options, options.schedule
-        self._recorder = recorder
+        self._cell, self._recorder = cell, recorder
+        self._is_forced = options.step_on != "auto"
+        found = ("manual", "optimizer") + (() if cell and cell.is_one_pass else ("loop", "forward"))
+        self._signals = (options.step_on,) if self._is_forced else found
         self._settle = settle
         self.counters: list[Counter] = []
         self.statements: list[tuple[int, int]] = []  # Line, and the clock when it began.
@@ -38,12 +51,7 @@ class Tracker:
         self._running: list[LoopCounter] = []
         self._forwards: dict[Hashable, ForwardCounter] = {}
         self._manual: Counter | None = None
-        self._optimizer: Counter | None = None
-        self._optimizer_keys: set[Hashable] = set()
-        self._closer: tuple[Hashable, Callable[[], object]] | None = None
-        self._step_ends_with: LoopCounter | None = None
-        self._optimizer_loop: LoopCounter | None = None
-        self._mid_step = False
+        self._optimizers = Optimizers()
 
     # What the counters want.
 
@@ -52,7 +60,10 @@ class Tracker:
 
     def leader(self) -> Counter | None:
         candidates = self.candidates()
-        return best([each for each in candidates if each.has_operators is not False] or candidates)
+        return best(
+            [each for each in candidates if each.has_operators is not False] or candidates,
+            self._schedule,
+        )
 
     def rerank(self) -> None:
         ranks = (each.rank for each in self.candidates() if each.has_operators is not False)
@@ -81,17 +92,24 @@ class Tracker:
             return False
         if self.top_rank > Rank.MODEL_LOOP:
             return False
-        if any(loop.rank == Rank.MODEL_LOOP and loop.count >= 2 for loop in self._running):
+        if any(
+            loop.rank == Rank.MODEL_LOOP
+            and (loop.repeats_a_model or loop.count >= _ITERATIONS_TO_CALL_A_MODEL)
+            for loop in self._running
+        ):
             return False
         return not any(each.has_seen_enough(self._schedule) for each in self._forwards.values())
 
     def needs_optimizer_steps(self) -> bool:
-        is_done = self._optimizer and self._optimizer.has_seen_enough(self._schedule)
+        counters = self._optimizers.counters.values()
+        is_done = counters and all(
+            each.finished or each.has_seen_enough(self._schedule) for each in counters
+        )
         return self._allows("optimizer") and not (self._manual or is_done)
 
     def _needs_iterations(self, loop: LoopCounter) -> bool:
         """Loops that no longer matter run at full speed."""
-        if loop is self._step_ends_with or loop is self._optimizer_loop:
+        if any(each.loop is loop for each in self._optimizers.counters.values()):
             return self.needs_optimizer_steps()
         if not self._allows("loop") or self.top_rank > Rank.MODEL_LOOP:
             return False
@@ -100,7 +118,7 @@ class Tracker:
         return not self._options.loop_line and loop.count < _ITERATIONS_TO_CALL_A_MODEL
 
     def _allows(self, *signals: str) -> bool:
-        return self._options.step_on in ("auto", *signals)
+        return any(signal in self._signals for signal in signals)
 
     def _is_over(self, counter: Counter) -> bool:
         return self._schedule.phase(counter.count) is Phase.OVER
@@ -134,8 +152,9 @@ class Tracker:
             if loop.count == 0:
                 loop.first_ns = loop.begin.clock_ns
             # What ran between two passes, such as an evaluation, is no part of a step.
-            if loop is self._optimizer_loop and self._optimizer and not self._mid_step:
-                self._optimizer.begin = loop.begin
+            for each in self._optimizers.counters.values():
+                if each.loop is loop and each.stepped_in_iteration == loop.iterations - 1:
+                    each.begin = loop.begin
 
     def _new_loop(self, line: int) -> LoopCounter:
         outer = self._running[-1] if self._running else None
@@ -149,6 +168,7 @@ class Tracker:
             line,
             outer=outer,
         )
+        loop.may_be_micro_batches = self._cell is not None and self._cell.calls_step_in(line)
         self.counters.append(loop)
         return loop
 
@@ -161,21 +181,25 @@ class Tracker:
         breaking, loop.breaking = loop.breaking, False
         if backend and not backend.can_switch():
             return True
-        if loop is self._step_ends_with and self._optimizer:
-            self._step_ends_with, self._mid_step = None, False
-            self._end_step(self._optimizer)
-        elif self.top_rank <= Rank.MODEL_LOOP:
+        loop.iterations += 1
+        if self.top_rank <= Rank.MODEL_LOOP and not self._ends_an_optimizer_step(loop):
             loop.established = True
             self._end_step(loop, breaking)
-        elif loop is self._optimizer_loop:
-            self._mid_step = True
-        loop.silent = not self._needs_iterations(loop)
+        for each in self._optimizers.counters.values():
+            if each.ends_with is loop:
+                each.ends_with = None
+                self._end_step(each)
+        # A stop that the program swallows is raised again when the iteration ends.
+        loop.silent = not (self._options.stop or self._needs_iterations(loop))
         return not loop.silent
+
+    def _ends_an_optimizer_step(self, loop: LoopCounter) -> bool:
+        return any(each.ends_with is loop for each in self._optimizers.counters.values())
 
     def loop_left(self, line: int, failed: bool) -> None:
         loop = self._running.pop()
-        if loop is self._step_ends_with:
-            self._step_ends_with = None
+        for counter in self._optimizers.counters.values():
+            counter.ends_with = None if counter.ends_with is loop else counter.ends_with
         if loop.outer is None:
             for each in self._loops.values():
                 if each.silent and not each.finished:  # It stopped counting, but not running.
@@ -217,12 +241,11 @@ class Tracker:
             counter = self._forwards[model] = ForwardCounter(
                 "forward", "one outermost forward call", Rank.FORWARD, self._recorder.mark()
             )
-            counter.within_training = any(
-                _TRAINING_FUNCTION.search(frame.f_code.co_name) for frame in callers(caller)
-            )
+            counter.may_be_micro_batches = mentions_step(caller)
+            counter.training_follows = self._options.stop and trains_later(caller)
             self._add(counter)
         site = (caller.f_code, caller.f_lasti)
-        if not counter.established and (site in counter.call_sites or not self._allows()):
+        if not counter.established and (site in counter.call_sites or self._is_forced):
             counter.established = True
             for other in [key for key in self._forwards if key != model]:
                 self._retire(self._forwards.pop(other))
@@ -232,57 +255,50 @@ class Tracker:
         if model in self._forwards and (self._options.step_on == "forward" or not self._running):
             self._end_step(self._forwards[model])
 
-    def optimizer_stepped(self, optimizer: object, key: Hashable, from_the_cell: bool) -> None:
-        """`key` stays the same when an optimizer is made anew for the same parameters."""
+    def optimizer_stepped(
+        self, optimizer: object, key: Hashable, from_the_cell: bool
+    ) -> int | None:
+        """`key` stays the same when an optimizer is made anew for the same parameters.
+
+        Returns the line of a silent loop that should report again.
+        """
+        optimizers = self._optimizers
         if not self.needs_optimizer_steps():
-            return
-        counter = self._optimizer
-        if key not in self._optimizer_keys and not (counter and self._is_over(counter)):
-            counter = self._adopt(optimizer, key)
-        assert counter is not None and self._closer is not None
-        if key != self._closer[0]:
-            counter.last_ns = self._recorder.now_ns()
-            return
-        counter.established |= bool(counter.count or self._running) or not self._allows()
-        if from_the_cell and self._running:
-            self._optimizer_loop = self._running[-1]
-        if from_the_cell and self._running and not self._running[-1].silent:
+            return None
+        if optimizers.is_new(key) and not any(map(self._is_over, optimizers.counters.values())):
+            optimizers.adopt(optimizer, key, self._new_optimizer_counter)
+        if (counter := optimizers.stepped(key)) is None:
+            return None
+        loop = counter.loop = self._running[-1] if self._running else None
+        follows_steps = any(each.established for each in self._forwards.values())
+        counter.established |= bool(counter.count or loop or follows_steps or self._is_forced)
+        counter.stepped_in_iteration = loop.iterations if loop else -1
+        if from_the_cell and loop and not loop.silent:
             # The rest of the iteration, such as zero_grad(), belongs to this step.
-            self._step_ends_with = self._running[-1]
+            counter.ends_with = loop
         else:
             self._end_step(counter)
+        return loop.line if loop and loop.silent else None
 
-    def _adopt(self, optimizer: object, key: Hashable) -> Counter:
-        """With several optimizers, the last to appear is the one that closes a full cycle."""
-        replaces_a_dead_one = self._closer is not None and self._closer[1]() is None
-        self._optimizer_keys.add(key)
-        self._closer = key, weakref.ref(optimizer)
-        if self._optimizer and replaces_a_dead_one:
-            return self._optimizer
-        meaning = "one optimizer step"
-        if self._optimizer:
-            self.counters.remove(self._optimizer)
-            meaning = "one full cycle of the optimizers"
-        self._optimizer = Counter("optimizer", meaning, Rank.OPTIMIZER, self._work_began())
-        self._optimizer.line = self._statement_line()
-        self.counters.append(self._optimizer)
-        return self._optimizer
+    def _new_optimizer_counter(self) -> OptimizerCounter:
+        counter = OptimizerCounter(
+            "optimizer", "one optimizer step", Rank.OPTIMIZER, self._work_began()
+        )
+        counter.line = self._statement_line()
+        self.counters[:] = [each for each in self.counters if each.established or not each.finished]
+        self.counters.append(counter)
+        return counter
 
     def step_marked(self) -> None:
         if not self._allows("manual"):
             return
         if self._manual is None:
-            meaning = "what profmagic.step() marks"
+            meaning = "the work between two profmagic.step() calls"
             self._manual = Counter("manual", meaning, Rank.MANUAL, self._work_began())
             self._manual.established = True
             self.counters.append(self._manual)
-            self._step_ends_with = self._optimizer_loop = None
+            self._optimizers.counters.clear()
         self._end_step(self._manual)
-
-    @property
-    def silent_optimizer_loop_line(self) -> int | None:
-        loop = self._optimizer_loop
-        return loop.line if loop and loop.silent and self.needs_optimizer_steps() else None
 
     def _work_began(self) -> Mark:
         began = self._running[0].entry if self._running else self._origin

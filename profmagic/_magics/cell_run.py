@@ -27,7 +27,10 @@ class CellRun:
     ) -> None:
         __tracebackhide__ = True
         self._shell, self._output = shell, output
-        self.compiled = CompiledCell(shell, source)
+        try:
+            self.compiled = CompiledCell(shell, source, every_loop=options.step_on == "loop")
+        except SyntaxError as error:
+            raise error.with_traceback(None) from None
         self._status = StatusLine(shown=not output.quiet and has_rich_output())
         self._is_open = False
         try:

@@ -22,9 +22,9 @@ _UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDM
 class CompiledCell:
     """`plain` and `reporting` hold a code object per statement. The last gives the cell's value."""
 
-    def __init__(self, shell: Any, source: str) -> None:
+    def __init__(self, shell: Any, source: str, every_loop: bool) -> None:
         __tracebackhide__ = True
-        self._shell = shell
+        self._shell, self._every_loop = shell, every_loop
         # IPython drops leading blank lines, which would shift every line number.
         blank = source[: len(source) - len(source.lstrip())].count("\n")
         self._python = "\n" * blank + shell.transform_cell(source)
@@ -47,7 +47,7 @@ class CompiledCell:
         __tracebackhide__ = True
         shows, codes = self._shell.ast_node_interactivity, []
         for statement in statements:
-            nodes = instrumented(statement) if reporting else [statement]
+            nodes = instrumented(statement, self._every_loop) if reporting else [statement]
             if statement is statements[-1] and (value := self._value_of(statement)):
                 nodes = nodes[:-1] if isinstance(statement, ast.Expr) else nodes
                 codes.append(self._compile(ast.Module(nodes, []), "exec"))

@@ -12,7 +12,8 @@ def state():
     hooks = [value for owner in (_modules, sys.modules["torch.optim.optimizer"])
              for name, value in vars(owner).items() if name.startswith("_global_")]
     return repr([
-        hooks, _modules._has_any_global_hook, torch.amp.GradScaler.step, profiler._enable_profiler,
+        hooks, vars(_modules).get("_has_any_global_hook"),
+        vars(torch._dynamo.eval_frame).get("_maybe_set_eval_frame"), torch.amp.GradScaler.step, profiler._enable_profiler,
         profiler.profile._prepare_trace, list(vars(torch._dynamo.callback_handler)),
         [signal.getsignal(each) for each in signal.valid_signals()], sorted(vars(builtins)),
         sys.meta_path, sys.gettrace(), sys.getprofile(), threading.getprofile(), warnings.filters,

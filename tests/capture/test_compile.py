@@ -5,6 +5,7 @@ from support import finding, ids, numbers
 
 SETUP = """
 import warnings
+warnings.filterwarnings("ignore", "Guards may run slower")  # Torch on Python 3.13.0.
 from torch._dynamo.utils import counters
 torch._dynamo.reset(); counters.clear()
 graphs = []

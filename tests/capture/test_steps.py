@@ -84,6 +84,23 @@ CELLS = {
         "loop",
         "for n in range(20):\n    model(batch(n))\nfor n in range(20):\n    work(500)",
     ),
+    "inference, then a short check": (
+        "loop",
+        "for n in range(200):\n    model(batch(n))\nfor n in range(3):\n    model(batch(500))",
+    ),
+    "epochs around a step function": (
+        "optimizer",
+        "for e in range(4):\n    for n in range(e * 3, e * 3 + 3):\n        train_step(n)\n    model(batch(500))",
+    ),
+    "a second optimizer that steps once": (
+        "optimizer",
+        "rare = torch.optim.SGD(nn.Linear(1, 1).parameters())\n"
+        "for n in range(60):\n    train_step(n)\n    if n == 4: rare.step()",
+    ),
+    "layers by their index": (
+        "loop",
+        "for n in range(20):\n    x = batch(n)\n    for i in range(3):\n        x = model[i](x)",
+    ),
     "a comprehension": ("forward", "[model(batch(n)) for n in range(20)]"),
     "marked steps": (
         "manual",
@@ -181,6 +198,9 @@ def test_a_step_that_the_scaler_skips_counts(kernel):
     "cell",
     [
         "train_step(0); work(1)",
+        "for p_ in [*model.parameters()] * 3: p_.data.mul_(1)\ntrain_step(0); work(1)",
+        "x = batch(0)\nfor layer in model: x = layer(x)\nwork(1)",
+        "y = 0\nfor n in range(20): y = y + model(batch(n % 2)).sum()\ny.backward(); opt.step()",
         "model(batch(0))\nmodel(batch(1))",
         "for n in []: pass\nwork(0); work(1)",
     ],
@@ -268,6 +288,18 @@ def test_an_unreached_window_keeps_only_the_first_steps(kernel):
     assert "ran 300 steps" in finding(summary, "short-run")
 
 
+def test_a_long_step_0_is_recorded_whole(kernel):
+    cell = (
+        "for n in range(40):\n    model(batch(n)).sum().backward()\n    if n % 10 == 9: opt.step()"
+    )
+    assert numbers(kernel.profile(cell, "--steps 0:2")) == [0, 1]
+    assert kernel.value("iterations(p)") == list(range(20))
+
+
+def test_a_better_signal_that_comes_too_late_is_named(kernel):
+    assert "--step-on manual" in finding(kernel.profile("train(10); profmagic.step()"), "short-run")
+
+
 def test_a_signal_that_never_comes_says_so(kernel):
     summary = kernel.profile("work(0)", "--step-on optimizer")
     assert kernel.value("iterations(p)") == [0]
@@ -297,6 +329,7 @@ class TestStop:
             "for n in range(10):\n    begun.append(n); train_step(n); ended.append(n)",
             "for n in range(99):\n    begun.append(n); work(n); ended.append(n); profmagic.step()",
             "library_loop(train_step)",
+            "def main():\n    [model(batch(500)) for _ in range(30)]\n    library_loop(train_step)\nmain()",
             "library_loop(lambda n: model(batch(n)))",
             "for n in range(50):\n    work(500)\nlibrary_loop(train_step)",
             "for n in range(50):\n    model(batch(500))\nlibrary_loop(train_step)",
@@ -327,6 +360,22 @@ class TestStop:
         """
         assert kernel.profile(cell, "--stop")["step_signal"] == "optimizer"
         assert kernel.value("n") == 7 * 16 - 1
+
+    def test_clean_up_runs_whole_and_a_bare_except_cannot_hold_it(self, kernel):
+        cell = """
+            cleaned = []
+            try:
+                for n in range(99):
+                    try:
+                        train_step(n); profmagic.step()
+                    except:
+                        pass
+            finally:
+                for each in range(2):
+                    cleaned.append(each); model(batch(0))
+        """
+        assert numbers(kernel.profile(cell, "--stop")) == WINDOW
+        assert kernel.value("[n, cleaned]") == [6, [0, 1]]
 
     def test_says_why_it_held_back(self, kernel):
         summary = kernel.profile("for n in range(20):\n    work(n)\nbatch(0)", "--stop")

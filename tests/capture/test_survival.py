@@ -59,6 +59,15 @@ def test_a_profiler_left_by_an_earlier_cell(kernel):
         assert kernel.value("'aten::mm' in open('t.json').read()")
 
 
+def test_code_that_switches_off_any_running_profiler(kernel):
+    summary = kernel.profile("""
+        work(0)
+        if torch.autograd._profiler_enabled():
+            torch.autograd._disable_profiler()
+    """)
+    assert (ids(summary), kernel.value("iterations(p)")) == (["other-profiler"], [0])
+
+
 def test_our_own_nested(kernel):
     summary = kernel.profile("""
         for n in range(9):

@@ -15,6 +15,8 @@ from profmagic._capture.imports import when_imported
 
 _EVAL_FRAME: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
 _set_eval_frame = getattr(_EVAL_FRAME, "set_eval_frame", lambda _: None)
+# Older releases recompile a graph that was made without global hooks and is called with them.
+_GUARDS_SEE_HOOKS = torch.__version__ < "2.11"
 
 
 def never_compile(function: Function) -> Function:
@@ -46,25 +48,44 @@ def opaque(function: Function) -> Function:
 
 
 @contextmanager
-def around_compiling(before: Callable[[], None], after: Callable[[], None]) -> Iterator[None]:
-    """Calls back around each compilation. Dynamo's own callback lists would not survive reset()."""
+def hiding_hooks(set_hidden: Callable[[bool], None]) -> Iterator[None]:
+    """Says when global hooks must be off, so that no graph traces them or depends on them."""
+    reasons: set[str] = set()
 
-    def then(callback: Callable[[], None]) -> Callable[[Any], Any]:
+    def note(reason: str, applies: bool) -> None:
+        (reasons.add if applies else reasons.discard)(reason)
+        set_hidden(bool(reasons))
+
+    def around_compiling(starts: bool) -> Callable[[Any], Any]:
         def wrap(original: Any) -> Any:
             def run_callbacks(*args: Any) -> None:
-                callback()
+                note("compiling", starts)
                 original(*args)
 
             return never_compile(run_callbacks)
 
         return wrap
 
+    def around_compiled_code(original: Any) -> Any:
+        note_unseen = opaque(note)
+
+        def set_callback(callback: Any) -> Any:
+            note_unseen("running", callback is not None)
+            return original(callback)
+
+        return never_compile(set_callback)
+
     with ExitStack() as undo:
 
         def patch() -> None:
-            handler = getattr(sys.modules["torch._dynamo.callback"], "callback_handler", None)
-            undo.enter_context(patched(handler, "run_start_callbacks", then(before)))
-            undo.enter_context(patched(handler, "run_end_callbacks", then(after)))
+            # Dynamo's own lists of callbacks would not survive its reset().
+            dynamo: Any = sys.modules["torch._dynamo"]
+            handler = getattr(dynamo, "callback_handler", None)
+            undo.enter_context(patched(handler, "run_start_callbacks", around_compiling(True)))
+            undo.enter_context(patched(handler, "run_end_callbacks", around_compiling(False)))
+            if _GUARDS_SEE_HOOKS:
+                frames = dynamo.eval_frame
+                undo.enter_context(patched(frames, "_maybe_set_eval_frame", around_compiled_code))
 
-        undo.callback(when_imported("torch._dynamo.callback", patch))
+        undo.callback(when_imported("torch._dynamo", patch))
         yield

@@ -73,6 +73,10 @@ class Profiler:
         self._has_collected = False
         self.place_in_job: tuple[int | None, int | None] = (None, None)
 
+    @property
+    def is_live(self) -> bool:
+        return self._profile is not None
+
     def is_starting(self) -> bool:
         return self._starting_on == threading.get_ident()
 
@@ -117,6 +121,7 @@ class Profiler:
         profile.use_device = None  # Or it would synchronise the current device, used or not.
         with self._while_live, noise.log_diverted(self._complaints):
             if not getattr(torch.autograd, "_profiler_enabled", lambda: True)():
+                profile.entered = False
                 raise ProfileError("Something in the cell switched the profiler off.")
             self._describe_recording()
             profile.__exit__(None, None, None)

@@ -20,10 +20,18 @@ def already_running() -> str | None:
         return "A torch profiler was started earlier and never stopped."
     # That check is blind to a profiler that is warming up, or on another thread. The module's
     # own flag sees the latter, but stays set for good after an interrupted stop.
-    for each in gc.get_referrers(autograd_profiler.profile):
-        if type(each) is autograd_profiler.profile and _is_under_way(vars(each)):
+    if _any_under_way():
+        gc.collect()  # It may be garbage.
+        if _any_under_way():
             return "A torch profiler is warming up, or running on another thread."
     return None
+
+
+def _any_under_way() -> bool:
+    profile = autograd_profiler.profile
+    return any(
+        type(each) is profile and _is_under_way(vars(each)) for each in gc.get_referrers(profile)
+    )
 
 
 def _is_under_way(state: dict[str, Any]) -> bool:
@@ -47,7 +55,16 @@ def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
 
         return begin
 
+    def wrap_disable(original: Any) -> Any:
+        """Lightning's profiler begins by switching off whichever one is running."""
+
+        def disable() -> Any:
+            return None if ours.is_live and make_way() else original()
+
+        return disable
+
     with (
+        patched(torch.autograd, "_disable_profiler", wrap_disable),
         patched(autograd_profiler.profile, "_prepare_trace", wrap),
         patched(autograd_profiler, "_enable_profiler", wrap),  # Also emit_nvtx and emit_itt.
     ):

@@ -27,7 +27,7 @@ class Signals:
         self._thread = threading.get_ident()
         self._model_hooks: list[RemovableHandle] = []
         self._optimizer_hooks: list[RemovableHandle] = []
-        self._wants_optimizers = self._wants_models = self._compiling = False
+        self._wants_optimizers = self._wants_models = self._hidden = False
         self._outermost: object | None = None
         self._reentries = 0
         self._optimizer_steps = 0
@@ -40,11 +40,7 @@ class Signals:
         with ExitStack() as undo:
             undo.enter_context(patched(torch.amp.GradScaler, "step", self._counting_skips))
             undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
-            undo.enter_context(
-                compiler.around_compiling(
-                    lambda: self._note_compiling(True), lambda: self._note_compiling(False)
-                )
-            )
+            undo.enter_context(compiler.hiding_hooks(self._set_hidden))
             undo.callback(self.watch, models=False, optimizers=False)
             yield
 
@@ -57,17 +53,16 @@ class Signals:
     def forget_calls(self) -> None:
         self._outermost, self._reentries = None, 0
 
-    def _note_compiling(self, compiling: bool) -> None:
-        """Hooks are off while torch compiles, or it would trace them into the graph."""
-        self._compiling = compiling
+    def _set_hidden(self, hidden: bool) -> None:
+        self._hidden = hidden
         self._update_hooks()
 
     def _update_hooks(self) -> None:
-        if self._compiling or not self._wants_optimizers:
+        if self._hidden or not self._wants_optimizers:
             _remove(self._optimizer_hooks)
         elif not self._optimizer_hooks:
             self._optimizer_hooks = [register_optimizer_step_post_hook(self._after_step)]
-        if self._compiling or not self._wants_models:
+        if self._hidden or not self._wants_models:
             _remove(self._model_hooks)
         elif not self._model_hooks:
             self._model_hooks = [
