@@ -51,6 +51,6 @@ def salvaged_keys(text: bytes, keys: tuple[str, ...]) -> dict[str, Any]:
         if match := re.search(rf'"{key}"\s*:\s*', broken):
             try:
                 found[key] = json.JSONDecoder().raw_decode(broken, match.end())[0]
-            except ValueError:
+            except (RecursionError, ValueError):
                 continue
     return found

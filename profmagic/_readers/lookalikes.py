@@ -37,7 +37,10 @@ _KINDS = (
         rb"\A\s*\[\s*\[\s*-?\d",
         f"a table of numbers, such as export_memory_timeline() writes, not a trace. {_RECORD}",
     ),
-    (rb"\A\x80[\x02-\x05]", f"a Python pickle, not a trace. {_RECORD}"),
+    (
+        rb"\A\x80[\x02-\x05]",
+        f"a Python pickle, such as a CUDA memory snapshot, not a trace. {_RECORD}",
+    ),
     (rb"\ASQLite format 3", f"an SQLite database, such as Nsight Systems exports. {_RECORD}"),
     (rb"\ANVIDIA Tegra Profiler", "an Nsight Systems report. Open it in Nsight Systems."),
     (rb"\A.{257}ustar", "a tar archive. Unpack it and open the folder."),

@@ -19,6 +19,8 @@ _PLUMBING = re.compile(
 
 def function_name(name: str) -> str:
     """The bare function in a C++ signature; any other name as it is."""
+    if name.startswith("_Z"):
+        return _mangled_function(name)
     if "<" not in name and "(" not in name:
         return name
     outline = name.replace("(anonymous namespace)::", "")
@@ -30,9 +32,18 @@ def function_name(name: str) -> str:
     return words[-1].rpartition("::")[2] or name if words else name
 
 
+def _mangled_function(name: str) -> str:
+    """The last of the length-prefixed words that a mangled name begins with."""
+    word, rest = name, name.removeprefix("_Z").removeprefix("N")
+    while length := re.match(r"L?(\d{1,4})", rest):
+        end = length.end() + int(length[1])
+        word, rest = rest[length.end() : end] or word, rest[end:]
+    return word
+
+
 def short_name(name: str) -> str:
     short = function_name(name)
-    if short != name and _LAUNCHER.search(short):
+    if short != name and not name.startswith("_Z") and _LAUNCHER.search(short):
         for word in _IDENTIFIER.findall(name.partition(short)[2]):
             if _WORK.search(word) and not _PLUMBING.search(word):
                 short = word if short.lower().startswith("kernel") else f"{word} ({short})"

@@ -288,3 +288,11 @@ def test_a_block_in_a_script(kernel):
     """)
     assert kernel.value("[n, iterations(recording.result)]") == [3, [1, 2, 3]]
     assert kernel.value("str(recording.result.path.parent)") == str(kernel.folder / "blocks")
+
+
+def test_host_memory_includes_earlier_tensors_and_does_not_drift(own_kernel):
+    own_kernel.run("del model, opt; earlier = torch.ones(1_000_000)")
+    cell = "for n in range(9):\n    kept = torch.ones(250_000)"
+    peaks = [own_kernel.profile(cell)["peak_memory_bytes"]["cpu"] for _ in range(3)]
+    assert peaks == [pytest.approx(4e6 + 2e6, abs=10_000)] * 3
+    assert len(set(peaks)) == 1

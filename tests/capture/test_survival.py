@@ -123,6 +123,17 @@ def test_optimizer_steps_inside_backward(kernel):
     assert numbers(summary) == kernel.value("iterations(p)") == WINDOW
 
 
+def test_without_torchs_private_helpers(kernel):
+    kernel.run("""
+        del torch._C._current_graph_task_id, torch._C._autograd._record_function_with_args_enter
+        vars(torch._C._autograd).pop("_is_kineto_stopped", None)
+        model[0].weight.register_post_accumulate_grad_hook(lambda _: profmagic.step())
+    """)
+    summary = kernel.profile("train(20)", "--repeat 2")
+    assert summary["step_signal"] == "optimizer"
+    assert kernel.value("iterations(p)") == [*WINDOW, 9, 10, 11, 12, 13]
+
+
 def test_a_profiler_started_inside_backward_is_refused(kernel):
     reply = kernel.attempt("""
         %%profile --quiet

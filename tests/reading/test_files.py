@@ -277,3 +277,30 @@ def test_a_slow_load_shows_progress(load, monkeypatch, capsys):
     monkeypatch.setattr("profmagic._views.status._SILENT_S", 0)
     load(document(gpu_events(steps=3000)))
     assert "reading trace.bin" in capsys.readouterr().err
+
+
+def test_ranks_are_found_wherever_the_file_has_them(tmp_path):
+    for rank in (2, 1):
+        job = {"pg_config": [{"ranks": [0, 1, 2]}], "rank": rank, "world_size": 3}
+        write(tmp_path / f"{rank}.json", gpu_events(), distributedInfo=job)
+    assert profmagic.ranks(tmp_path)["rank"].tolist() == [1, 2]
+    summary = profmagic.load(tmp_path).summary()
+    assert (summary["rank"], ids(summary)) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("void (anonymous namespace)::scan<a<b>, (c)1>(int*)", "scan"),
+        (
+            "void at::elementwise_kernel<4, at::BinaryFunctor<at::MulFunctor<float> > >(int)",
+            "MulFunctor (elementwise_kernel)",
+        ),
+        ("void cutlass::Kernel<cutlass_80_gemm>(cutlass_80_gemm::Params)", "cutlass_80_gemm"),
+        ("_ZN2ck12_GLOBAL__N_18conv_fwdINS_3FooEEEvv", "conv_fwd"),
+        ("triton_poi_fused_0", "triton_poi_fused_0"),
+    ],
+)
+def test_kernel_names_have_a_short_form(load, name, short):
+    kernels = load(launched(name, 1, 1, 5, 1)).kernels()
+    assert (kernels.name[0], kernels.short_name[0]) == (name, short)

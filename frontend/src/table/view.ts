@@ -61,13 +61,15 @@ export class TableView {
           : WIDTHS[column.format]
         : [column.title === "Kernel" ? 260 : 200, 2],
     );
-    this.grid.style.setProperty(
-      "--columns",
-      widths
-        .map(([least, share]) => (share ? `minmax(${least}px,${share}fr)` : `${least}px`))
-        .join(" "),
+    // Text gives way in a narrow frame, so that the first figures stay in sight.
+    const narrowest = widths.map(([least, share]) =>
+      share ? `min(${least}px,${least / 12}cqw)` : `${least}px`,
     );
-    this.grid.style.setProperty("--least", `${widths.reduce((sum, [least]) => sum + least, 0)}px`);
+    const tracks = widths.map(([, share], index) =>
+      share ? `minmax(${narrowest[index]},${share}fr)` : narrowest[index],
+    );
+    this.grid.style.setProperty("--columns", tracks.join(" "));
+    this.grid.style.setProperty("--least", `calc(${narrowest.join(" + ")})`);
     this.grid.setAttribute("aria-label", table.columns[0].title);
     this.grid.addEventListener("scroll", () => this.renderRows());
     this.grid.addEventListener("keydown", (event) => this.onKey(event));
@@ -198,7 +200,10 @@ export class TableView {
     );
     if (isText(column.format) ? value === NONE : Number.isNaN(value)) cell.classList.add("muted");
     else if (isText(column.format) && column.format !== "word")
-      cell.dataset.help = state.content.strings[value].slice(0, 700);
+      cell.dataset.help = (column.format === "name" ? state.content.strings[value] : text).slice(
+        0,
+        700,
+      );
     if (column === model.sortedBy && this.largest)
       cell.style.setProperty("--share", `${(100 * (value || 0)) / this.largest}%`);
     return cell;
@@ -215,13 +220,14 @@ export class TableView {
     }
     const inputs = table.columns
       .filter(({ key, values }) => ["shapes", "dtypes"].includes(key) && values[chosen] !== NONE)
-      .map((column) => this.model.text(column, chosen));
+      .map((column) => this.model.text(column, chosen))
+      .filter((text) => text !== UNKNOWN);
     fill(
       this.footer,
       el(
         "code",
         {},
-        inputs.map((text) => `${text}  `).join(""),
+        inputs.map((text) => `${text} · `).join(""),
         state.content.strings[table.columns[0].values[chosen]],
       ),
       button("Show in timeline", "Its slices are highlighted there (Enter)", () =>

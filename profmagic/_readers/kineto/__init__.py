@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import replace
 from io import BufferedIOBase
 from typing import Any
 
 import msgspec
 
+from profmagic._readers import json_repair
 from profmagic._readers.event_stream import EventStream
 from profmagic._readers.kineto import events, vocabulary
-from profmagic._readers.kineto.build import build
+from profmagic._readers.kineto.build import build, rank_in
 from profmagic._readers.kineto.columns import EventColumns
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source, Text
@@ -21,7 +21,8 @@ from profmagic._trace.model import Kind, Trace
 
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
 _PRIVATE_KEYS = ("host_name", "traceName")
-_JOB = re.compile(rb'"distributedInfo"\s*:\s*\{([^{}]*)[{}]')
+_JOB_KEY = "distributedInfo"
+_MOST_JOB_BYTES = 1 << 20  # It lists every rank of every process group.
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
@@ -42,14 +43,17 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
 
 def place_in_job(source: Source) -> tuple[int | None, int | None]:
     """Rank and world size, without decoding any event. They usually stand at the very start."""
-    tail = b""
+    text, key = b"", f'"{_JOB_KEY}"'.encode()
     for block in Text(source):
-        if match := _JOB.search(tail + block):
-            numbers = dict(re.findall(rb'"(rank|world_size)"\s*:\s*(\d{1,9})', match[1]))
-            rank, size = (numbers.get(key) for key in (b"rank", b"world_size"))
-            return int(rank) if rank else None, int(size) if size else None
-        tail = block[-65536:]
-    return None, None
+        text += block
+        start = text.find(key)
+        text = text[start:] if start >= 0 else text[-len(key) :]
+        if len(text) > _MOST_JOB_BYTES:
+            break
+    header = json_repair.salvaged_keys(text[:_MOST_JOB_BYTES], (_JOB_KEY,))
+    rank = rank_in(header)
+    size = header[_JOB_KEY].get("world_size") if rank is not None else None
+    return rank, size if type(size) is int else None
 
 
 def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> None:

@@ -99,9 +99,7 @@ class Devices:
             for index, count in counts.items()
             if not count or count != self._allocations.get(index)
         ]
-        self._times_steps = self._times_steps or (
-            bool(used) and self._module.current_device() in used
-        )
+        self._times_steps = bool(counts) and self._module.current_device() in counts
         return [
             UsedDevice(f"{self._family}:{index}", self._module.get_device_name(index))
             for index in used

@@ -35,7 +35,6 @@ from profmagic._errors import ProfileError
 from profmagic._trace.facts import UsedDevice
 
 _NATIVE: Any = torch._C._autograd
-_graph_task_id = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 
 # While one of these modules has a frame on the stack, native code has a range open.
 _NATIVE_RANGE_HOLDERS = (
@@ -50,13 +49,19 @@ _EVENT_HEAD = re.compile(rb'"cat": "(cpu_op|user_annotation)",.*?"tid": (\d+)', 
 
 
 def in_backward() -> bool:
-    return bool(_graph_task_id() != -1)
+    if hasattr(torch._C, "_current_graph_task_id"):
+        return bool(torch._C._current_graph_task_id() != -1)
+    return _is_on_the_stack(("torch.autograd.graph",))
 
 
 def in_native_range() -> bool:
+    return _is_on_the_stack(_NATIVE_RANGE_HOLDERS)
+
+
+def _is_on_the_stack(modules: tuple[str, ...]) -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(_NATIVE_RANGE_HOLDERS):
+        if str(frame.f_globals.get("__name__")).startswith(modules):
             return True
         frame = frame.f_back
     return False
@@ -137,12 +142,14 @@ class Profiler:
         if not self._stopped_in_native_range:
             labels = left_open.count(b"user_annotation")
             self._unknown_range_open |= b"cpu_op" in left_open or labels > len(census.ranges)
-        devices = []
+        devices, host_tensors = [], None
         with suppress(RuntimeError):
             devices = used_devices()
+        with suppress(Exception):  # A strange tensor may cost the host's totals, but not the run.
+            host_tensors = census.host_tensors() if self._options.memory else None
         return Export(
             devices,
-            census.host_tensors() if self._options.memory else None,
+            host_tensors,
             awaits_optimizer=has_backward and bool(census.optimizers),
             device_buffer_full=buffer_full and bool(devices),
             log="\n".join(dict.fromkeys(self._complaints)),

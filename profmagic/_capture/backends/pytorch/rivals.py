@@ -66,6 +66,7 @@ def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
     with (
         patched(torch.autograd, "_disable_profiler", wrap_disable),
         patched(autograd_profiler.profile, "_prepare_trace", wrap),
+        patched(autograd_profiler, "_prepare_profiler", wrap),
         patched(autograd_profiler, "_enable_profiler", wrap),  # Also emit_nvtx and emit_itt.
     ):
         yield
