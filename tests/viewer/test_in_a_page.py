@@ -89,7 +89,7 @@ def test_zooming_and_panning(show, gpu, page):
     page.keyboard.up("Control")
     page.wait_for_timeout(100)
     assert moved()
-    drag(slices, 0.6, 0.5, y=200)
+    drag(slices, 0.6, 0.5, y=60)
     assert moved()
     for key in "wwadds":
         page.keyboard.press(key)

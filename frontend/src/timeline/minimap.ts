@@ -34,7 +34,7 @@ export function makeMinimap(state: State): Surface {
     const { width, height, canvas } = surface;
     const key = [canvas.width, state.highlight];
     if (key.some((each, index) => each !== painted[index])) {
-      const pitch = Math.min(9, (height - 6) / Math.max(1, rows.length));
+      const pitch = Math.min(14, (height - 6) / Math.max(1, rows.length));
       const strips = rows.map(
         (row, index): Strip => ({ row, y: 3 + index * pitch, height: pitch - 1 }),
       );
