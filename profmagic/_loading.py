@@ -43,7 +43,8 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
     """
     place = _resolve(path)
     recordings = _readers.find(place)
-    job = ranks_of_newest_job(recordings) if len(recordings) > 1 or rank is not None else {}
+    several = len(recordings) > 1 or rank is not None
+    job = ranks_of_newest_job(recordings, search=rank is not None) if several else {}
     if rank is not None and rank not in job:
         has = f"Its ranks are {list(job)}." if job else "It is not from a distributed job."
         raise ProfileError(f"{place} has no rank {rank!r}. {has}")
@@ -52,6 +53,10 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
         trace = _read(chosen, status)
         if len(job) > 1:
             trace = trace.with_notes(*_job_findings(job, chosen, trace, status))
+    if empty := [
+        each for each in recordings if each.is_empty and each.written_ns >= chosen.written_ns
+    ]:
+        trace = trace.with_notes(_passed_over(empty[0]))
     others = [str(each) for each in recordings if each != chosen and each not in job.values()]
     report = Report(Digest(trace), chosen.path, others, list(job) if len(job) > 1 else [], place)
     return Profile(report)
@@ -103,7 +108,7 @@ def ranks(folder: str | os.PathLike[str], executor: Executor | None = None) -> p
     import pandas as pd
 
     place = _resolve(folder)
-    job = ranks_of_newest_job(_readers.find(place))
+    job = ranks_of_newest_job(_readers.find(place), search=True)
     if not job:
         raise ProfileError(f"{place} is not from a distributed job. Open it with load().")
     if executor is None:
@@ -169,4 +174,14 @@ def _not_compared(reason: str) -> Finding:
         "The ranks were not compared, so a straggler would go unnoticed",
         reason,
         "Compare them with profmagic.ranks(folder, executor).",
+    )
+
+
+def _passed_over(empty: Recording) -> Finding:
+    return Finding(
+        "trace-truncated",
+        "warning",
+        "A newer trace here is empty, and was passed over",
+        f"{empty} has no content: its export failed or has not finished.",
+        "Check that this is the trace you meant, or record again.",
     )

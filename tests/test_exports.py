@@ -64,7 +64,7 @@ def test_chrome_json(profile, tmp_path):
 
 def test_export_refuses_what_would_do_harm(profile, tmp_path):
     for path, message in [
-        (profile.path, "recording itself"),
+        (profile.path, "is a recording"),
         (tmp_path / "t.pdf", ".html"),
         (profile.path / "t.csv", "cannot be written"),
     ]:

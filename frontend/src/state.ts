@@ -118,8 +118,9 @@ export class State {
     if (!this.block.id.includes(id)) this.replaceBlock(this.overview);
     const slice = this.block.id.indexOf(id);
     if (slice === NONE) return;
-    this.frame([this.block.startNs[slice], this.block.endNs[slice]], 3);
+    // In this order: with nothing selected, moving the view may replace the block.
     this.select(slice);
+    this.frame([this.block.startNs[slice], this.block.endNs[slice]], 3);
   }
 
   setHighlight(highlight: Highlight | null): void {

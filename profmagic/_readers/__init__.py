@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from profmagic._errors import ProfileError
 from profmagic._readers import kineto, limits, run
@@ -12,6 +15,7 @@ from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import Recording, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
 from profmagic._readers.unpack import Progress
+from profmagic._trace.facts import Finding
 from profmagic._trace.model import Trace
 
 __all__ = ["find", "holds_a_trace", "read"]
@@ -29,15 +33,31 @@ def read(recording: Recording, progress: Progress | None = None) -> Trace:
     if recording.facts is None:
         with _blaming(recording):
             return kineto.read(recording.source, progress)
-    traces = []
+    traces, failures = {}, []
     for file in recording.facts.files:
         source = recording.beside(file.name)
-        with _blaming(source):
-            traces.append(kineto.read(source, progress))
+        try:
+            with _blaming(source):
+                traces[file] = kineto.read(source, progress)
+        except ProfileError as error:
+            failures.append(error)
+    if failures and not traces:
+        raise failures[0]
     with _blaming(recording.source):
         if not traces:
             raise Unreadable("names no trace file, so it is damaged. Record again.")
-        return run.assemble(recording.facts, traces)
+        first, *others = traces.values()
+        if failures:
+            lost = Finding(
+                "trace-truncated",
+                "warning",
+                "Part of the run is missing",
+                str(failures[0]),
+                "Copy the whole folder again.",
+            )
+            first = replace(first, damaged=True).with_notes(lost)
+        facts = msgspec.structs.replace(recording.facts, files=list(traces))
+        return run.assemble(facts, [first, *others])
 
 
 @contextmanager

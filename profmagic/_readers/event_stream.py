@@ -24,6 +24,7 @@ _BARE_ARRAY = re.compile(rb"\s*\[(?=\s*[{\]])")
 _BETWEEN_EVENTS = re.compile(
     rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|dur|pid|tid|args|id|bp|s)"\s*:)'
 )
+_STRING = re.compile(rb'"[^"\n]*"')
 _SEPARATORS = b", \t\r\n"
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 
@@ -68,7 +69,11 @@ class EventStream(Generic[_Batch]):
         while closed and not self._at_end:
             pending = self._more(pending, "text after its events")
         foot = pending.rstrip(_SEPARATORS + b"\0") if closed else b""
-        ends_well = closed and (head is None or foot.endswith(b"}"))
+        if _EVENTS_KEY.search(foot):
+            raise Unreadable("holds several traces, one after another. Open each original file.")
+        outline = _STRING.sub(b"", foot)
+        still_open = outline.count(b"{") >= outline.count(b"}")
+        ends_well = closed and (head is None or (foot.endswith(b"}") and not still_open))
         self.truncated = self._text.broke or not ends_well
         if head is not None:
             self._read_header(head + b'"traceEvents": []' + foot)

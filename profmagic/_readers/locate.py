@@ -19,6 +19,7 @@ from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
 _DEEPEST_FOLDER = 5
 _MOST_FILES = 20_000
 _MOST_FILES_SNIFFED = 200
+_LONGEST_JOB_SPREAD_NS = 24 * 3600 * 10**9  # Between the files of one job's ranks.
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 _LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip)$", re.IGNORECASE)
 _CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
@@ -33,6 +34,8 @@ class Recording:
     source: Source
     facts: RunFacts | None = field(default=None, compare=False)
     written_ns: int = 0
+    is_empty: bool = False
+    is_export: bool = False
 
     @property
     def path(self) -> Path:
@@ -50,7 +53,10 @@ class Recording:
 
 
 def recordings_at(path: Path) -> list[Recording]:
-    """Newest first. A single file is taken on trust, so that reading it says what is wrong."""
+    """Newest first, but empty files and our own exports last.
+
+    A single file is taken on trust, so that reading it says what is wrong.
+    """
     if path.is_dir():
         if (path / MANIFEST).is_file() and (own := _run(Source(path / MANIFEST))):
             return [own]
@@ -61,17 +67,28 @@ def recordings_at(path: Path) -> list[Recording]:
         found = _among(members) or ([Recording(members[0][0])] if len(members) == 1 else [])
     else:
         return [(path.name == MANIFEST and _run(Source(path))) or Recording(Source(path))]
-    return sorted(found, key=lambda each: (each.written_ns, str(each)), reverse=True)
+    found.sort(key=lambda each: (each.written_ns, str(each)), reverse=True)
+    return sorted(found, key=lambda each: (each.is_empty, each.is_export))
 
 
-def ranks_of_newest_job(recordings: list[Recording]) -> dict[int, Recording]:
-    """The newest recording of each rank, by rank. Empty if the newest has no rank."""
-    rank, job = _place(recordings[0])
-    if rank is None:
+def ranks_of_newest_job(recordings: list[Recording], search: bool) -> dict[int, Recording]:
+    """The newest recording of each rank, by rank.
+
+    If the newest recording has no rank, this is empty, unless it may `search` for an older job.
+    """
+    if not search and _place(recordings[0])[0] is None:
         return {}
     places = [(each, *_place(each)) for each in recordings]
-    same_job = [(each, rank) for each, rank, its in places if its == job and rank is not None]
-    folder = recordings[0].path.parent
+    ranked = [(each, rank, job) for each, rank, job in places if rank is not None]
+    if not ranked:
+        return {}
+    newest, _, job = ranked[0]
+    same_job = [
+        (each, rank)
+        for each, rank, its in ranked
+        if its == job and newest.written_ns - each.written_ns < _LONGEST_JOB_SPREAD_NS
+    ]
+    folder = newest.path.parent
     near = [(each, rank) for each, rank in same_job if each.path.parent == folder]
     if len({rank for _, rank in near}) > 1:
         same_job = near
@@ -130,19 +147,22 @@ def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
         if source.member is None and source.name.lower().endswith(".zip"):
             with suppress(Unreadable, OSError):
                 found += _among(_members(source.file))
-        elif _CERTAIN_NAME.search(source.name) or _starts_like_a_trace(source):
+            continue
+        start = _start_of(source)
+        if _CERTAIN_NAME.search(source.name) or _TRACE_START.search(start or b""):
             # Copying a folder changes its files' times, but not the stamps in their names.
             stamp = _STAMP.search(source.name)
             written_ns = int(stamp[1].ljust(19, "0")) if stamp else written_ns
-            found.append(Recording(source, written_ns=written_ns))
+            is_export = b'"exportedBy": "profmagic"' in (start or b"")[:100]
+            found.append(Recording(source, None, written_ns, start == b"", is_export))
     return found
 
 
-def _starts_like_a_trace(source: Source) -> bool:
+def _start_of(source: Source) -> bytes | None:
     try:
-        return bool(_TRACE_START.search(next(iter(Text(source)))))
+        return next(iter(Text(source)))
     except (Unreadable, OSError):
-        return False
+        return None
 
 
 def _run(manifest: Source) -> Recording | None:

@@ -50,6 +50,7 @@ _KINDS = (
         "compressed with bzip2, xz, 7-Zip or RAR. Unpack it first; gzip, Zstandard and zip "
         "open as they are.",
     ),
+    (rb'\A\s*\{\s*"schemaVersion"', "a trace that is cut off before its events. Copy it again."),
     (rb"\A\s*\Z", "empty: the export failed or has not finished. Record again."),
     (rb"\A\s*\{", f'JSON without a "traceEvents" list, so not a trace. {_RECORD}'),
     (rb"\A\s*\[", f"a list of something other than trace events. {_RECORD}"),

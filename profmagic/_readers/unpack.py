@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -85,6 +86,7 @@ class Text:
                 gzip.BadGzipFile,
                 zipfile.BadZipFile,
                 zlib.error,
+                lzma.LZMAError,
             ]
             total = 0
             block = bytearray()

@@ -9,7 +9,9 @@ _NESTED = re.compile(r"<[^<>]*>|\([^()]*\)")
 _DEEPEST_TEMPLATE = 40
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 # Generic launchers take the real work as a template argument.
-_LAUNCHER = re.compile(r"elementwise|reduce_kernel|multi_tensor_apply|^(device_)?[Kk]ernel2?$")
+_LAUNCHER = re.compile(
+    r"[Ee]lementwise|reduce_kernel|ReduceKernel|multi_tensor_apply|^(device_)?[Kk]ernel2?$"
+)
 _WORK = re.compile(r"Functor|Ops?$|_kernel|_cuda$|_impl$|^launch_|^cutlass_|[Gg]emm|[Aa]ttn")
 _PLUMBING = re.compile(
     r"^gpu_(kernel|index)|^[AB]?UnaryFunctor$|^BinaryFunctor$|^BinaryOp\w*Functor$"
@@ -29,7 +31,8 @@ def function_name(name: str) -> str:
         if not found:
             break
     words = re.split(r"[<(\[]", outline)[0].split()
-    return words[-1].rpartition("::")[2] or name if words else name
+    named = [part for part in "".join(words[-1:]).split("::") if part and not part.startswith("{")]
+    return named[-1] if named else name
 
 
 def _mangled_function(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from profmagic._trace.model import NONE, Kind, Trace
+from profmagic._trace.model import NONE, Flag, Kind, Trace
 from profmagic._views.rows import lay_out
 
 _HOST_PID = 1000
@@ -28,6 +28,7 @@ _OTHER_DEVICE_TYPE = 20
 
 def chrome_json(trace: Trace) -> Iterator[str]:
     header: dict[str, Any] = {
+        "exportedBy": "profmagic",
         "displayTimeUnit": "ms",
         "deviceProperties": [
             {"id": _index(each.name), "name": each.model}
@@ -35,6 +36,8 @@ def chrome_json(trace: Trace) -> Iterator[str]:
             if each.model
         ],
     }
+    if trace.accelerators:
+        header["deviceFamily"] = trace.accelerators[0].name.partition(":")[0]
     if trace.rank is not None:
         header["distributedInfo"] = {"rank": trace.rank}
     yield json.dumps(header)[:-1] + ', "traceEvents": [\n'
@@ -113,6 +116,12 @@ def _slices(trace: Trace) -> Iterator[dict[str, Any]]:
         args = inputs[slices.inputs[row]] | configs[slices.config[row]]
         if kind == Kind.RUNTIME or launch != NONE:
             args["correlation"] = row if launch == NONE else launch
+        if kind == Kind.OPERATOR or slices.operator[row] != NONE:
+            args["External id"] = len(slices) + (
+                row if kind == Kind.OPERATOR else int(slices.operator[row])
+            )
+        if kind == Kind.KERNEL and slices.flags[row] & Flag.COMMUNICATION.value:
+            args["Collective name"] = "collective"
         if slices.size_bytes[row] != NONE:
             args["bytes"] = int(slices.size_bytes[row])
         name, span = (

@@ -5,11 +5,16 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
+import msgspec
+
+from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import records
 from profmagic._errors import ProfileError
@@ -19,6 +24,7 @@ from profmagic._views.inline import inline_html
 from profmagic._views.payload import Allowance
 
 _REPORT_ALLOWANCE = Allowance(slices=2_000_000)
+_HOST_IN_NAME = re.compile(r"[\w.-]+(?=_\d+\.\d{13,19}\.pt\.trace)")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -28,10 +34,8 @@ def export(report: Report, path: Path) -> Path:
         raise ProfileError(
             f"{path} has no suffix that says what to write. Use {', '.join(_WRITERS)}."
         )
-    if path.resolve() == report.path.resolve() or (
-        path.resolve().parent == report.path.resolve() and path.exists()
-    ):
-        raise ProfileError(f"{path} is part of the recording itself. Choose another name.")
+    if _is_a_recording(report, path):
+        raise ProfileError(f"{path} is a recording, or part of one. Choose another name.")
     # A failure halfway must not cost an older file of that name.
     partial = path.with_name(f".profmagic-{secrets.token_hex(4)}.partial")
     try:
@@ -53,12 +57,33 @@ def export(report: Report, path: Path) -> Path:
     return path
 
 
+def _is_a_recording(report: Report, path: Path) -> bool:
+    own, path = report.path.resolve(), path.resolve()
+    is_kin = path.parent == own or (bool(report.ranks) and path.parent == own.parent)
+    is_trace = path.name.lower().endswith((".json", ".json.gz"))
+    listed = any(Path(each).resolve() == path for each in report.other_traces)
+    return path == own or (path.exists() and is_trace and (is_kin or listed))
+
+
+def _for_sharing(report: Report) -> Report:
+    """TensorBoard's handler puts the host's name into the file's."""
+    path = report.path.with_name(_HOST_IN_NAME.sub("…", report.path.name))
+    notes = tuple(
+        msgspec.structs.replace(note, evidence=_HOST_IN_NAME.sub("…", note.evidence))
+        for note in report.trace.notes
+    )
+    return replace(
+        report, digest=Digest(replace(report.trace, notes=notes)), path=path, other_traces=[]
+    )
+
+
 def _html(report: Report) -> Iterator[str]:
     from plotly.offline import get_plotlyjs
 
     from profmagic._views import figures
     from profmagic._views.inline import bundle
 
+    report = _for_sharing(report)
     yield (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'

@@ -45,15 +45,15 @@ _HOST_PARTS = (
     Part("other_us", "Python and other", "Time between operators: Python, I/O, sleep.", "#8c939c"),
 )
 _PREDICATES = {
-    "Compute": "the device computes for {share} of it",
-    "Communication": "{share} of it is spent waiting for communication",
-    "Copies": "{share} of it is spent copying",
-    "Waiting for data": "the device waits for data for {share} of it",
-    "Host busy": "the device waits for the host for {share} of it",
-    "Other idle": "the device is idle with work queued for {share} of it",
-    "Operators": "{share} of it is inside operators",
-    "Loading data": "{share} of it is spent loading data",
-    "Python and other": "{share} of it is outside any operator",
+    "Compute": "the device computes for {share} of the time",
+    "Communication": "{share} of the time is spent waiting for communication",
+    "Copies": "{share} of the time is spent copying",
+    "Waiting for data": "the device waits for data for {share} of the time",
+    "Host busy": "the device waits for the host for {share} of the time",
+    "Other idle": "the device is idle with work queued for {share} of the time",
+    "Operators": "{share} of the time is inside operators",
+    "Loading data": "{share} of the time is spent loading data",
+    "Python and other": "{share} of the time is outside any operator",
 }
 _STATUS = {
     "error": "The cell failed",
@@ -104,7 +104,12 @@ def verdict(report: Report) -> str:
     if not (split := shares(report)):
         return f"{opening} on the host; how the device spent it is unknown."
     part, share = max(split, key=lambda each: each[1])
-    return f"{opening}, and {_PREDICATES[part.label].format(share=f'{share:.0%}')}."
+    predicate = _PREDICATES[part.label].format(share=f"{share:.0%}")
+    if len(report.trace.accelerators) > 1:  # The parts are those of all devices taken together.
+        predicate = predicate.replace(
+            "the device", "some device" if part.label == "Compute" else "every device"
+        )
+    return f"{opening}, and {predicate}."
 
 
 def key_figures(report: Report) -> list[Figure]:

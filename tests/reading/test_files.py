@@ -304,3 +304,48 @@ def test_ranks_are_found_wherever_the_file_has_them(tmp_path):
 def test_kernel_names_have_a_short_form(load, name, short):
     kernels = load(launched(name, 1, 1, 5, 1)).kernels()
     assert (kernels.name[0], kernels.short_name[0]) == (name, short)
+
+
+def test_a_job_is_told_from_old_jobs_empty_files_and_exports(tmp_path):
+    def rank_file(rank, stamp):
+        path = tmp_path / f"secret-host_{rank}.{stamp}000.pt.trace.json"
+        return write(path, gpu_events(), distributedInfo={"rank": rank, "world_size": 4})
+
+    rank_file(0, 1600000000)
+    second = [rank_file(rank, 1700000000) for rank in (1, 2)][1]
+    rank_file(3, 1700000001).write_text("")
+    profile = profmagic.load(tmp_path)
+    assert "is empty" in finding(profile.summary(), "trace-truncated")
+    profile.export(tmp_path / "for-perfetto.json")
+    assert profmagic.load(tmp_path).path == profile.path
+    assert profmagic.ranks(tmp_path)["rank"].tolist() == [1, 2]
+    with pytest.raises(ProfileError, match="is a recording"):
+        profile.export(second)
+    assert "secret-host" not in profile.export(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_file_cut_in_its_last_keys_is_partial(load):
+    text = json.dumps({"traceEvents": gpu_events(), "deviceProperties": [{"id": 0}]}).encode()
+    assert load(text[:-2]).summary()["status"] == "partial"
+    with pytest.raises(ProfileError, match="several traces"):
+        load(text * 2)
+
+
+def test_step_numbers_may_come_round_again(load):
+    events = [span("user_annotation", f"ProfilerStep#{n % 2}", 1 + 10 * n, 10) for n in range(4)]
+    assert load(events).steps().step.tolist() == [0, 1, 0, 1]
+
+
+def test_other_devices_keep_their_names_and_links_through_an_export(load, tmp_path):
+    events = [
+        operator("aten::a", 1, 9, **{"External id": 5}),
+        span("xpu_runtime", "urEnqueue", 20, 1),
+    ]
+    events.append(span("kernel", "k", 9, 1, 1, 7, **{"External id": 5, "Collective name": "x"}))
+    summary = load(events).summary()
+    assert [
+        summary[key] for key in ("devices", "kernels_with_operator", "communication_count")
+    ] == [["cpu", "xpu:1"], 1, 1]
+    assert figures(profmagic.load(load(events).export(tmp_path / "out.json"))) == figures(
+        load(events)
+    )

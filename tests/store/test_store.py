@@ -198,3 +198,15 @@ def test_the_doctor(own_kernel):
     said = own_kernel.run("%profile_doctor").stdout
     assert "other-profiler" in said
     assert "file/runs cannot be written" in said
+
+
+@pytest.mark.parametrize("share", [0.01, 0.9])
+def test_a_run_with_a_damaged_window_opens_as_far_as_it_goes(kernel, share):
+    folder = Path(kernel.profile("train(20)", "--wait 3 --active 2 --repeat 2")["path"])
+    window = max(folder.glob("window-*"))
+    window.write_bytes(window.read_bytes()[: int(window.stat().st_size * share)])
+    profile = profmagic.load(folder)
+    summary = profile.summary()
+    assert (summary["status"], numbers(summary)[:2]) == ("partial", [4, 5])
+    assert profile.events().start_us.max() < 1e8
+    assert "damaged" in profile._repr_html_()

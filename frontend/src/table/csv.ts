@@ -9,11 +9,11 @@ function quoted(text: string): string {
   return `"${inert.replaceAll('"', '""')}"`;
 }
 
-/** The table as it is filtered and sorted, with full names and unrounded numbers. */
+/** The rows by shape, as filtered and sorted, with full names and unrounded numbers. */
 export function downloadCsv(content: Content, model: TableModel): void {
-  const { columns, parent, id } = model.table;
+  const { columns, id } = model.table;
   // Sums and their parts together would count everything twice.
-  const rows = model.visibleRows(true).filter((row) => model.isFlat || parent[row] < 0);
+  const rows = model.visibleRows(true).filter((row) => !model.children[row].length);
   const lines = rows.map((row) =>
     columns.map((column) => {
       const value = model.values(column)[row];

@@ -55,7 +55,7 @@ function sliceDetails(state: State): Child[] {
       "link",
     );
   const launched = state.arrows
-    .filter(([, to]) => block.launch[to] !== NONE)
+    .filter(([, to]) => to !== i && block.launch[to] !== NONE)
     .map(([, to]) => to)
     .sort((a, b) => block.durationNs[b] - block.durationNs[a]);
   const backward = state.arrows.find(
@@ -70,6 +70,8 @@ function sliceDetails(state: State): Child[] {
     : block.deviceNs[i] > 0 && duration(block.deviceNs[i]);
   const delayNs =
     block.launch[i] === NONE ? NONE : Math.max(0, block.startNs[i] - block.endNs[block.launch[i]]);
+  const owner = sorts.owner[sort];
+  const isNamedOwner = owner === NONE || owner === sorts.name[block.sort[block.operator[i]]];
   const fullName = strings[sorts.name[sort]];
   return [
     el(
@@ -91,7 +93,8 @@ function sliceDetails(state: State): Child[] {
       fact(
         "Launched by",
         "The innermost operator around the launch.",
-        linkTo(block.operator[i]) || strings[sorts.owner[sort]],
+        linkTo(block.operator[i]),
+        !isNamedOwner && ` ${strings[sorts.owner[sort]]}`,
       ),
       fact(
         "Launch delay",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from dataclasses import replace
 from io import BufferedIOBase
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -61,17 +63,15 @@ def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> No
     mended = any(note.id == _REPAIRED.id for note in trace.notes) or trace.damaged
     decode: Any = _strictly if mended else msgspec.json.Decoder(msgspec.Raw).decode
     stream = EventStream(Text(source), decode, _VITAL_KEYS)
-    target.write(b'{"traceEvents": [\n')
-    separator = b""
-    for text, _ in stream:
-        if text:
-            target.writelines((separator, text))
-            separator = b",\n"
+    deque(stream, maxlen=0)
+    # The header goes first, so that a file that is cut off keeps its clock.
     header = {key: value for key, value in stream.header.items() if key not in _PRIVATE_KEYS}
-    for step in _step_events(trace, header.get("baseTimeNanoseconds", 0)):
-        target.writelines((separator, step.encode()))
-        separator = b",\n"
-    target.write(b"]" + (b",\n" if header else b"") + json.dumps(header).encode()[1:])
+    target.write(json.dumps(header | {"traceEvents": []}).removesuffix("]}").encode())
+    steps = map(str.encode, _step_events(trace, header.get("baseTimeNanoseconds", 0)))
+    batches = (text for text, _ in EventStream(Text(source), decode, _VITAL_KEYS) if text)
+    for index, text in enumerate(chain(steps, batches)):
+        target.writelines((b",\n" if index else b"\n", text))
+    target.write(b"]}")
 
 
 def _strictly(text: bytes) -> object:

@@ -116,15 +116,17 @@ def _flags(spans: Table, names: list[str]) -> Ints:
 def _take_steps(spans: Table, names: list[str]) -> Steps:
     """Steps stop being slices, except in files that count them among their operators."""
     is_step = (spans["flags"] & int(Flag.STEP)) != 0
-    found: dict[int, tuple[int, int, int]] = {}
-    for row in np.flatnonzero(is_step):
+    rows = np.flatnonzero(is_step)
+    found: list[tuple[int, int, int]] = []
+    for row in rows[np.argsort(spans["time_ns"][rows], kind="stable")]:
         number = int(names[spans["name"][row]].partition("#")[2])
         start_ns = int(spans["time_ns"][row])
-        span = (number, start_ns, start_ns + int(spans["duration_ns"][row]))
-        found[number] = min(found.get(number, span), span)
+        # The same step may be marked on several threads. A number that returns later is new.
+        if not (found and found[-1][0] == number and start_ns < found[-1][2]):
+            found.append((number, start_ns, start_ns + int(spans["duration_ns"][row])))
     if found:
         _keep_rows(spans, ~is_step | (spans["kind"] == Kind.OPERATOR))
-    return Steps.of(list(found.values()))
+    return Steps.of(found)
 
 
 def _slices(spans: Table, inputs: Ints, configs: Ints) -> Slices:

@@ -25,7 +25,10 @@ class Places:
             (str(pid), str(tid)): title for (pid, tid), title in columns.thread_names.items()
         }
         self._categories = [category for _, category in columns.types]
-        self._family = vocabulary.device_family(self._categories)
+        self._family = vocabulary.device_family(
+            [str(header.get("deviceFamily")), *self._categories]
+        )
+        self._is_rocm = "hip_runtime_version" in header
         listed = header.get("deviceProperties")
         self._properties = {
             str(each.get("id")): each
@@ -59,9 +62,10 @@ class Places:
         distinct, which = np.unique(keys, return_inverse=True)
         pools = [_pool_name(*divmod(int(key), 10**6)) for key in distinct]
         own_pools = {pool for pool in pools if pool.startswith(self._family)}
+        is_rocm = self._is_rocm or vocabulary.HIP_MEMORY in memory["device_type"]
         for pid in pids:
             # ROCm numbers devices in its own way; torch's number is on the memory events.
-            renumbered = len(pids) == len(own_pools) == 1
+            renumbered = is_rocm and len(pids) == len(own_pools) == 1
             name = next(iter(own_pools)) if renumbered else f"{self._family}:{_digits(pid)}"
             self._device_of_pid[pid] = name
             self._devices[name] = self._device(name, pid, traced=True)

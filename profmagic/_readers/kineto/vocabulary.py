@@ -31,13 +31,15 @@ _KINDS = {
     "Memset": Kind.MEMSET,
     DEVICE_WAITS: Kind.DEVICE_OTHER,
     "mtia_ccp_events": Kind.DEVICE_OTHER,
+    "device_other": Kind.DEVICE_OTHER,  # In our own exports.
 }
 
 # c10::DeviceType. ROCm writes 6 (HIP), though torch calls that device "cuda" too.
+HIP_MEMORY = 6
 MEMORY_DEVICES = {
     0: "cpu",
     1: "cuda",
-    6: "cuda",
+    HIP_MEMORY: "cuda",
     9: "xla",
     12: "xpu",
     13: "mps",
