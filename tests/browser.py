@@ -16,8 +16,11 @@ import nbformat
 from support import need_chromium, need_packages
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-# JupyterLab's widget manager throws this for any notebook that is opened without a kernel.
-_NO_KERNEL = re.compile(r"TypeError: .*\(reading 'kernel'\)\n.*/jupyterlab-manager/")
+# JupyterLab's widget manager throws these by itself: the first two for any notebook that is opened
+# without a kernel, and the last in the release that ipywidgets 7 needs.
+_NOT_OURS = re.compile(
+    r".*(\(reading 'kernel'\)|No current kernel|\(reading 'Queue'\))\n.*/jupyterlab-manager/"
+)
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def watched_page(browser, **settings):
 
     page.route("**/*", on_request)
     page.on(
-        "pageerror", lambda error: _NO_KERNEL.match(error.stack) or problems.append(error.stack)
+        "pageerror", lambda error: _NOT_OURS.match(error.stack) or problems.append(error.stack)
     )
     page.on(
         "console",

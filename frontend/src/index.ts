@@ -57,10 +57,11 @@ function follow({ model, el: parent }: Widget, load: () => Promise<() => void>):
 export function renderViewer(widget: Widget): void {
   const { model } = widget;
   const kernel = new Kernel(model);
-  const source: Source = {
-    detail: async (spanNs, pinned) => unpack(await kernel.ask({ ask: "detail", spanNs, pinned })),
-    sums: async (spanNs) => unpack(await kernel.ask({ ask: "sums", spanNs })),
-  };
+  const sourceAt = (revision: unknown): Source => ({
+    detail: async (spanNs, pinned) =>
+      unpack(await kernel.ask({ ask: "detail", revision, spanNs, pinned })),
+    sums: async (spanNs) => unpack(await kernel.ask({ ask: "sums", revision, spanNs })),
+  });
   let state: State | null = null;
   const rangeUs = () => state?.range?.map((ns) => ns / 1000) ?? null;
   const tell = (name: string, value: unknown) => {
@@ -79,7 +80,7 @@ export function renderViewer(widget: Widget): void {
     return () => {
       const [host, tab] = [el("div", "profmagic"), state?.tab];
       fill(widget.el, host);
-      const mounted = mount(host, content, source);
+      const mounted = mount(host, content, sourceAt(model.get("revision")));
       state = mounted;
       if (tab === "Timeline" || tab === "Operators" || tab === "Memory") mounted.showTab(tab);
       takeRange();

@@ -47,7 +47,7 @@ export class Kernel {
         if (offset < total) this.model.send({ id, offset });
         else resolve(answer);
       });
-      this.model.send({ ...question, id, offset });
+      this.model.send({ revision: this.model.get("revision"), ...question, id, offset });
     }).finally(() => this.waiting.delete(id));
   }
 }

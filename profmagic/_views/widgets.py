@@ -49,6 +49,8 @@ class _Served(anywidget.AnyWidget):
         id, offset = question["id"], question["offset"]
         try:
             if offset == 0:
+                if question["revision"] != self.revision:
+                    raise ProfileError("Another run has been opened since.")
                 self._replies = dict(list(self._replies.items())[-_MOST_OPEN_REPLIES:])
                 self._replies[id] = self.answer(question)
             reply = self._replies[id]
