@@ -17,7 +17,7 @@ from support import need_chromium, need_packages
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 # JupyterLab's widget manager throws these by itself: the first two for any notebook that is opened
-# without a kernel, and the last in the release that ipywidgets 7 needs.
+# without a kernel, and the last for any labelled control of ipywidgets 7.
 _NOT_OURS = re.compile(
     r".*(\(reading 'kernel'\)|No current kernel|\(reading 'Queue'\))\n.*/jupyterlab-manager/"
 )
