@@ -50,9 +50,7 @@ def watched_page(browser, **settings):
             route.abort()
 
     page.route("**/*", on_request)
-    page.on(
-        "pageerror", lambda error: _NOT_OURS.match(error.stack) or problems.append(error.stack)
-    )
+    page.on("pageerror", lambda error: _NOT_OURS.match(error.stack) or problems.append(error.stack))
     page.on(
         "console",
         lambda said: said.type == "error" and problems.append(f"{said.text} {said.location}"),
