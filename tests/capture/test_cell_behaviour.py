@@ -232,7 +232,8 @@ def test_a_quote_in_torchs_own_label_still_stores_valid_json(kernel):
     kernel.run(
         "import gzip; stored = json.load(gzip.open(next(p.path.glob('*.pt.trace.json.gz'))))"
     )
-    assert 'a "b", c' in kernel.value("[each['name'] for each in stored['traceEvents']]")
+    names = kernel.value("[each['name'] for each in stored['traceEvents']]")
+    assert {'a "b", c', "a 'b', c"} & set(names)  # Torch 2.16 writes apostrophes instead.
 
 
 def test_no_operators_is_said(kernel):

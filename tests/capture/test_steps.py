@@ -3,6 +3,8 @@
 import pytest
 from support import finding, ids, need_packages, numbers
 
+from profmagic._capture.backends import stacks_crash
+
 WINDOW = [2, 3, 4, 5, 6]
 
 CELLS = {
@@ -125,6 +127,7 @@ def test_five_whole_steps_with_no_options(kernel, signal, cell):
     assert "short-run" not in ids(summary)
 
 
+@pytest.mark.skipif(stacks_crash(), reason="--stack is refused on this torch and Python")
 def test_a_plain_executor_records_exactly_iterations_4_to_9(kernel):
     kernel.run("""
         from tqdm import tqdm

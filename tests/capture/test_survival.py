@@ -68,6 +68,14 @@ def test_code_that_switches_off_any_running_profiler(kernel):
     assert (ids(summary), kernel.value("iterations(p)")) == (["other-profiler"], [0])
 
 
+def test_stacks_of_modules_are_recorded_or_refused(kernel):
+    reply = kernel.attempt("%%profile --stack -o p\ntrain(9)")
+    if reply.status == "ok":
+        assert kernel.value("bool(p.events().name.str.startswith('nn.Module: Linear').any())")
+    else:
+        assert "torch 2.6 cannot trace Python 3.13" in reply.stderr
+
+
 def test_our_own_nested(kernel):
     summary = kernel.profile("""
         for n in range(9):

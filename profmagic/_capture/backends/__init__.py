@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from importlib import metadata
 from importlib.util import find_spec
 
 from profmagic._capture.backends.protocol import Backend
@@ -16,10 +18,22 @@ def check_available(options: Options) -> None:
         raise OptionError(f"--backend {options.backend} is not supported. Only torch is.")
     if options.backend == "torch" and find_spec("torch") is None:
         raise OptionError("--backend torch was asked for, but PyTorch is not installed.")
+    if options.stack and stacks_crash():
+        raise OptionError(
+            "--stack would crash the process: torch 2.6 cannot trace Python 3.13. "
+            "Upgrade torch, or leave out --stack."
+        )
     if options.device not in ("auto", "cpu"):
         from profmagic._capture.backends.pytorch.devices import check_present
 
         check_present(options.device)
+
+
+def stacks_crash() -> bool:
+    try:
+        return sys.version_info >= (3, 13) and metadata.version("torch").startswith("2.6.")
+    except metadata.PackageNotFoundError:
+        return False
 
 
 def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
