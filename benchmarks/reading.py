@@ -60,12 +60,12 @@ if __name__ == "__main__":
         report("time against json.load", small_s / json_s, 0.6, detail)
         report("peak size", small_mib, 250, unit=" MiB")
         for name, code in PEERS.items() if len(sys.argv) > 2 else ():
-            peer_s, peer_mib = measure(sys.argv[2], "-c", code, path, rounds=2)
+            peer_s, peer_mib = measure(sys.argv[2], "-c", code, path, rounds=1)
             detail = f"it takes {peer_s:.1f} s and {peer_mib:.0f} MiB"
             report(f"time against {name}", small_s / peer_s, round(1 / 6, 3), detail)
 
         growth = tiled(path, 1e9) / small_bytes
-        large_s, large_mib = measure(*summary, rounds=2)
+        large_s, large_mib = measure(*summary, rounds=1)
         report("time per byte against 100 MB", large_s / small_s / growth, 1.1, f"{large_s:.1f} s")
         report("peak size", large_mib, 1024, unit=" MiB")
     finish()

@@ -73,7 +73,7 @@ def test_stacks_of_modules_are_recorded_or_refused(kernel):
     if reply.status == "ok":
         assert kernel.value("bool(p.events().name.str.startswith('nn.Module: Linear').any())")
     else:
-        assert "torch 2.6 cannot trace Python 3.13" in reply.stderr
+        assert "torch before 2.8 cannot trace Python 3.13" in reply.stderr
 
 
 def test_our_own_nested(kernel):

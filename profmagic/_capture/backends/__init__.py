@@ -20,7 +20,7 @@ def check_available(options: Options) -> None:
         raise OptionError("--backend torch was asked for, but PyTorch is not installed.")
     if options.stack and stacks_crash():
         raise OptionError(
-            "--stack would crash the process: torch 2.6 cannot trace Python 3.13. "
+            "--stack would crash the process: torch before 2.8 cannot trace Python 3.13. "
             "Upgrade torch, or leave out --stack."
         )
     if options.device not in ("auto", "cpu"):
@@ -31,7 +31,9 @@ def check_available(options: Options) -> None:
 
 def stacks_crash() -> bool:
     try:
-        return sys.version_info >= (3, 13) and metadata.version("torch").startswith("2.6.")
+        return sys.version_info >= (3, 13) and metadata.version("torch").startswith(
+            ("2.6.", "2.7.")
+        )
     except metadata.PackageNotFoundError:
         return False
 
