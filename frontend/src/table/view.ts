@@ -12,7 +12,7 @@ const ROWS_IN_SIGHT = 30;
 const WIDTHS: Record<Format, [least: number, share: number]> = {
   name: [150, 1],
   shapes: [215, 1.6],
-  dtypes: [76, 0.5],
+  dtypes: [80, 0],
   word: [108, 0],
   count: [62, 0],
   time: [100, 0],
@@ -63,7 +63,7 @@ export class TableView {
     );
     // Text gives way in a narrow frame, so that the first figures stay in sight.
     const narrowest = widths.map(([least, share]) =>
-      share ? `min(${least}px,${least / 12}cqw)` : `${least}px`,
+      share ? `min(${least}px,${least / 8}cqw)` : `${least}px`,
     );
     const tracks = widths.map(([, share], index) =>
       share ? `minmax(${narrowest[index]},${share}fr)` : narrowest[index],
