@@ -102,6 +102,10 @@ def test_the_quickstart_executes_headless(tmp_path):
 def test_a_terminal_gets_text(tmp_path):
     cell = "%%profile\nimport torch\nfor _ in range(9): torch.ones(8, 3).cos()"
     command = [sys.executable, "-m", "IPython", "--ext", "profmagic", "-c", cell]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
+    # IPython warns if the active virtual environment is not the one that it runs in.
+    plain = {key: value for key, value in os.environ.items() if key != "VIRTUAL_ENV"}
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=tmp_path, env=plain, timeout=120
+    )
     assert all(each in done.stdout for each in ("steps 2–6", "aten::cos", "8×3", str(tmp_path)))
     assert ("<div" not in done.stdout, done.stderr) == (True, "")
