@@ -73,8 +73,8 @@ def need_chromium():
     return found or missing("chromium is not on PATH; PROFMAGIC_TEST_CHROMIUM can name it")
 
 
-def recording(name):
-    path = RECORDINGS / "kineto" / name
+def recording(name, family="kineto"):
+    path = RECORDINGS / family / name
     if not path.exists():
         missing(f"the public recordings are not in {RECORDINGS}; see docs/development.md")
     return path

@@ -107,6 +107,8 @@ _FORMULAS: dict[str, _Formula] = {
 
 
 def _work(name: str, inputs: Inputs) -> tuple[float, float]:
+    if inputs.flops is not None:
+        return inputs.flops, np.nan if inputs.moved_bytes is None else inputs.moved_bytes
     try:
         scalars = json.loads(inputs.scalars or "[]")
         operations, elements = _FORMULAS[name](json.loads(inputs.shapes), scalars)
@@ -117,9 +119,16 @@ def _work(name: str, inputs: Inputs) -> tuple[float, float]:
         return np.nan, np.nan  # Older traces lack the scalars, and shapes can be missing.
 
 
+def _stated(trace: Trace) -> Floats:
+    """Operations and bytes for each of the trace's inputs, and last for none."""
+    stated = [(each.flops, each.moved_bytes) for each in trace.inputs]
+    return np.array([*stated, (None, None)], float)
+
+
 def of_operators(trace: Trace, among: Mask) -> Work:
     slices = trace.slices
     has_formula = np.array([name in _FORMULAS for name in trace.names], bool)[slices.name]
+    has_formula |= ~np.isnan(_stated(trace)[slices.inputs, 0])
     has_formula &= among & (slices.inputs != NONE)
     # A batched product may be carried out as plain ones, which must not count again.
     has_formula &= follow(nearest(slices.parent, has_formula), slices.parent) == NONE
@@ -148,6 +157,10 @@ def of_kernels(trace: Trace, operators: Mask) -> Work:
     work = Work(np.full(len(slices), np.nan), np.full(len(slices), np.nan))
     for own, operator in zip(work, of_operator, strict=True):
         own[kernels[is_main]] = operator[owner[is_main]]
+    # A kernel's own figures count before its operator's.
+    is_own = np.array([each.of_kernel for each in trace.inputs] + [False])[slices.inputs]
+    for own, stated in zip(work, _stated(trace)[slices.inputs].T, strict=True):
+        np.copyto(own, stated, where=is_own & ~np.isnan(stated))
     return work
 
 

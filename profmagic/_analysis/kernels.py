@@ -23,6 +23,7 @@ def owners(trace: Trace, rows: Ints) -> Ints:
     slices = trace.slices
     graph, before, none = range(len(trace.names), len(trace.names) + len(OWNERLESS))
     owner = follow(slices.name, slices.operator[rows])
+    owner = np.where(slices.operation[rows] == NONE, owner, slices.operation[rows])
     calls_ns = slices.start_ns[slices.kind == Kind.RUNTIME]
     launched_ns = slices.start_ns[slices.launch != NONE]
     # Streams run in order: work ahead of all that has a launch was queued before recording.
@@ -76,6 +77,8 @@ def kernel_table(trace: Trace, by_shape: bool = False) -> Table:
     if by_shape:
         table["operator"] = texts([*trace.names, *OWNERLESS], owner[groups.first])
         table |= shape_columns(distinct, signature[rows][groups.first])
+        origins = ["kernel" if each.of_kernel else "operator" for each in trace.inputs]
+        table["shapes_from"] = texts(origins, slices.inputs[rows][groups.first])
     table |= {"calls": groups.count(), "total_us": groups.sum(duration_ns) / 1000}
     if by_shape:
         work = flops.of_kernels(trace, counted_operators(trace))

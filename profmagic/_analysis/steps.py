@@ -98,17 +98,25 @@ def _device_causes(trace: Trace) -> dict[str, Intervals]:
     slices = trace.slices
     kernels, talking = slices.kind == Kind.KERNEL, slices.flagged(Flag.COMMUNICATION)
     # Work that has been launched and not started waits for something other than the host.
-    queued = np.flatnonzero(slices.of_kind(*DEVICE_WORK) & (slices.launch != NONE))
-    launched_ns = np.minimum(slices.end_ns[slices.launch[queued]], slices.start_ns[queued])
+    cause = np.where(slices.launch == NONE, slices.operator, slices.launch)
+    queued = np.flatnonzero(slices.of_kind(*DEVICE_WORK) & (cause != NONE))
+    launched_ns = np.minimum(slices.end_ns[cause[queued]], slices.start_ns[queued])
     waiting = Intervals.covering(launched_ns, slices.start_ns[queued])
     waiting |= Intervals.of(slices, slices.flagged(Flag.WAITS_FOR_DEVICE))
-    return {
+    causes = {
         "compute_us": Intervals.of(slices, kernels & ~talking),
         "communication_us": Intervals.of(slices, kernels & talking),
         "copy_us": Intervals.of(slices, slices.of_kind(Kind.COPY, Kind.MEMSET)),
         "data_us": Intervals.of(slices, slices.flagged(Flag.DATA_LOADING)),
-        "host_wait_us": waiting.gaps(),
     }
+    return causes | {"host_wait_us": waiting.gaps()} if idle_has_causes(trace) else causes
+
+
+def idle_has_causes(trace: Trace) -> bool:
+    """False if the trace does not say when work was launched. Idle time is then all "other"."""
+    slices = trace.slices
+    work = slices.of_kind(*DEVICE_WORK)
+    return not work.any() or bool(np.any(np.maximum(slices.launch, slices.operator)[work] != NONE))
 
 
 def step_time(trace: Trace, table: Table) -> StepTime:

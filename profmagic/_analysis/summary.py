@@ -36,12 +36,13 @@ def summary(report: Report) -> dict[str, Any]:
     kernels = slices.kind == Kind.KERNEL
     collectives = kernels & slices.flagged(Flag.COMMUNICATION)
     duration_ns = slices.duration_ns
+    has_operator = (slices.operator != NONE) | (slices.operation != NONE)
     device_totals = {
         "kernel_count": int(kernels.sum()),
         "kernel_time_us": int(duration_ns[kernels].sum()) / 1000,
         "communication_count": int(collectives.sum()),
         "communication_time_us": int(duration_ns[collectives].sum()) / 1000,
-        "kernels_with_operator": int((kernels & (slices.operator != NONE)).sum()),
+        "kernels_with_operator": int((kernels & has_operator).sum()),
         "device_busy_us": device_busy_ns(trace) / 1000,
     }
     time, top = digest.step_time, ("name", "calls", "total_us")

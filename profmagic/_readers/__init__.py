@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from profmagic._errors import ProfileError
-from profmagic._readers import kineto, limits, run
+from profmagic._readers import formats, limits, run
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import Recording, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
@@ -32,13 +32,13 @@ def find(path: Path) -> list[Recording]:
 def read(recording: Recording, progress: Progress | None = None) -> Trace:
     if recording.facts is None:
         with _blaming(recording):
-            return kineto.read(recording.source, progress)
+            return formats.read(recording.source, progress)
     traces, failures = {}, []
     for file in recording.facts.files:
         source = recording.beside(file.name)
         try:
             with _blaming(source):
-                traces[file] = kineto.read(source, progress)
+                traces[file] = formats.read(source, progress)
         except ProfileError as error:
             failures.append(error)
     if failures and not traces:

@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from profmagic._readers import kineto, limits
+from profmagic._readers import formats, kineto, limits
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Source, Text, zip_members
 from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
@@ -24,7 +24,6 @@ _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 _LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip)$", re.IGNORECASE)
 _CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
 _STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
-_TRACE_START = re.compile(rb'"traceEvents"\s*:|\A\s*\[\s*\{[^\[]*"ph"\s*:')
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
                 found += _among(_members(source.file))
             continue
         start = _start_of(source)
-        if _CERTAIN_NAME.search(source.name) or _TRACE_START.search(start or b""):
+        if _CERTAIN_NAME.search(source.name) or formats.is_known(start or b""):
             # Copying a folder changes its files' times, but not the stamps in their names.
             stamp = _STAMP.search(source.name)
             written_ns = int(stamp[1].ljust(19, "0")) if stamp else written_ns

@@ -8,8 +8,8 @@ import numpy as np
 
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import (
-    DEVICE_WORK,
     NONE,
+    ON_DEVICE,
     Device,
     Flag,
     Inputs,
@@ -35,13 +35,15 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
     devices: dict[str, Device] = {}
     all_slices, all_memory, marks = [], [], {}
     for trace, shift_ns in zip(traces, shifts_ns, strict=True):
-        slices, memory, lane_of = trace.slices, trace.memory, lanes.column(trace.lanes)
+        slices, memory = trace.slices, trace.memory
+        name_of, lane_of = names.column(trace.names), lanes.column(trace.lanes)
         all_slices.append(
             replace(
                 slices,
                 start_ns=slices.start_ns + shift_ns,
                 end_ns=slices.end_ns + shift_ns,
-                name=names.column(trace.names)[slices.name],
+                name=name_of[slices.name],
+                operation=follow(name_of, slices.operation),
                 lane=lane_of[slices.lane],
                 inputs=follow(inputs.column(trace.inputs), slices.inputs),
                 config=follow(configs.column(trace.configs), slices.config),
@@ -83,7 +85,7 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
     """
     trace = replace(trace, steps=spans)
     slices = trace.slices
-    on_device = slices.of_kind(*DEVICE_WORK, Kind.DEVICE_OTHER)
+    on_device = slices.of_kind(*ON_DEVICE)
     # The device is synchronised at a window's edges, so work that has lost its launch can be
     # placed by its own time.
     unlaunched = on_device & (slices.launch == NONE) & (slices.operator == NONE)

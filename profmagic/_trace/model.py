@@ -31,9 +31,12 @@ class Kind(IntEnum):
     MEMSET = 6
     DEVICE_OTHER = 7  # On a device lane, but not known to be work.
     OTHER = 8
+    LINE = 9  # One run of a statement of the cell, on a lane of its own.
+    MODULE = 10  # One forward call of a layer, named by its path, on a lane of its own.
 
 
 DEVICE_WORK = (Kind.KERNEL, Kind.COPY, Kind.MEMSET)
+ON_DEVICE = (*DEVICE_WORK, Kind.DEVICE_OTHER)
 
 
 class Flag(IntFlag):
@@ -47,13 +50,17 @@ class Flag(IntFlag):
     FRAMING = 128  # Filed as an operator by its profiler, but only a range around work.
     STEP = 256
     NO_TENSOR_CORES = 512  # With neither this nor TENSOR_CORES, it is unknown.
+    BACKWARD = 1024  # Part of a backward pass.
+    OPTIMIZER = 2048  # Part of an optimizer's step.
+    PAGEABLE = 4096  # A copy from host memory that is not pinned.
+    TO_HOST = 8192  # A copy from the device to the host.
 
 
 class Lane(NamedTuple):
     name: str
-    role: Literal["thread", "python", "stream"]
+    role: Literal["lines", "modules", "thread", "python", "stream"]
     device: str
-    thread: str = ""  # Shared by a thread's operator lane and its Python lane.
+    thread: str = ""  # Shared by all the lanes of one host thread.
 
 
 class Inputs(NamedTuple):
@@ -62,6 +69,9 @@ class Inputs(NamedTuple):
     shapes: str
     dtypes: str | None
     scalars: str | None = None  # Kept only where the work depends on them, as for a stride.
+    of_kernel: bool = False  # Recorded with the kernel itself, not taken from its operator.
+    flops: float | None = None  # Where the recording states them, or all that they follow from.
+    moved_bytes: float | None = None
 
 
 class LaunchConfig(NamedTuple):
@@ -127,9 +137,10 @@ class Slices(Columns):
     kind: Ints
     flags: Ints
     lane: Ints  # Into Trace.lanes.
-    inputs: Ints  # Into Trace.inputs. Device work carries its operator's.
+    inputs: Ints  # Into Trace.inputs. Device work without its own carries its operator's.
     config: Ints  # Into Trace.configs.
     size_bytes: Ints  # Of a copy or memset.
+    operation: Ints  # For device work whose operator has no slice: its name, into Trace.names.
     parent: Ints  # The innermost slice around this one on the same host lane.
     launch: Ints  # For device work: the call that launched it.
     operator: Ints  # For device work: the operator that made that call.
@@ -238,5 +249,7 @@ class Trace:
         slices = self.slices
         by_start = self.steps.at(slices.start_ns)
         cause = np.where(slices.launch == NONE, slices.operator, slices.launch)
+        if np.all(cause == NONE):  # The format does not say what launched what.
+            return by_start
         by_cause = np.where(cause == NONE, NONE, by_start[cause])
-        return np.where(slices.of_kind(*DEVICE_WORK, Kind.DEVICE_OTHER), by_cause, by_start)
+        return np.where(slices.of_kind(*ON_DEVICE), by_cause, by_start)

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from profmagic._trace.interning import follow
-from profmagic._trace.model import NONE, Ints, Mask, Slices
+from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Mask, Slices
+
+_INHERITED = (Flag.COMPILING, Flag.DATA_LOADING, Flag.COMMUNICATION, Flag.BACKWARD, Flag.OPTIMIZER)
 
 
 def nesting_order(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
     return np.lexsort((-end_ns, start_ns, lane))
+
+
+def nested(slices: Slices) -> Slices:
+    """With parents found, and with the flags that hold for all inside a slice handed down."""
+    parent = parents(slices.lane, slices.start_ns, slices.end_ns)
+    # Kernels overlap on a stream without being part of one another.
+    parent[slices.of_kind(*ON_DEVICE)] = NONE
+    for flag in _INHERITED:
+        if (is_flagged := slices.flagged(flag)).any():
+            slices.flags[nearest(parent, is_flagged) != NONE] |= flag
+    return replace(slices, parent=parent)
 
 
 def parents(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:

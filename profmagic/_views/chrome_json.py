@@ -88,7 +88,9 @@ def _slices(trace: Trace) -> Iterator[dict[str, Any]]:
     inputs = [
         {
             key: json.loads(text)
-            for key, text in zip(("Input Dims", "Input type", "Concrete Inputs"), each, strict=True)
+            for key, text in zip(
+                ("Input Dims", "Input type", "Concrete Inputs"), each, strict=False
+            )
             if text
         }
         for each in trace.inputs

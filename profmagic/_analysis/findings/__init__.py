@@ -17,5 +17,8 @@ _URGENCY = ("error", "warning", "info")
 
 def findings(seen: Digest) -> list[Finding]:
     """The most urgent first."""
-    found = [*seen.trace.notes, *filter(None, (rule(seen) for rule in _RULES))]
+    # A reader knows its format, so its finding stands in place of a rule's with the same id.
+    noted = {note.id for note in seen.trace.notes}
+    ruled = filter(None, (rule(seen) for rule in _RULES))
+    found = [*seen.trace.notes, *(each for each in ruled if each.id not in noted)]
     return sorted(found, key=lambda finding: _URGENCY.index(finding.severity))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import deque
 from dataclasses import replace
 from io import BufferedIOBase
@@ -25,6 +26,11 @@ _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "dist
 _PRIVATE_KEYS = ("host_name", "traceName")
 _JOB_KEY = "distributedInfo"
 _MOST_JOB_BYTES = 1 << 20  # It lists every rank of every process group.
+_START = re.compile(rb'"traceEvents"\s*:|\A\s*\[\s*\{[^\[]*"ph"\s*:')
+
+
+def claims(start: bytes) -> bool:
+    return _START.search(start) is not None
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from profmagic._trace.model import (
     Steps,
     Trace,
 )
-from profmagic._trace.nesting import nearest, nesting_order, parents
+from profmagic._trace.nesting import nested, nesting_order
 
 
 def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
@@ -139,12 +138,7 @@ def _slices(spans: Table, inputs: Ints, configs: Ints) -> Slices:
             key: spans.pop(key) for key in ("end_ns", "name", "kind", "flags", "lane", "size_bytes")
         },
     )
-    # Kernels overlap on a stream without being part of one another.
-    on_device = slices.of_kind(Kind.KERNEL, Kind.COPY, Kind.MEMSET, Kind.DEVICE_OTHER)
-    parent = np.where(on_device, NONE, parents(slices.lane, slices.start_ns, slices.end_ns))
-    for inherited in (Flag.COMPILING, Flag.DATA_LOADING, Flag.COMMUNICATION):
-        slices.flags[nearest(parent, slices.flagged(inherited)) != NONE] |= inherited
-    return replace(slices, parent=parent)
+    return nested(slices)
 
 
 def _tidy(raw: bytes) -> str | None:

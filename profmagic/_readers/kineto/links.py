@@ -6,12 +6,12 @@ import numpy as np
 
 from profmagic._readers.kineto.columns import Table
 from profmagic._trace.interning import follow, lookup
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Mask, Slices
+from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Slices
 from profmagic._trace.nesting import enclosing
 
 
 def link_device_work(slices: Slices, spans: Table) -> None:
-    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK, Kind.DEVICE_OTHER))
+    work = np.flatnonzero(slices.of_kind(*ON_DEVICE))
     correlation, external_id = spans["correlation"], spans["external_id"]
     calls = np.flatnonzero((slices.kind == Kind.RUNTIME) & (correlation != NONE))
     # A driver call can share its correlation with the runtime call around it, which comes first.

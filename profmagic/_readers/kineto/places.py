@@ -10,7 +10,7 @@ import numpy as np
 from profmagic._readers.kineto import vocabulary
 from profmagic._readers.kineto.columns import EventColumns, Table
 from profmagic._trace.interning import Interner, follow
-from profmagic._trace.model import DEVICE_WORK, HOST, NONE, Device, Ints, Kind, Lane
+from profmagic._trace.model import DEVICE_WORK, HOST, NONE, ON_DEVICE, Device, Ints, Kind, Lane
 
 _THREAD, _PYTHON, _STREAM, _WAITS = range(4)
 
@@ -53,7 +53,7 @@ class Places:
 
     def find_devices(self, spans: Table, kind: Ints, memory: Table, launched: bool) -> Ints:
         """Names the devices, and returns the device of each memory event."""
-        on_device = np.isin(kind, (*DEVICE_WORK, Kind.DEVICE_OTHER))
+        on_device = np.isin(kind, ON_DEVICE)
         threads = np.unique(self.thread_of_track[spans["track"][on_device]])
         pids = sorted({self._threads[thread][0] for thread in threads}, key=_natural)
         keys = np.clip(memory["device_type"], 0, 999) * 10**6 + np.clip(
@@ -92,7 +92,7 @@ class Places:
     def span_lanes(self, spans: Table, kind: Ints) -> Ints:
         role = np.full(len(kind), _THREAD, np.int8)
         role[kind == Kind.PYTHON] = _PYTHON
-        role[np.isin(kind, (*DEVICE_WORK, Kind.DEVICE_OTHER))] = _STREAM
+        role[np.isin(kind, ON_DEVICE)] = _STREAM
         waits = np.array([each == vocabulary.DEVICE_WAITS for each in self._categories], bool)
         role[waits[spans["type"]]] = _WAITS
         keys = self.thread_of_track[spans["track"]] * 4 + role

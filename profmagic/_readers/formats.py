@@ -1,0 +1,32 @@
+"""Which reader a file is for. Content decides, since people rename files."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from profmagic._readers import kineto
+from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._trace.model import Trace
+
+
+class Reader(Protocol):
+    """A module that reads one format."""
+
+    def claims(self, start: bytes) -> bool:
+        """Whether a file is of this format, by the first block of its unpacked content."""
+
+    def read(self, source: Source, progress: Progress | None = None) -> Trace:
+        """Raises Unreadable with the cause and the next step."""
+
+
+# Kineto's comes last: it takes any Chrome trace, and explains a file that no reader claims.
+_READERS: tuple[Reader, ...] = (kineto,)
+
+
+def is_known(start: bytes) -> bool:
+    return any(reader.claims(start) for reader in _READERS)
+
+
+def read(source: Source, progress: Progress | None = None) -> Trace:
+    start = next(iter(Text(source)))
+    return next((each for each in _READERS if each.claims(start)), kineto).read(source, progress)
