@@ -11,14 +11,17 @@ from profmagic._capture.marking import is_recording, label, step
 from profmagic._errors import ProfileError
 
 if _TYPE_CHECKING:
+    from profmagic._comparing import Comparison, compare
     from profmagic._loading import last, load, ranks, runs
     from profmagic._recording import profile
     from profmagic._result import Profile
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Profile",
     "ProfileError",
+    "compare",
     "is_recording",
     "label",
     "last",
@@ -31,7 +34,9 @@ __all__ = [
 
 # Loaded on first use, so that `%load_ext profmagic` imports neither NumPy nor pandas.
 _HOMES = {
+    "Comparison": "_comparing",
     "Profile": "_result",
+    "compare": "_comparing",
     "last": "_loading",
     "load": "_loading",
     "profile": "_recording",

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import sys
+from contextlib import suppress
 
 import profmagic
 from profmagic._errors import ProfileError
@@ -53,11 +54,27 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "-o", dest="file", required=True, help="ends in .html, .ipynb, .json, .json.gz or .csv"
     )
+    compare = command("compare", _compare, "compare B against A")
+    compare.add_argument("a", metavar="A", help="a run folder or name, or a trace")
+    compare.add_argument("b", metavar="B")
+    compare.add_argument(
+        "--fail-if-slower",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit with 1 if B is slower by more than this, and noise cannot explain it",
+    )
     runs = command("runs", _runs, "list the stored runs")
     runs.add_argument("dir", nargs="?", help="default: every folder used from here")
     doctor = command("doctor", _doctor, "check recording and storing, or diagnose a path")
     doctor.add_argument("path", nargs="?")
     return parser
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < float("inf"):
+            return value
+    raise argparse.ArgumentTypeError(f"expected a percentage such as 5, not {text!r}")
 
 
 def _summary(arguments: argparse.Namespace) -> None:
@@ -67,6 +84,15 @@ def _summary(arguments: argparse.Namespace) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     print(profmagic.load(arguments.path, arguments.rank).export(arguments.file))
+
+
+def _compare(arguments: argparse.Namespace) -> bool:
+    comparison, most = profmagic.compare(arguments.a, arguments.b), arguments.fail_if_slower
+    if most is not None and comparison.step_ratio is None:
+        raise ProfileError("One of the two has no step time to check. Run `doctor` on each.")
+    print(comparison)
+    is_slower = most is not None and comparison.verdict == "slower"
+    return is_slower and (comparison.step_ratio or 0) > 1 + most / 100
 
 
 def _runs(arguments: argparse.Namespace) -> None:

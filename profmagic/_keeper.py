@@ -11,10 +11,11 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 import profmagic
-from profmagic._capture import notes
+from profmagic._capture import clocks, notes
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcome, Selection
 from profmagic._capture.recorder import Segment
@@ -22,6 +23,7 @@ from profmagic._readers import kineto, run
 from profmagic._readers.unpack import Source
 from profmagic._store import roots
 from profmagic._store.folders import RunFolder, folder_name
+from profmagic._trace.context import CONTEXT, Context
 from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
 from profmagic._trace.model import Kind, Steps, Trace
 
@@ -42,6 +44,7 @@ class RunKeeper:
         self._traces: dict[int, Trace] = {}
         self._written: dict[str, list[tuple[int, int, int]]] = {}  # The steps in each file.
         self._baselines: dict[tuple[int, int], int | None] = {}
+        self._context: Context = {}
         self._kept: tuple[RunFacts, list[Segment]] | None = None
 
     @property
@@ -71,7 +74,8 @@ class RunKeeper:
             assert self._kept is not None
             facts, segments = self._kept
             traces = [self._trace(each) for each in segments]
-            return run.assemble(facts, traces or [kineto.read(Source(self._staging / _NOTHING))])
+            traces = traces or [kineto.read(Source(self._staging / _NOTHING))]
+            return run.assemble(facts, traces, self._context)
         finally:
             self.discard_scratch()
 
@@ -88,6 +92,8 @@ class RunKeeper:
             for file, segment in zip(files, selection.segments, strict=True)
             if self._write(file, segment, selection.steps)
         }
+        if self._write_context(files, selection.segments):
+            changed.add(CONTEXT)
         if not files:
             files = [TraceFile(_NOTHING, False, "", "", None)]
             (self._staging / _NOTHING).write_bytes(gzip.compress(b'{"traceEvents": []}'))
@@ -97,6 +103,7 @@ class RunKeeper:
             created=self._created.isoformat(timespec="microseconds"),
             status=outcome.status,
             error=outcome.error,
+            error_line=outcome.error_line,
             cell_source=self._cell_source,
             options={**self._options.as_json(), "dir": None},
             versions={
@@ -113,6 +120,7 @@ class RunKeeper:
             steps=selection.steps,
             unrecorded_steps_us=outcome.unrecorded_steps_us,
             files=files,
+            context=CONTEXT if self._context else None,
             findings=outcome.findings,
             profiler_log=selection.segments[-1].export.log if selection.segments else "",
         )
@@ -150,6 +158,19 @@ class RunKeeper:
             recorded = run.live_host_addresses([self._trace(each) for each in stretch])
             self._baselines[key] = sum(size for at, size in tensors.items() if at not in recorded)
         return self._baselines.get(key)
+
+    def _write_context(self, files: list[TraceFile], segments: list[Segment]) -> bool:
+        """Returns whether the file had to be written."""
+        if list(self._context) == [file.name for file in files]:
+            return False
+        self._context = {
+            file.name: self._context.get(file.name)
+            or clocks.context_of(segment, self._trace(segment).marks)
+            for file, segment in zip(files, segments, strict=True)
+        }
+        text = msgspec.json.encode(self._context)
+        (self._staging / CONTEXT).write_bytes(gzip.compress(text, _FAST_COMPRESSION))
+        return True
 
     def _write(self, file: TraceFile, segment: Segment, steps: list[RecordedStep]) -> bool:
         """Returns whether the file had to be written."""

@@ -45,7 +45,7 @@ class Profile:
 
     @property
     def findings(self) -> list[_FindingRecord]:
-        """Each has `id`, `severity`, `title`, `evidence` and `fix`. The most urgent is first."""
+        """Each has id, severity, title, evidence, fix, saving_us and line; most urgent first."""
         return [_FindingRecord(summary.finding_record(each)) for each in self._report.findings]
 
     def summary(self) -> dict[str, Any]:
@@ -55,27 +55,39 @@ class Profile:
     def operators(self, by_shape: bool = False) -> pd.DataFrame:
         """Host operators. `total_us` and `device_us` include the operators that each one calls."""
         digest = self._report.digest
-        return _frame(digest.operators_by_shape if by_shape else digest.operators)
+        return as_frame(digest.operators_by_shape if by_shape else digest.operators)
 
     def kernels(self, by_shape: bool = False) -> pd.DataFrame:
         """Device kernels; by shape, with the operator that launched them and its inputs."""
         digest = self._report.digest
-        return _frame(digest.kernels_by_shape if by_shape else digest.kernels)
+        return as_frame(digest.kernels_by_shape if by_shape else digest.kernels)
 
     def steps(self) -> pd.DataFrame:
         """The recorded steps, each split into parts that add up to its duration."""
-        return _frame(self._report.digest.steps)
+        return as_frame(self._report.digest.steps)
 
     def memory(self) -> pd.DataFrame:
         """A row per allocation or free, with the device's totals afterwards."""
-        return _frame(memory.memory_table(self._report.trace))
+        return as_frame(memory.memory_table(self._report.trace, self._report.digest.holdings))
+
+    def memory_at_peak(self) -> pd.DataFrame:
+        """What was live at each device's peak, by purpose, line, module and operator."""
+        return as_frame(memory.at_peak_table(self._report.digest.at_peak))
+
+    def lines(self) -> pd.DataFrame:
+        """The cell's statements. A loop's line leaves out its body: it is the time to fetch."""
+        return as_frame(self._report.digest.lines)
+
+    def modules(self) -> pd.DataFrame:
+        """Modules by attribute path. Each figure includes the modules inside."""
+        return as_frame(self._report.digest.modules)
 
     def events(self) -> pd.DataFrame:
         """A row per slice of the timeline."""
-        return _frame(events.event_table(self._report.trace))
+        return as_frame(events.event_table(self._report.trace))
 
     def figure(self, name: str) -> Any:
-        """A plotly figure: "steps", "operators", "shapes" or "memory"."""
+        """A plotly figure: "steps", "operators", "shapes", "memory" or "roofline"."""
         from profmagic._views import figures
 
         return figures.figure(self._report, name)
@@ -101,7 +113,7 @@ class Profile:
         return inline.inline_html(self._report)
 
 
-def _frame(table: Table) -> pd.DataFrame:
+def as_frame(table: Table) -> pd.DataFrame:
     import pandas as pd
 
     return pd.DataFrame(table, copy=True)

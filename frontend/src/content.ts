@@ -17,13 +17,14 @@ export interface Finding {
   title: string;
   evidence: string;
   fix: string;
+  line?: number;
   span_ns?: Span;
   slice_name?: string;
 }
 
 export interface Lane {
   name: string;
-  role: "thread" | "python" | "stream";
+  role: "lines" | "modules" | "thread" | "python" | "stream";
   device: string;
 }
 
@@ -62,6 +63,7 @@ export interface TableContent {
   parent: Column;
   sortedBy: string;
   rowOfSort: Column;
+  followsRange: boolean;
   rowsLeftOut: number;
 }
 
@@ -78,6 +80,8 @@ export interface MemoryContent {
   timeGapNs: Column;
   allocated: Column;
   reserved: Column | null;
+  /** They add up to `allocated`. Empty if the split is unknown. */
+  parts: (Legend & { bytes: Column })[];
   peakNs: number;
   peakBytes: number;
   peakSlice: number;
@@ -89,6 +93,7 @@ export interface Content {
   title: string;
   verdict: string;
   status: string | null;
+  change: string | null;
   path: string;
   openLine: string;
   otherTraces: string[];
@@ -115,7 +120,8 @@ export interface Content {
     Column
   >;
   block: PackedBlock;
-  tables: [operators: TableContent, kernels: TableContent, ...others: TableContent[]];
+  tables: [operators: TableContent, kernels: TableContent, modules: TableContent];
+  listing: { source: string[]; rowOfLine: Column; table: TableContent };
   memory: MemoryContent[];
   strings: string[];
   shortNames: Record<number, string>;

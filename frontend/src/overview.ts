@@ -13,6 +13,7 @@ import { type Strip, StripPainter } from "./timeline/strips";
 
 const MOST_STEPS = 7;
 const MOST_OPERATORS = 7;
+const MOST_LINES = 3;
 
 const sum = (values: ArrayLike<number>) => Array.from(values).reduce((a, b) => a + b, 0);
 
@@ -108,6 +109,23 @@ function topRows(state: State): Child {
   return section(`Top ${table.id} by ${measure}`, sortedBy.help, el("div", "bars named", ...bars));
 }
 
+function topLines(state: State): Child {
+  const { table, rowOfLine } = state.content.listing;
+  if (table.parent.length < 2) return null;
+  const model = new TableModel(state.content, table);
+  const { sortedBy } = model;
+  const rows = model.visibleRows().slice(0, MOST_LINES);
+  const bars = rows.map((row) => {
+    const label = `${rowOfLine.indexOf(row) + 1}: ${model.text(table.columns[0], row)}`;
+    const share = sortedBy.values[row] / (sortedBy.values[rows[0]] || 1);
+    return barRow(label, model.text(sortedBy, row), [piece(share, "#ee8866", label)], () =>
+      state.showTab("Lines"),
+    );
+  });
+  const title = `Top lines by ${sortedBy.title.toLowerCase()}`;
+  return section(title, sortedBy.help, el("div", "bars named", ...bars));
+}
+
 function showEvidence(state: State, { slice_name: name, span_ns: span }: Finding): void {
   const { strings, sorts } = state.content;
   state.showTab("Timeline");
@@ -195,6 +213,7 @@ export function overviewPanel(state: State): HTMLElement {
     "panel overview",
     el("div", "pair", breakdown(state), topRows(state)),
     findings(state),
+    topLines(state),
     previews.some(Boolean) &&
       section("Timeline and memory", "Click either to explore it.", ...previews),
     otherTraces.length > 0 &&

@@ -1,10 +1,14 @@
 // The frame: header, tabs and footer. The same viewer serves a cell, the widget and a report.
 import type { Content } from "./content";
 import { button, el, fill } from "./dom";
+import { linesPanel } from "./listing";
 import { memoryPanel } from "./memory/panel";
 import { overviewPanel } from "./overview";
 import { type Source, State } from "./state";
-import css from "./style.css";
+import frameCss from "./styles/frame.css";
+import overviewCss from "./styles/overview.css";
+import tablesCss from "./styles/tables.css";
+import timelineCss from "./styles/timeline.css";
 import { TableView } from "./table/view";
 import { applyTheme, followTheme } from "./theme";
 import { timelinePanel } from "./timeline/panel";
@@ -46,24 +50,33 @@ function header(content: Content): HTMLElement {
     el("div", "verdict", el("b", {}, content.verdict), el("span", "muted title", content.title)),
     content.status &&
       el("div", "status", `${content.status.replace(/\.$/, "")}. This is what was recorded.`),
+    content.change && el("div", "change", content.change),
     el("div", "figures", ...figures),
     el("div", "path", el("span", "muted", "Path"), ...copyable(content.path, "the path")),
   );
 }
 
 function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLElement> {
-  const [operators, kernels] = state.content.tables;
+  const [operators, kernels, modules] = state.content.tables;
   const hasKernels = kernels.parent.length > 0;
   const tableOr = (isEmpty: boolean, make: () => TableView) => () =>
     isEmpty
       ? el("div", "panel empty", "No operators were recorded. The overview says why.")
       : make().element;
   const shapesNote = hasKernels
-    ? "Each kernel has the input shapes of the operator that launched it."
+    ? "A kernel without shapes of its own has those of the operator that launched it."
     : "No device kernels were recorded, so these are the host's operators.";
   return {
     Overview: () => overviewPanel(state),
     Timeline: () => timelinePanel(state, tooltip),
+    ...(state.content.listing.table.parent.length > 0 && { Lines: () => linesPanel(state) }),
+    ...(modules.parent.length > 0 && {
+      Modules: () =>
+        new TableView(state, modules, {
+          unfolded: true,
+          note: "Each figure includes the modules inside. Compiled code counts as one module.",
+        }).element,
+    }),
     Operators: tableOr(
       !operators.parent.length,
       () =>
@@ -156,7 +169,7 @@ export function mount(host: HTMLElement, content: Content, source: Source | null
     frame.addEventListener(type, (event) => event.stopPropagation());
   }
   (host.shadowRoot ?? host.attachShadow({ mode: "open" })).replaceChildren(
-    el("style", {}, css),
+    el("style", {}, frameCss, overviewCss, timelineCss, tablesCss),
     frame,
   );
   return state;

@@ -4,15 +4,33 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from profmagic._analysis import kernels, memory, operators, sorts, steps
+import numpy as np
+
+from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, steps
 from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
-from profmagic._trace.model import Trace
+from profmagic._trace.holdings import holdings
+from profmagic._trace.model import Holdings, Ints, Trace
 
 
 class Digest:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+
+    @property
+    def is_stepped(self) -> bool:
+        run = self.trace.run
+        return len(self.trace.steps) > 0 and not (run and run.step_signal == "cell")
+
+    @cached_property
+    def as_steps(self) -> Trace:
+        """The trace, with its whole span as one step if it has none."""
+        return steps.as_one_step(self.trace)
+
+    @cached_property
+    def step_of_slice(self) -> Ints:
+        """Rows of `breakdown`."""
+        return self.as_steps.step_rows()
 
     @cached_property
     def steps(self) -> Table:
@@ -21,9 +39,7 @@ class Digest:
     @cached_property
     def breakdown(self) -> Table:
         """The steps, or the whole trace as one step if it has none."""
-        return (
-            self.steps if len(self.trace.steps) else steps.step_table(steps.as_one_step(self.trace))
-        )
+        return self.steps if len(self.trace.steps) else steps.step_table(self.as_steps)
 
     @cached_property
     def step_time(self) -> StepTime:
@@ -52,6 +68,29 @@ class Digest:
     @cached_property
     def curves(self) -> list[memory.Curve]:
         return memory.curves(self.trace)
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        trace = self.trace
+        if trace.holdings is not None:
+            return trace.holdings
+        return holdings(trace, np.zeros(len(trace.memory), np.int8), [None])
+
+    @cached_property
+    def at_peak(self) -> dict[str, Table]:
+        """By device."""
+        return {
+            curve.device: memory.live_at_peak(self.trace, self.holdings, curve)
+            for curve in self.curves
+        }
+
+    @cached_property
+    def lines(self) -> Table:
+        return lines.line_table(self.trace, next(iter(self.curves), None))
+
+    @cached_property
+    def modules(self) -> Table:
+        return modules.module_table(self.trace, next(iter(self.curves), None))
 
     @cached_property
     def sorts(self) -> sorts.Sorts:

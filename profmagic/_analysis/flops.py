@@ -89,7 +89,7 @@ MATRIX_PRODUCTS = {
 }
 """The position of each product's left matrix among its arguments."""
 
-_FORMULAS: dict[str, _Formula] = {
+FORMULAS: dict[str, _Formula] = {
     **{name: _product(first) for name, first in MATRIX_PRODUCTS.items()},
     "aten::convolution": _convolution,
     "aten::convolution_backward": _convolution_backward,
@@ -111,7 +111,7 @@ def _work(name: str, inputs: Inputs) -> tuple[float, float]:
         return inputs.flops, np.nan if inputs.moved_bytes is None else inputs.moved_bytes
     try:
         scalars = json.loads(inputs.scalars or "[]")
-        operations, elements = _FORMULAS[name](json.loads(inputs.shapes), scalars)
+        operations, elements = FORMULAS[name](json.loads(inputs.shapes), scalars)
         dtype = json.loads(inputs.dtypes or "[]")[MATRIX_PRODUCTS.get(name, 0) :][:1]
         item_bytes = ITEM_BYTES.get(dtype[0], np.nan) if dtype else np.nan
         return float(operations), float(elements) * item_bytes
@@ -127,7 +127,7 @@ def _stated(trace: Trace) -> Floats:
 
 def of_operators(trace: Trace, among: Mask) -> Work:
     slices = trace.slices
-    has_formula = np.array([name in _FORMULAS for name in trace.names], bool)[slices.name]
+    has_formula = np.array([name in FORMULAS for name in trace.names], bool)[slices.name]
     has_formula |= ~np.isnan(_stated(trace)[slices.inputs, 0])
     has_formula &= among & (slices.inputs != NONE)
     # A batched product may be carried out as plain ones, which must not count again.

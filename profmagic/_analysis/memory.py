@@ -8,9 +8,14 @@ import numpy as np
 
 from profmagic._analysis.operators import counted_operators, shape_columns, signatures
 from profmagic._analysis.tables import Groups, Table, known, largest_first, texts
+from profmagic._trace import scopes
+from profmagic._trace.context import line_in
+from profmagic._trace.holdings import free_rows
 from profmagic._trace.interning import follow
-from profmagic._trace.model import NONE, Ints, Trace
+from profmagic._trace.model import NONE, Floats, Holdings, Ints, Kind, Purpose, Trace
 from profmagic._trace.nesting import enclosing, nearest
+
+EARLIER = "(allocated earlier)"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,14 @@ class Curve:
     def peak(self) -> int:
         """As a position in this curve."""
         return int(np.argmax(self.level_bytes))
+
+    def has_addresses(self, trace: Trace) -> bool:
+        return bool(np.any(trace.memory.address[self.rows] != NONE))
+
+    def live_rows(self, trace: Trace) -> Ints:
+        """The allocations that were live at the peak."""
+        until_peak = slice(self.peak + 1)
+        return self.rows[until_peak][free_rows(trace.memory, self.rows)[until_peak] > self.peak]
 
 
 def curves(trace: Trace) -> list[Curve]:
@@ -46,7 +59,7 @@ def peak_bytes(found: list[Curve]) -> dict[str, int]:
     return {curve.device: int(curve.level_bytes[curve.peak]) for curve in found if curve.absolute}
 
 
-def memory_table(trace: Trace) -> Table:
+def memory_table(trace: Trace, held: Holdings) -> Table:
     memory = trace.memory
     return {
         "time_us": memory.time_ns / 1000,
@@ -54,6 +67,7 @@ def memory_table(trace: Trace) -> Table:
         "allocated_bytes": _whole_if_known(memory.allocated_bytes),
         "reserved_bytes": _whole_if_known(memory.reserved_bytes),
         "change_bytes": memory.change_bytes,
+        **purpose_columns(trace, held, np.arange(len(memory))),
     }
 
 
@@ -72,40 +86,95 @@ def allocating_operators(trace: Trace, rows: Ints) -> Ints:
     return np.where(outer == NONE, inner, outer)
 
 
-def free_rows(trace: Trace, rows: Ints) -> Ints:
-    """For one device's events: the position of the event that frees each allocation.
-
-    It is `len(rows)` for a block that is never freed, and NONE for an event that allocates
-    nothing.
-    """
-    address, change = trace.memory.address[rows], trace.memory.change_bytes[rows]
-    order = np.argsort(address, kind="stable")
-    same_block = np.append(address[order][1:] == address[order][:-1], False)
-    freed_at = np.empty(len(rows), np.int64)
-    freed_at[order] = np.where(same_block[: len(rows)], np.roll(order, -1), len(rows))
-    return np.where((change > 0) & (address != NONE), freed_at, NONE)
+def allocating_modules(trace: Trace, rows: Ints, operators: Ints) -> Ints:
+    """For memory events and their operators: the innermost module's slice, or NONE."""
+    memory = trace.memory
+    by_time = scopes.around(trace, Kind.MODULE, memory.lane[rows], memory.time_ns[rows])
+    return np.where(operators == NONE, by_time, scopes.module_of(trace, operators))
 
 
-def live_at_peak(trace: Trace, curve: Curve) -> Table:
-    """What held the memory at the peak, by operator. Empty if the trace has no addresses."""
-    until_peak = slice(curve.peak + 1)
-    rows = curve.rows[until_peak][free_rows(trace, curve.rows)[until_peak] > curve.peak]
+def purpose_columns(trace: Trace, held: Holdings, rows: Ints) -> Table:
+    """They add up to the allocated bytes. What is unknown is part of the last."""
+    parts, total = held.held_bytes[rows], trace.memory.allocated_bytes[rows]
+    rest = total - np.maximum(parts, 0).sum(axis=1)
+    # Parts that exceed the total were miscounted, as when the program moves its own memory.
+    is_split = np.any(parts != NONE, axis=1) & (total != NONE) & (rest >= 0)
+    columns = np.where(is_split[:, None], np.column_stack([parts, rest]), NONE)
+    return {f"{each.name.lower()}_bytes": _whole_if_known(columns[:, each]) for each in Purpose}
+
+
+def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
+    """What held the memory at the peak. Blocks from before the steps have only a purpose."""
+    slices, rows = trace.slices, curve.live_rows(trace)
     operator = allocating_operators(trace, rows)
     signature, distinct = signatures(trace)
-    name, signature = follow(trace.slices.name, operator), follow(signature, operator)
-    groups = Groups.by(name, signature)
-    names = texts(trace.names, name[groups.first])
-    table: Table = {
-        "name": np.where(name[groups.first] == NONE, "(no operator)", names),
-        **shape_columns(distinct, signature[groups.first]),
-        "blocks": groups.count().astype(float),
-        "bytes": groups.sum(trace.memory.change_bytes[rows]),
+    line = follow(slices.name, scopes.line_at(trace, trace.memory.time_ns[rows]))
+    keys = {
+        "purpose": held.purpose[rows],
+        "source": np.where(line == NONE, held.site[rows], line),
+        "module": follow(slices.name, allocating_modules(trace, rows, operator)),
+        "name": follow(slices.name, operator),
+        "signature": follow(signature, operator),
     }
-    earlier = curve.level_bytes[curve.peak] - table["bytes"].sum()
-    if curve.absolute and earlier > 0:
-        row = ("(allocated before the recorded steps)", None, None, np.nan, earlier)
-        table = {
-            key: np.append(values, np.array([value], values.dtype))
-            for (key, values), value in zip(table.items(), row, strict=True)
-        }
+    groups = Groups.by(*keys.values())
+    blocks, sizes = groups.count().astype(float), groups.sum(trace.memory.change_bytes[rows])
+    keys = {key: values[groups.first] for key, values in keys.items()}
+    purposes, earlier = _earlier_at_peak(trace, held, curve, keys["purpose"], sizes)
+    keys = {
+        key: np.append(values, purposes if key == "purpose" else purposes * 0 + NONE)
+        for key, values in keys.items()
+    }
+    keys["name"][len(sizes) :] = len(trace.names)
+    sources = texts(trace.names, keys["source"])
+    numbers = np.array([line_in(each or "") for each in sources], np.int64)
+    table: Table = {
+        "purpose": texts([each.name.lower() for each in Purpose], keys["purpose"]),
+        "line": known(numbers),
+        "source": np.array(
+            [
+                each.partition(": ")[2] if number > 0 else each
+                for each, number in zip(sources, numbers, strict=True)
+            ],
+            object,
+        ),
+        "module": texts(trace.names, keys["module"]),
+        "name": texts([*trace.names, EARLIER], keys["name"]),
+        **shape_columns(distinct, keys["signature"]),
+        "blocks": np.append(blocks, earlier * np.nan),
+        "bytes": np.append(sizes, earlier).astype(np.int64),
+    }
     return largest_first(table, "bytes")
+
+
+def _earlier_at_peak(
+    trace: Trace, held: Holdings, curve: Curve, purpose: Ints, sizes: Floats
+) -> tuple[Ints, Floats]:
+    """The purposes and sizes of what the blocks that were seen leave unexplained."""
+    totals = purpose_columns(trace, held, curve.rows[curve.peak : curve.peak + 1])
+    by_purpose = np.nan_to_num(np.concatenate(list(totals.values())).astype(float))
+    purposes = np.arange(len(Purpose))
+    earlier = by_purpose - np.bincount(purpose + 1, sizes, len(Purpose) + 1)[1:]
+    if not by_purpose.any() or np.any(earlier < 0):
+        purposes = np.array([NONE])
+        earlier = np.array([curve.level_bytes[curve.peak] * curve.absolute - sizes.sum()])
+    return purposes[earlier > 0], earlier[earlier > 0]
+
+
+def at_peak_table(by_device: dict[str, Table]) -> Table:
+    tables = [
+        {"device": np.full(len(table["bytes"]), device, object), **table}
+        for device, table in by_device.items()
+    ]
+    keys = (
+        "device",
+        "purpose",
+        "line",
+        "source",
+        "module",
+        "name",
+        "shapes",
+        "dtypes",
+        "blocks",
+        "bytes",
+    )
+    return {key: np.concatenate([each[key] for each in tables] or [np.empty(0)]) for key in keys}

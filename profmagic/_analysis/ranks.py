@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.steps import as_one_step
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
 from profmagic._trace.intervals import Intervals
@@ -31,7 +30,7 @@ class RankFigures:
 
 
 def figures(rank: int, digest: Digest) -> RankFigures:
-    table, trace = digest.breakdown, as_one_step(digest.trace)
+    table, trace = digest.breakdown, digest.as_steps
     slices, step = trace.slices, trace.step_rows()
     talking = slices.flagged(Flag.COMMUNICATION)
     if trace.accelerators:

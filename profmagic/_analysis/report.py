@@ -19,6 +19,7 @@ class Report:
     other_traces: list[str] = field(default_factory=list)  # In the folder that was opened.
     ranks: list[int] = field(default_factory=list)  # Of the job that it is part of.
     opened: Path | None = None  # The folder or file that was asked for.
+    change: str | None = None  # Since the last run of the same name.
 
     @property
     def trace(self) -> Trace:

@@ -28,7 +28,8 @@ def device_busy_ns(trace: Trace) -> int:
 
 
 def finding_record(finding: Finding) -> dict[str, Any]:
-    return {key: getattr(finding, key) for key in ("id", "severity", "title", "evidence", "fix")}
+    keys = ("id", "severity", "title", "evidence", "fix", "saving_us", "line")
+    return {key: getattr(finding, key) for key in keys}
 
 
 def summary(report: Report) -> dict[str, Any]:

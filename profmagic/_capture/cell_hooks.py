@@ -1,4 +1,4 @@
-"""The object that an instrumented cell reports to, by the name `cell.HOOKS_NAME`.
+"""The object that an instrumented cell reports to, by the name `instrument.HOOKS_NAME`.
 
 Loops report through `with` blocks. `try`/`finally` would do, but it moves the frame's line
 number, and IPython then points at the wrong line in a traceback.
@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from profmagic._capture.lines import LineLog
 from profmagic._capture.tracker import Tracker
 
 # Stands in for a loop that no longer matters: the cheapest context manager that C provides.
@@ -18,9 +19,9 @@ _SILENT = threading.RLock
 
 
 class CellHooks:
-    def __init__(self, tracker: Tracker, report: Callable[..., None]) -> None:
+    def __init__(self, tracker: Tracker, lines: LineLog, report: Callable[..., None]) -> None:
         """`report(function, *args, may_stop=...)` runs a function under the session's guard."""
-        self.tracker, self.report = tracker, report
+        self.tracker, self.lines, self.report = tracker, lines, report
         self.iteration: dict[int, AbstractContextManager[Any]] = {}
 
     def statement_began(self, line: int) -> None:

@@ -25,6 +25,7 @@ class Outcome:
     selection: Selection
     status: Status
     error: str | None = None
+    error_line: int | None = None
     meaning: str = ""
     findings: list[Finding] = field(default_factory=list)
     unrecorded_steps_us: list[tuple[int, float]] = field(default_factory=list)

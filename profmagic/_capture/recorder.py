@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
@@ -11,7 +11,10 @@ from typing import NamedTuple
 from profmagic._capture.backends.protocol import Backend, Export
 from profmagic._capture.budget import Budget, cost_of_file, release_freed_memory
 from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture.lines import LineLog
 from profmagic._trace.facts import MARK_PREFIX
+
+_ANCHOR_EVERY_NS = 100_000_000  # The clocks drift apart by a few parts in a million.
 
 
 class Mark(NamedTuple):
@@ -36,10 +39,12 @@ class Segment:
     last_mark: str
     cost_bytes: int
     export: Export
+    lines: list[tuple[int, int]]  # By Python's clock.
+    anchors: list[tuple[str, int]]  # Marks whose time is known by that clock too.
 
 
 class Recorder:
-    def __init__(self, folder: Path, budget: Budget) -> None:
+    def __init__(self, folder: Path, budget: Budget, lines: LineLog) -> None:
         self.backend: Backend | None = None
         self.segments: list[Segment] = []
         self.live = False
@@ -47,6 +52,8 @@ class Recorder:
         self.own_ns = 0  # Time that the program spent waiting for us.
         self._folder = folder
         self._budget = budget
+        self._lines = lines
+        self._anchors: list[tuple[str, int]] = []
         self._names = map(str, count())
         self._first_mark = ""
         self._continues = False
@@ -60,6 +67,8 @@ class Recorder:
         if not self.live:
             stamp = self.backend.device_stamp() if timed else None
             return Mark(self.now_ns(), self.stretch, device_stamp=stamp)
+        if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
+            self._put_anchor(self.backend)
         return Mark(self.now_ns(), self.stretch, self._put_mark(self.backend), len(self.segments))
 
     def start(self, spent_bytes: int, continues: bool = False) -> bool:
@@ -72,6 +81,8 @@ class Recorder:
             self.live, self._continues = True, continues
             self.stretch = self.segments[-1].stretch if continues else self.stretch + 1
             self._budget.watch(spent_bytes)
+            self._put_anchor(self.backend)
+            self._lines.begin()
             self._first_mark = self._put_mark(self.backend)
         return True
 
@@ -80,6 +91,9 @@ class Recorder:
         with interrupts_deferred():
             stretch, index = self.stretch, len(self.segments)
             last_mark = self._put_mark(self.backend)
+            lines = self._lines.take()
+            self._put_anchor(self.backend)
+            anchors, self._anchors = self._anchors, []
             self.live = False
             self.stretch += 1
             self._budget.rest()
@@ -96,8 +110,19 @@ class Recorder:
                     last_mark,
                     cost_of_file(path),
                     export,
+                    lines,
+                    anchors,
                 )
             )
+
+    def _put_anchor(self, backend: Backend) -> None:
+        """Of a few marks in a row, the quickest ties the two clocks together most closely."""
+        tries = []
+        for name in islice(self._names, 3):
+            before_ns = perf_counter_ns()
+            marked_ns = backend.mark(MARK_PREFIX + name)
+            tries.append((marked_ns - before_ns, name, marked_ns))
+        self._anchors.append(min(tries)[1:])
 
     def _put_mark(self, backend: Backend) -> str:
         name = next(self._names)

@@ -63,8 +63,8 @@ class Reporter:
             found.append(notes.not_stopped(doubt, counter))
         if elsewhere:
             found.append(notes.work_elsewhere(elsewhere))
-        described = None if error is None or status == "complete" else _describe(error)
-        self._keep(selection, status, described, list(filter(None, found)))
+        failure = None if status == "complete" else error
+        self._keep(selection, status, failure, list(filter(None, found)))
 
     def may_stop(self) -> bool:
         """Whether the last step to record has ended, and no better steps can follow."""
@@ -103,7 +103,11 @@ class Reporter:
         return paused_until == inf or (paused_until > 0 and not reached)
 
     def _keep(
-        self, selection: Selection, status: Status, error: str | None, found: list[Finding]
+        self,
+        selection: Selection,
+        status: Status,
+        error: BaseException | None,
+        found: list[Finding],
     ) -> None:
         whole = "the whole cell" if self._cell else "the whole block"
         if self._overran(selection):
@@ -121,7 +125,8 @@ class Reporter:
             Outcome(
                 selection,
                 status,
-                error,
+                None if error is None else _describe(error),
+                self._cell.line_of_failure(error) if self._cell and error is not None else None,
                 counter.meaning if counter else whole,
                 found,
                 self._unrecorded_steps_us(counter) if counter else [],

@@ -9,7 +9,7 @@ import builtins
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from types import FrameType
@@ -19,10 +19,12 @@ from profmagic._capture import active, backends
 from profmagic._capture.backends.protocol import Backend
 from profmagic._capture.budget import Budget, release_freed_memory
 from profmagic._capture.bystanders import Bystanders
-from profmagic._capture.cell import HOOKS_NAME, Cell
+from profmagic._capture.cell import Cell
 from profmagic._capture.cell_hooks import CellHooks
 from profmagic._capture.director import Director
+from profmagic._capture.instrument import HOOKS_NAME
 from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture.lines import LineLog
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Keeper
 from profmagic._capture.recorder import Recorder
@@ -30,6 +32,7 @@ from profmagic._capture.reporter import Reporter
 from profmagic._capture.schedule import Phase
 from profmagic._capture.stopping import StopAfterIteration, Stopped
 from profmagic._capture.watchdog import Watchdog
+from profmagic._trace.context import NO_LINE
 from profmagic._trace.facts import armoured
 
 _SECONDS_TO_MAKE_WAY = 5
@@ -43,10 +46,13 @@ class Session:
         folder: Path,
         cell: Cell | None,
         show_status: Callable[[str], None],
+        variables: Callable[[], Mapping[str, object]],
     ) -> None:
         self._options, self._cell, self._show_status = options, cell, show_status
         self._budget = Budget(options.budget_mb)
-        self._recorder = Recorder(folder, self._budget)
+        self.variables = variables
+        self._lines = LineLog(cell.present_line if cell else lambda: NO_LINE)
+        self._recorder = Recorder(folder, self._budget, self._lines)
         self._watchdog = Watchdog(self._budget, self._attend, lambda: show_status(self.status()))
         self._director = Director(
             options, cell, self._recorder, self._budget, self._watchdog.wake, self._store_window
@@ -61,7 +67,7 @@ class Session:
         self._pending_stop: StopAfterIteration | None = None
         self._bystanders: Bystanders | None = None
         self._undo = ExitStack()
-        self._hooks = CellHooks(self._tracker, self._from_the_cell)
+        self._hooks = CellHooks(self._tracker, self._lines, self._from_the_cell)
         self.mark_step: Callable[[], None] = self._step_marked
 
     @property
@@ -110,6 +116,7 @@ class Session:
     def finish(self, error: BaseException | None) -> None:
         """Call with interrupts deferred."""
         self._thread, self._saving = None, True
+        self._lines.pause()
         end_ns = self._recorder.now_ns()
         self._cancel_stop()
         try:
@@ -122,6 +129,7 @@ class Session:
                 active.session = None
             self._undo.close()
         elsewhere = self._bystanders.report() if self._bystanders else None
+        self.variables = dict  # They would keep the program's frame alive.
         self._reporter.store_final(error, end_ns, elsewhere, self._stop_due)
 
     def _store_window(self) -> None:
@@ -169,9 +177,11 @@ class Session:
         self, report: Callable[..., None], *args: Any, may_stop: bool = True
     ) -> None:
         __tracebackhide__ = True
+        line = self._lines.pause()
         if self._recorder.backend is not None:
             self._recorder.backend.forget_calls()
         self._guarded(report, *args)
+        self._lines.resume(line)
         if self._stop_due and may_stop and self._thread:
             self._stop_now()
 
@@ -278,6 +288,7 @@ class Session:
     def _leave_in_child(self) -> None:
         """A forked worker would go on recording, and never stop."""
         active.session, self._thread, self._stop_due = None, None, False
+        self._lines.take()
         self._cancel_stop()
         if self._recorder.backend is not None and self._recorder.live:
             self._recorder.live = False

@@ -35,8 +35,8 @@ The code runs once, in your namespace. Steps are found by themselves: optimizer 
 iterations of a loop, else forward calls. By default steps 2 to 6 are recorded, and code without
 steps is recorded whole. The run is stored, and its absolute path is shown.
 
-Also called %%profmagic. Defaults: %config ProfileMagics. See also %profile_open, %profile_runs
-and %profile_doctor.
+Also called %%profmagic. Defaults: %config ProfileMagics. See also %profile_compare,
+%profile_open, %profile_runs and %profile_doctor.
 
 {arguments.PROFILE.format_help()}"""
 
@@ -45,6 +45,14 @@ _OPEN_HELP = f"""Show a stored run, by its name or path, or a trace file or fold
     %profile_open [PATH] [options]
 
 {arguments.OPEN.format_help()}"""
+
+_COMPARE_HELP = f"""Compare two runs or traces: step time, lines, operators, shapes and memory.
+
+    %profile_compare            the last two runs
+    %profile_compare A          the last run against A, or against the one before of that name
+    %profile_compare A B        B against A
+
+{arguments.COMPARE.format_help()}"""
 
 
 @magic.magics_class
@@ -151,6 +159,26 @@ class ProfileMagics(magic.Magics):
         present(self.shell, profile, self._output(vars(given)))
 
     profile_open.__doc__ = _OPEN_HELP
+
+    @magic.line_magic
+    def profile_compare(self, line: str) -> None:
+        from profmagic import _comparing
+        from profmagic._magics.cell_run import present
+
+        given = arguments.COMPARE.parse_intermixed_args(arguments.words_of(line))
+        a, b = (self._profile_or_path(word) for word in (given.a, given.b))
+        try:
+            both = a is not None and b is not None
+            result = profmagic.compare(a, b) if both else _comparing.compare_with_last(a)
+        except ProfileError as error:
+            raise UsageError(str(error)) from None
+        present(self.shell, result, argparse.Namespace(**vars(given), widget=False))
+
+    profile_compare.__doc__ = _COMPARE_HELP
+
+    def _profile_or_path(self, word: str | None) -> Any:
+        value = self.shell.user_ns.get(word)
+        return value if isinstance(value, profmagic.Profile) else word
 
     @magic.line_magic
     def profile_runs(self, line: str) -> None:

@@ -98,7 +98,19 @@ def _open_parser() -> _Parser:
     return parser
 
 
-PROFILE, OPEN = _profile_parser(), _open_parser()
+def _compare_parser() -> _Parser:
+    parser = _parser("%profile_compare")
+    parser.add_argument(
+        "a", nargs="?", metavar="A", help="a run's name, a path, or a Profile variable"
+    )
+    parser.add_argument("b", nargs="?", metavar="B", help="likewise")
+    add = parser.add_argument
+    add("-o", dest="variable", type=_variable, metavar="VAR", help="bind the Comparison to VAR")
+    add("--quiet", action="store_true", help="show nothing")
+    return parser
+
+
+PROFILE, OPEN, COMPARE = _profile_parser(), _open_parser(), _compare_parser()
 
 
 def _first_word(text: str) -> tuple[str, str]:

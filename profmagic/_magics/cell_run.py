@@ -12,10 +12,10 @@ from IPython.display import display
 
 from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options
+from profmagic._comparing import with_change_noted
 from profmagic._errors import OptionError
 from profmagic._magics.execution import CompiledCell
 from profmagic._recording import Recording
-from profmagic._result import Profile
 from profmagic._views.status import StatusLine, has_rich_output
 
 
@@ -32,9 +32,11 @@ class CellRun:
         except SyntaxError as error:
             raise error.with_traceback(None) from None
         self._status = StatusLine(shown=not output.quiet and has_rich_output())
-        self._is_open = False
+        self._is_open, self._is_named = False, options.name is not None
         try:
-            self._recording = Recording(options, self.compiled.cell, self._status.show)
+            self._recording = Recording(
+                options, self.compiled.cell, self._status.show, variables=lambda: shell.user_ns
+            )
         except OptionError as error:
             raise UsageError(str(error)) from None
 
@@ -54,7 +56,10 @@ class CellRun:
             was_stopped = self._recording.__exit__(kind, error, None)
             try:
                 self._status.clear()
-                present(self._shell, self._recording.result, self._output)
+                profile = self._recording.result
+                if self._is_named and not self._output.quiet:
+                    profile = with_change_noted(profile)
+                present(self._shell, profile, self._output)
             except Exception as fault:  # The cell's own result or error matters more.
                 print(f"profmagic: {fault}", file=sys.stderr)
             return was_stopped
@@ -64,12 +69,12 @@ class CellRun:
         self.__exit__(*sys.exc_info())
 
 
-def present(shell: Any, profile: Profile, output: argparse.Namespace) -> None:
+def present(shell: Any, result: Any, output: argparse.Namespace) -> None:
     if output.variable:
-        shell.user_ns[output.variable] = profile
+        shell.user_ns[output.variable] = result
     if output.quiet:
         return
     if not has_rich_output():
-        print(profile)
+        print(result)
     else:
-        display(profile.widget() if output.widget else profile)
+        display(result.widget() if output.widget else result)

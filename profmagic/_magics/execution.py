@@ -14,7 +14,8 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from profmagic._capture.cell import Cell, instrumented
+from profmagic._capture.cell import Cell
+from profmagic._capture.instrument import instrumented
 
 _UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 

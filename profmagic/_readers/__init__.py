@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from profmagic._errors import ProfileError
-from profmagic._readers import formats, limits, run
+from profmagic._readers import context, formats, limits, run
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import Recording, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
@@ -43,6 +43,14 @@ def read(recording: Recording, progress: Progress | None = None) -> Trace:
             failures.append(error)
     if failures and not traces:
         raise failures[0]
+    known = {}
+    if recording.facts.context:
+        source = recording.beside(recording.facts.context)
+        try:
+            with _blaming(source):
+                known = context.read(source)
+        except ProfileError as error:
+            failures.append(error)
     with _blaming(recording.source):
         if not traces:
             raise Unreadable("names no trace file, so it is damaged. Record again.")
@@ -57,7 +65,7 @@ def read(recording: Recording, progress: Progress | None = None) -> Trace:
             )
             first = replace(first, damaged=True).with_notes(lost)
         facts = msgspec.structs.replace(recording.facts, files=list(traces))
-        return run.assemble(facts, [first, *others])
+        return run.assemble(facts, [first, *others], known)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ _KINDS = (
     ),
     (
         rb"\A\x80[\x02-\x05]",
-        f"a Python pickle, such as a CUDA memory snapshot, not a trace. {_RECORD}",
+        f"a Python pickle, but no CUDA memory snapshot, and was not loaded. {_RECORD}",
     ),
     (rb"\ASQLite format 3", f"an SQLite database, such as Nsight Systems exports. {_RECORD}"),
     (rb"\ANVIDIA Tegra Profiler", "an Nsight Systems report. Open it in Nsight Systems."),

@@ -7,19 +7,23 @@ from itertools import pairwise
 
 import numpy as np
 
+from profmagic._readers.context import with_scopes
 from profmagic._readers.limits import Unreadable
+from profmagic._trace.context import Context
 from profmagic._trace.editing import cut_to, joined
 from profmagic._trace.facts import RunFacts, TraceFile
+from profmagic._trace.holdings import explained, holdings
 from profmagic._trace.model import NONE, Device, Ints, Memory, Slices, Steps, Trace
 
 
-def assemble(facts: RunFacts, traces: list[Trace]) -> Trace:
+def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
     """`traces` are those of `facts.files`, in order."""
     trace = on_one_clock(facts.files, traces)
+    stretch, last_files = _stretches(trace, facts)
     trace = replace(
         trace,
         slices=_without_idle_threads(trace),
-        memory=_with_true_host_totals(trace, facts),
+        memory=_with_true_host_totals(trace.memory, stretch, last_files),
         devices=_devices(trace, facts),
         rank=facts.rank,
         run=facts,
@@ -34,7 +38,14 @@ def assemble(facts: RunFacts, traces: list[Trace]) -> Trace:
         raise Unreadable(
             "does not match the trace files beside it. They open on their own, by their paths."
         )
-    return cut_to(trace, Steps.of(spans)) if spans else replace(trace, steps=Steps.of([]))
+    steps = Steps.of(spans)
+    trace = with_scopes(trace, facts, context, steps)
+    # What is held in a step was often allocated before it, so this comes ahead of the cut.
+    censuses = [context[file.name].tensors if file.name in context else None for file in last_files]
+    held = holdings(trace, stretch, censuses)
+    refusals = tuple(explained(trace, held, each) for each in trace.refusals[-1:])
+    trace = replace(trace, holdings=held, refusals=refusals)
+    return cut_to(trace, steps) if spans else replace(trace, steps=steps)
 
 
 def on_one_clock(files: list[TraceFile], traces: list[Trace]) -> Trace:
@@ -71,21 +82,24 @@ def _devices(trace: Trace, facts: RunFacts) -> list[Device]:
     return list(devices.values())
 
 
-def _with_true_host_totals(trace: Trace, facts: RunFacts) -> Memory:
-    """Torch's own host totals leave out earlier tensors and drift from run to run."""
-    memory = trace.memory
-    allocated = np.where(memory.device == 0, NONE, memory.allocated_bytes)
-    change = memory.change_bytes.copy()
+def _stretches(trace: Trace, facts: RunFacts) -> tuple[Ints, list[TraceFile]]:
+    """The unbroken stretch of recording that each memory event is in, and each one's last file."""
     starts_ns = [trace.marks.get(file.first_mark, 0) for file in facts.files if not file.continues]
-    # Each unbroken stretch counts from the census taken at its end.
     is_last = [not file.continues for file in facts.files[1:]] + [True]
     ends = [file for file, last in zip(facts.files, is_last, strict=True) if last]
-    stretch = np.searchsorted(starts_ns[1:], memory.time_ns, side="right")
-    for index, file in enumerate(ends):
-        rows = np.flatnonzero((memory.device == 0) & (stretch == index))
-        change[rows] = paired_changes(memory.address[rows], change[rows])
-        if file.host_baseline_bytes is not None:
-            allocated[rows] = file.host_baseline_bytes + np.cumsum(change[rows])
+    return np.searchsorted(starts_ns[1:], trace.memory.time_ns, side="right"), ends
+
+
+def _with_true_host_totals(memory: Memory, stretch: Ints, last_files: list[TraceFile]) -> Memory:
+    """Torch's own host totals leave out earlier tensors and drift from run to run."""
+    allocated, change = memory.allocated_bytes.copy(), memory.change_bytes.copy()
+    # Each stretch counts from the census taken at its end.
+    for index, file in enumerate(last_files):
+        if not file.host_totals_are_whole:
+            rows = np.flatnonzero((memory.device == 0) & (stretch == index))
+            change[rows] = paired_changes(memory.address[rows], change[rows])
+            baseline = file.host_baseline_bytes
+            allocated[rows] = NONE if baseline is None else baseline + np.cumsum(change[rows])
     return replace(memory, allocated_bytes=allocated, change_bytes=change)
 
 

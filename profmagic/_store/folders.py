@@ -61,6 +61,7 @@ class RunFolder:
 
     def _write(self, facts: RunFacts) -> None:
         folder, names = self.path, {file.name for file in facts.files}
+        names |= {facts.context} if facts.context else set()
         if self._places:
             root_is_gone = (
                 self._root_existed and folder == self._intended and not folder.parent.is_dir()

@@ -19,6 +19,7 @@ from profmagic._trace.model import (
     LaunchConfig,
     Mask,
     Memory,
+    Refusal,
     Slices,
     Steps,
     Trace,
@@ -33,7 +34,7 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
     names, inputs = Interner[str](), Interner[Inputs]()
     configs, lanes, device_rows = Interner[LaunchConfig](), Interner[Lane](), Interner[str]()
     devices: dict[str, Device] = {}
-    all_slices, all_memory, marks = [], [], {}
+    all_slices, all_memory, marks, refusals = [], [], {}, list[Refusal]()
     for trace, shift_ns in zip(traces, shifts_ns, strict=True):
         slices, memory = trace.slices, trace.memory
         name_of, lane_of = names.column(trace.names), lanes.column(trace.lanes)
@@ -58,6 +59,7 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
             )
         )
         marks.update({name: time_ns + shift_ns for name, time_ns in trace.marks.items()})
+        refusals += (each._replace(time_ns=each.time_ns + shift_ns) for each in trace.refusals)
         for device in trace.devices:
             if device.traced or device.name not in devices:
                 devices[device.name] = device
@@ -73,6 +75,7 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
         lanes=list(lanes),
         devices=list(devices.values()),
         marks=marks,
+        refusals=tuple(refusals),
         damaged=any(trace.damaged for trace in traces),
         notes=tuple({note.id: note for trace in traces for note in trace.notes}.values()),
     )
@@ -108,12 +111,15 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
         end_ns=end_ns - zero_ns,
         flags=slices.flags | clipped * np.int16(Flag.CLIPPED),
     )
-    memory = trace.memory.take(np.flatnonzero(spans.at(trace.memory.time_ns) != NONE))
+    events = np.flatnonzero(spans.at(trace.memory.time_ns) != NONE)
+    memory = trace.memory.take(events)
     return replace(
         trace,
         origin_ns=trace.origin_ns + zero_ns,
         slices=slices.take(np.flatnonzero(inside | entering)),
         memory=replace(memory, time_ns=memory.time_ns - zero_ns),
+        holdings=None if trace.holdings is None else trace.holdings.take(events),
+        refusals=tuple(each._replace(time_ns=each.time_ns - zero_ns) for each in trace.refusals),
         steps=Steps(spans.number, spans.start_ns - zero_ns, spans.end_ns - zero_ns),
         marks={name: time_ns - zero_ns for name, time_ns in trace.marks.items()},
     )

@@ -28,6 +28,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     fix: str
     # For a finding about the program: the most that fixing it could save in each step.
     saving_us: float | None = None
+    line: int | None = None  # Of the cell.
     span_ns: tuple[int, int] | None = None  # Where the timeline shows it.
     slice_name: str | None = None  # The slices that show it.
 
@@ -42,6 +43,7 @@ class TraceFile(Struct, frozen=True):
     last_mark: str
     # Tensors in host memory that predate this file and outlive it; None if not counted.
     host_baseline_bytes: int | None
+    host_totals_are_whole: bool = False  # The profiler's own include those tensors.
 
 
 class RecordedStep(Struct, frozen=True):
@@ -61,6 +63,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     created: str  # ISO 8601, with its offset from UTC.
     status: Status
     error: str | None = None  # How the cell failed.
+    error_line: int | None = None
     cell_source: str | None
     options: dict[str, Any]
     versions: dict[str, str]
@@ -72,6 +75,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     steps: list[RecordedStep]
     unrecorded_steps_us: list[tuple[int, float]]  # Step number and duration.
     files: list[TraceFile]
+    context: str | None = None  # The file with lines, modules and tensors.
     findings: list[Finding]
     profiler_log: str = ""  # Its warnings and errors.
 
@@ -87,7 +91,7 @@ def facts_from_json(text: bytes) -> RunFacts:
         return msgspec.json.decode(text, type=RunFacts)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ValueError(
-            f"is damaged ({error}). The *.pt.trace.json.gz files beside it open on their own."
+            f"is damaged ({error}). The trace files beside it open on their own."
         ) from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, IntFlag
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -54,6 +55,17 @@ class Flag(IntFlag):
     OPTIMIZER = 2048  # Part of an optimizer's step.
     PAGEABLE = 4096  # A copy from host memory that is not pinned.
     TO_HOST = 8192  # A copy from the device to the host.
+    RESERVES_MEMORY = 16384  # The allocator asks the device for memory, or gives some back.
+
+
+class Purpose(IntEnum):
+    """What a block of memory is for."""
+
+    PARAMETERS = 0
+    GRADIENTS = 1
+    OPTIMIZER = 2
+    ACTIVATIONS = 3
+    OTHER = 4
 
 
 class Lane(NamedTuple):
@@ -86,6 +98,19 @@ class Device(NamedTuple):
     capacity_bytes: int | None = None
     traced: bool = True  # False: the program used it, but its work was not recorded.
     compute_capability: tuple[int, int] | None = None
+
+
+class Refusal(NamedTuple):
+    """An allocation that failed."""
+
+    time_ns: int
+    device: str
+    asked_bytes: int
+    allocated_bytes: int  # At that moment, or NONE.
+    operator: str | None = None
+    shapes: str | None = None
+    module: str | None = None
+    held_bytes: tuple[int, ...] = ()  # As in Holdings.
 
 
 _Table = TypeVar("_Table", bound="Columns")
@@ -140,7 +165,8 @@ class Slices(Columns):
     inputs: Ints  # Into Trace.inputs. Device work without its own carries its operator's.
     config: Ints  # Into Trace.configs.
     size_bytes: Ints  # Of a copy or memset.
-    operation: Ints  # For device work whose operator has no slice: its name, into Trace.names.
+    # Into Trace.names: a module's class, or the operator of device work if that has no slice.
+    operation: Ints
     parent: Ints  # The innermost slice around this one on the same host lane.
     launch: Ints  # For device work: the call that launched it.
     operator: Ints  # For device work: the operator that made that call.
@@ -191,6 +217,21 @@ class Memory(Columns):
 
 
 @dataclass(frozen=True)
+class Holdings(Columns):
+    """A row for each of Memory's. NONE is unknown."""
+
+    purpose: Ints  # Of an allocation.
+    held_bytes: Ints  # The device's totals afterwards, with a column per Purpose before OTHER.
+    site: Ints  # Into Trace.names: the source line that allocated, where no slice tells.
+
+    @classmethod
+    def unknown(cls, count: int) -> Holdings:
+        return cls(
+            np.full(count, NONE), np.full((count, Purpose.OTHER), NONE), np.full(count, NONE)
+        )
+
+
+@dataclass(frozen=True)
 class Steps(Columns):
     """The host's span of each step, sorted by time and not overlapping."""
 
@@ -227,6 +268,8 @@ class Trace:
     lanes: list[Lane]
     devices: list[Device]  # The host comes first.
     marks: dict[str, int] = field(default_factory=dict)  # The times of profmagic's own marks.
+    holdings: Holdings | None = None  # Where the reader knows more than the events tell.
+    refusals: tuple[Refusal, ...] = ()
     rank: int | None = None
     damaged: bool = False
     notes: tuple[Finding, ...] = ()  # What reading or recording it brought to light.
@@ -234,6 +277,11 @@ class Trace:
 
     def with_notes(self, *notes: Finding) -> Trace:
         return replace(self, notes=(*self.notes, *notes))
+
+    @cached_property
+    def framework(self) -> str | None:
+        """ "torch" if the operators are PyTorch's, whichever profiler recorded them."""
+        return "torch" if any(name.startswith("aten::") for name in self.names) else None
 
     @property
     def accelerators(self) -> list[Device]:

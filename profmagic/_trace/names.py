@@ -52,3 +52,9 @@ def short_name(name: str) -> str:
                 short = word if short.lower().startswith("kernel") else f"{word} ({short})"
                 break
     return short if len(short) <= _MOST_CHARACTERS else short[: _MOST_CHARACTERS - 1] + "…"
+
+
+def short_path(path: str) -> str:
+    """A module's path differs from its neighbours' at its end."""
+    parts = path.split(".")
+    return path if len(parts) <= 3 else "…" + ".".join(parts[-3:])

@@ -22,11 +22,15 @@ def duration(microseconds: float) -> str:
 
 
 def size(count: float) -> str:
-    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
 
 
 def rate(flops_per_s: float) -> str:
     return _scaled(flops_per_s, 1000, [f"{prefix}FLOP/s" for prefix in ("", *"kMGTP")])
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def counted(count: int, noun: str) -> str:
@@ -50,3 +54,7 @@ def shapes(text: str) -> str:
     """Such as "8×32, 32×1". Arguments without dimensions are left out."""
     tensors = re.findall(r"\[(\d[\d, ]*)\]", text)
     return ", ".join(each.replace(", ", "×") for each in tensors) or "no dimensions"
+
+
+def with_shapes(name: str, text: str | None) -> str:
+    return f"{name}  {clipped(shapes(text), 36)}" if text else name

@@ -21,6 +21,7 @@ _CATEGORIES = {
     Kind.KERNEL: "kernel",
     Kind.COPY: "gpu_memcpy",
     Kind.MEMSET: "gpu_memset",
+    Kind.LINE: "cell_line",
 }
 _DEVICE_TYPES = {"cpu": 0, "cuda": 1, "xla": 9, "xpu": 12, "mps": 13, "hpu": 15, "mtia": 19}
 _OTHER_DEVICE_TYPE = 20
@@ -88,8 +89,10 @@ def _slices(trace: Trace) -> Iterator[dict[str, Any]]:
     inputs = [
         {
             key: json.loads(text)
-            for key, text in zip(
-                ("Input Dims", "Input type", "Concrete Inputs"), each, strict=False
+            for key, text in (
+                ("Input Dims", each.shapes),
+                ("Input type", each.dtypes),
+                ("Concrete Inputs", each.scalars),
             )
             if text
         }

@@ -143,7 +143,8 @@ def _notebook(report: Report) -> Iterator[str]:
             'profile.operators().sort_values("self_us", ascending=False).head(20)'
         ],
         "## Shapes": [f"profile.{shapes}(by_shape=True).head(20)"],
-        "## Memory": ['profile.figure("memory")'],
+        "## Lines and modules": ["profile.lines()", "profile.modules().head(20)"],
+        "## Memory": ['profile.figure("memory")', "profile.memory_at_peak().head(20)"],
     }
     cells = [
         cell

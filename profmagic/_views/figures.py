@@ -15,6 +15,7 @@ from profmagic._errors import ProfileError
 from profmagic._trace import wording
 from profmagic._views import headline
 from profmagic._views.memory_content import thinned
+from profmagic._views.roofline import roofline
 
 _TOP = 15
 _MOST_POINTS = 6000
@@ -46,7 +47,7 @@ def figure(report: Report, name: str) -> Any:
 
 def _steps(report: Report, made: Any) -> str:
     table = report.digest.breakdown
-    stepped = headline.is_stepped(report)
+    stepped = report.digest.is_stepped
     x = [str(step) for step in table["step"]] if stepped else ["whole recording"]
     for part in headline.parts(report):
         made.add_bar(
@@ -91,15 +92,11 @@ def _ranking(made: Any, table: Table, series: dict[str, str], label: Callable[[i
     )
 
 
-def _clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
 def _operators(report: Report, made: Any) -> str:
     table, series = report.digest.operators, {"self_us": "Self host time"}
     if len(report.digest.kernels["name"]):
         series = {"self_device_us": "Self device time", **series}
-    _ranking(made, table, series, lambda row: _clipped(table["name"][row], 48))
+    _ranking(made, table, series, lambda row: wording.clipped(table["name"][row], 48))
     made.update_layout(title_text="The operators that take the most time")
     return "No operators were recorded."
 
@@ -111,10 +108,7 @@ def _shapes(report: Report, made: Any) -> str:
     names = table["short_name" if on_device else "name"]
 
     def label(row: int) -> str:
-        shapes = table["shapes"][row]
-        return (
-            f"{_clipped(names[row], 30)}  {_clipped(wording.shapes(shapes), 36) if shapes else ''}"
-        )
+        return wording.with_shapes(wording.clipped(names[row], 30), table["shapes"][row])
 
     series = {"total_us": "Device time"} if on_device else {"self_us": "Self host time"}
     _ranking(made, table, series, label)
@@ -127,6 +121,15 @@ def _memory(report: Report, made: Any) -> str:
     for index, curve in enumerate(report.digest.curves):
         kept = thinned(curve.level_bytes, _MOST_POINTS)
         rows, colour = curve.rows[kept], _LINE_COLOURS[index % len(_LINE_COLOURS)]
+        for part, level in headline.memory_parts(report, curve, rows) if index == 0 else ():
+            made.add_scatter(
+                x=(events.time_ns[rows] / 1e6).tolist(),
+                y=(level / _MIB).tolist(),
+                name=part.label,
+                stackgroup="purposes",
+                fillcolor=part.colour,
+                line={"shape": "hv", "width": 0, "color": part.colour},
+            )
         levels = {
             "allocated" if curve.absolute else "change since the start": curve.level_bytes[kept]
         }
@@ -159,5 +162,6 @@ FIGURES: dict[str, Callable[[Report, Any], str]] = {
     "operators": _operators,
     "shapes": _shapes,
     "memory": _memory,
+    "roofline": roofline,
 }
 """Each fills a figure, and returns what to say if there was nothing to put in it."""

@@ -13,7 +13,7 @@ class Column(NamedTuple):
 
 
 COLUMNS = {
-    "name": Column("Operator", "name", "A PyTorch operator, as called on the host (the CPU)."),
+    "name": Column("Operator", "name", "An operator, as called on the host (the CPU)."),
     "kernel": Column(
         "Kernel", "name", "A function that ran on the device. Hover for its full name."
     ),
@@ -77,6 +77,33 @@ COLUMNS = {
     "tensor_cores": Column(
         "Tensor cores", "word", "Whether it uses the matrix units, where its name tells."
     ),
+    "shapes_from": Column(
+        "Shapes from", "word", "Whether the shapes are the kernel's own, or its operator's."
+    ),
+    "statement": Column("Statement", "name", "A statement of the cell."),
+    "line_us": Column("Host time", "time", "Time on this line, with everything that it calls."),
+    "line_device_us": Column(
+        "Device time", "time", "The device work that this line launched, whenever it ran."
+    ),
+    "allocated_bytes": Column(
+        "Allocated", "size", "All the memory that it asked for, however soon that was freed."
+    ),
+    "at_peak_bytes": Column(
+        "Held at peak", "size", "What it had allocated that was still live at the memory peak."
+    ),
+    "module": Column("Module", "name", "A module, by its attribute path."),
+    "type": Column("Class", "name", "The module's class."),
+    "module_calls": Column("Calls", "count", "Forward calls in the recorded steps."),
+    "forward_us": Column("Forward", "time", "Host time in its forward calls, with its children."),
+    "backward_us": Column(
+        "Backward", "time", "Host time computing the gradients of the operators that it ran."
+    ),
+    "forward_device_us": Column(
+        "Fwd device", "time", "The device work that its forward calls launched."
+    ),
+    "backward_device_us": Column("Bwd device", "time", "The device work for its gradients."),
+    "purpose": Column("For", "word", "What the memory is for. The legend explains each."),
+    "source": Column("Line", "name", "The line that allocated it."),
     "blocks": Column("Tensors", "count", "How many separate allocations were live."),
     "bytes": Column("Size", "size", "Their size together, at the peak."),
 }

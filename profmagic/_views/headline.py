@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profmagic._analysis.memory import peak_bytes
+from profmagic._analysis.memory import Curve, peak_bytes, purpose_columns
 from profmagic._analysis.report import Report
+from profmagic._analysis.steps import idle_has_causes
 from profmagic._trace import wording
+from profmagic._trace.model import Ints
 
 
 class Figure(NamedTuple):
@@ -39,12 +41,32 @@ _DEVICE_PARTS = (
     Part("other_us", "Other idle", "The device was idle although work was queued.", "#8c939c"),
 )
 _HOST_PARTS = (
-    Part("compute_us", "Operators", "Time inside PyTorch operators.", "#0072b2"),
+    Part("compute_us", "Operators", "Time inside operators.", "#0072b2"),
     _DEVICE_PARTS[1],
-    Part("data_us", "Loading data", "Time spent fetching batches from a DataLoader.", "#d55e00"),
+    Part("data_us", "Loading data", "Time spent fetching batches.", "#d55e00"),
     Part("other_us", "Python and other", "Time between operators: Python, I/O, sleep.", "#8c939c"),
 )
+_IDLE = Part("other_us", "Idle", "The device was idle. The trace does not say why.", "#8c939c")
+# Paul Tol's "bright" scheme.
+MEMORY_PARTS = (
+    Part("parameters_bytes", "Parameters", "The weights of the model that ran.", "#4477aa"),
+    Part("optimizer_bytes", "Optimizer state", "Such as Adam's two moments.", "#228833"),
+    Part("gradients_bytes", "Gradients", "What a backward pass leaves behind.", "#ee6677"),
+    Part(
+        "activations_bytes",
+        "Activations",
+        "Made inside a module's forward call, or kept for the backward pass.",
+        "#ccbb44",
+    ),
+    Part(
+        "other_bytes",
+        "Other",
+        "Data, buffers, temporaries, idle models, and any part that is not listed.",
+        "#a9b0b8",
+    ),
+)
 _PREDICATES = {
+    "Idle": "the device is idle for {share} of the time",
     "Compute": "the device computes for {share} of the time",
     "Communication": "{share} of the time is spent waiting for communication",
     "Copies": "{share} of the time is spent copying",
@@ -78,7 +100,9 @@ def status_note(report: Report) -> str | None:
 def parts(report: Report) -> list[Part]:
     """Those that are known, and ever more than nothing."""
     table = report.digest.breakdown
-    every = _DEVICE_PARTS if report.trace.accelerators else _HOST_PARTS
+    every: tuple[Part, ...] = _DEVICE_PARTS if report.trace.accelerators else _HOST_PARTS
+    if not idle_has_causes(report.trace):
+        every = (*every[:-1], _IDLE)
     return [part for part in every if np.nansum(table[part.column]) > 0]
 
 
@@ -88,16 +112,20 @@ def shares(report: Report) -> list[tuple[Part, float]]:
     return [(part, float(table[part.column].sum() / total)) for part in parts(report)]
 
 
-def is_stepped(report: Report) -> bool:
-    run = report.trace.run
-    return len(report.trace.steps) > 0 and not (run and run.step_signal == "cell")
+def memory_parts(report: Report, curve: Curve, rows: Ints) -> list[tuple[Part, Ints]]:
+    """Each part's level at the given events. Empty unless the split is known at all of them."""
+    table = purpose_columns(report.trace, report.digest.holdings, rows)
+    if not curve.absolute or np.isnan(table["other_bytes"]).any():
+        return []
+    levels = ((part, np.nan_to_num(table[part.column]).astype(np.int64)) for part in MEMORY_PARTS)
+    return [(part, level) for part, level in levels if level.any()]
 
 
 def verdict(report: Report) -> str:
     durations = report.digest.breakdown["duration_us"]
     if not len(report.trace.slices) or not len(durations):
         return f"{report.findings[0].title}." if report.findings else "The trace is empty."
-    if is_stepped(report):
+    if report.digest.is_stepped:
         opening = f"A step takes {wording.duration(report.digest.step_time.recorded_us or 0)}"
     else:
         opening = f"The recording lasts {wording.duration(durations[0])}"
@@ -131,7 +159,7 @@ def _steps(report: Report) -> Figure:
     help = "What the figures cover. Steps count from 0."
     if run and not numbers:
         return Figure("Recorded", "nothing", "", help)
-    if not is_stepped(report):
+    if not report.digest.is_stepped:
         return Figure("Recorded", run.step_meaning if run else "the whole file", "no steps", help)
     meaning = run.step_meaning if run else "what prof.step() marked"
     return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
@@ -139,7 +167,7 @@ def _steps(report: Report) -> Figure:
 
 def _time(report: Report) -> Figure:
     time, durations = report.digest.step_time, report.digest.breakdown["duration_us"]
-    if not is_stepped(report) or time.recorded_us is None:
+    if not report.digest.is_stepped or time.recorded_us is None:
         value = wording.duration(durations[0]) if len(durations) else "unknown"
         return Figure("Duration", value, "", "How long the recorded work took, less any compiling.")
     detail = f"median of {len(durations)}" if len(durations) > 1 else ""
@@ -166,7 +194,7 @@ def _memory(report: Report) -> Figure:
     if peak is None:
         return Figure("Peak memory", "unknown", "the trace has only changes", help)
     # Torch's own host totals start from nothing.
-    partial = main.device == "cpu" and report.trace.run is None
+    partial = main.device == "cpu" and report.trace.run is None and report.trace.source == "kineto"
     return Figure(
         "Peak memory",
         wording.size(peak),

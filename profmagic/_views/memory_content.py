@@ -10,7 +10,7 @@ from profmagic._analysis import memory
 from profmagic._analysis.report import Report
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import NONE, Ints
-from profmagic._views import table_content
+from profmagic._views import headline, table_content
 
 _MOST_ROWS_AT_PEAK = 500
 
@@ -54,6 +54,10 @@ def content(
         "timeGapNs": np.diff(trace.memory.time_ns[rows], prepend=0),
         "allocated": curve.level_bytes[kept],
         "reserved": reserved if np.all(reserved != NONE) else None,
+        "parts": [
+            part._asdict() | {"bytes": level}
+            for part, level in headline.memory_parts(report, curve, rows)
+        ],
         "peakNs": trace.memory.time_ns[curve.rows[curve.peak]],
         "peakBytes": curve.level_bytes[curve.peak],
         "peakSlice": operator,

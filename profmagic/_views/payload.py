@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from profmagic._analysis import steps
 from profmagic._analysis.kernels import OWNERLESS
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
 from profmagic._trace.dtypes import FAMILIAR_NAMES
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import NONE, Flag, Ints, Kind
-from profmagic._trace.names import short_name
-from profmagic._views import headline, memory_content, palette, table_content
+from profmagic._trace.names import short_name, short_path
+from profmagic._views import headline, memory_content, palette, scope_content, table_content
 from profmagic._views.columns import pack
 from profmagic._views.rows import Rows, lay_out
 
@@ -55,8 +54,12 @@ class Payloads:
         sorts = every_sort if live else np.unique(self._sorts.groups.of_row[block_rows])
         tables = [
             make(report, allowance.table_rows)
-            for make in (table_content.operators, table_content.kernels)
+            for make in (table_content.operators, table_content.kernels, scope_content.modules)
         ]
+        *tables_content, lines = (
+            table_content.content(table, strings, self._table_rows(table, sorts))
+            for table in (*tables, scope_content.lines(report))
+        )
         content = {
             **self._words(),
             "steps": self._steps(),
@@ -70,10 +73,8 @@ class Payloads:
             "deviceUnknown": trace.device_work_unknown,
             "sorts": self._sort_columns(sorts, strings),
             "block": self._block(block_rows, sorts, complete=len(shown) == len(trace.slices)),
-            "tables": [
-                table_content.content(table, strings, self._table_rows(table, sorts))
-                for table in tables
-            ],
+            "tables": tables_content,
+            "listing": scope_content.listing(report) | {"table": lines},
             "memory": [
                 memory_content.content(
                     report, curve, strings, allowance.memory_points, allowance.table_rows
@@ -81,11 +82,10 @@ class Payloads:
                 for curve in curves
             ],
         }
-        kernel_names = set(report.digest.kernels["name"])
+        short = {name: short_name(name) for name in report.digest.kernels["name"]}
+        short |= {path: short_path(path) for path in report.digest.modules["module"]}
         content["strings"] = [each[:_MOST_CHARACTERS] for each in strings]
-        content["shortNames"] = {
-            index: short_name(name) for name, index in strings.items() if name in kernel_names
-        }
+        content["shortNames"] = {at: short[name] for name, at in strings.items() if name in short}
         return pack(content)
 
     def detail(self, start_ns: float, end_ns: float, pinned: int, most: int) -> bytes:
@@ -199,8 +199,12 @@ class Payloads:
 
     def _table_rows(self, table: table_content.TreeTable, sorts: Ints) -> Ints:
         rows = self._sorts.groups.first[sorts]
-        kind, width = (Kind.KERNEL, 4) if table.id == "kernels" else (Kind.OPERATOR, 3)
-        belongs = (self._trace.slices.kind[rows] == kind) & (self._sorts.calls[rows] == 1)
+        belongs, width = (
+            self._trace.slices.kind[rows] == table.kind,
+            3 + (table.kind == Kind.KERNEL),
+        )
+        if table.kind in (Kind.OPERATOR, Kind.KERNEL):
+            belongs &= self._sorts.calls[rows] == 1
         found = table.row_of_key
         places = [
             found.get(key[:width], found.get(key[:1], NONE)) for key in self._identities(sorts)
@@ -214,9 +218,9 @@ class Payloads:
 
     def _steps(self) -> dict[str, Any]:
         report, table = self.report, self.report.digest.breakdown
-        spans = steps.as_one_step(self._trace).steps
+        spans = report.digest.as_steps.steps
         return {
-            "areReal": headline.is_stepped(report),
+            "areReal": report.digest.is_stepped,
             "number": spans.number,
             "startNs": spans.start_ns,
             "endNs": spans.end_ns,
@@ -232,6 +236,7 @@ class Payloads:
             "title": headline.printable(headline.title(report)),
             "verdict": headline.verdict(report),
             "status": headline.status_note(report),
+            "change": report.change and headline.printable(report.change),
             "path": headline.printable(str(report.path)),
             "openLine": headline.open_line(report),
             "otherTraces": [

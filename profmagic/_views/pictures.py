@@ -16,6 +16,7 @@ from profmagic._views.rows import Rows
 _WIDTH, _COLUMNS = 800, 400
 _ROW, _TITLE = 7, 15
 _MOST_LANES, _MOST_ROWS_PER_LANE = 6, 4
+_ROLES = ("thread", "stream")
 _INK = "#7d8590"  # Legible on white and on black.
 
 
@@ -37,7 +38,7 @@ def timeline(trace: Trace, rows: Rows) -> str:
     first_ns, last_ns = int(slices.start_ns.min()), int(slices.end_ns.max())
     edges_ns = np.linspace(first_ns, last_ns, _COLUMNS + 1)
     busiest = np.argsort(-np.bincount(slices.lane, minlength=len(titles)), kind="stable")
-    lanes = [lane for lane in busiest if trace.lanes[lane].role != "python" and lane in rows.lane]
+    lanes = [lane for lane in busiest if trace.lanes[lane].role in _ROLES and lane in rows.lane]
     body, y = [_text(_WIDTH, 11, wording.duration((last_ns - first_ns) / 1000), "end")], 0
     paths: dict[int, list[str]] = {}
     for lane in sorted(lanes[:_MOST_LANES]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from profmagic._analysis import memory
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
+from profmagic._trace.context import line_name
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import NONE, Ints
+from profmagic._trace.model import NONE, Ints, Kind
 from profmagic._views.glossary import COLUMNS
 
 
@@ -25,6 +26,7 @@ class TreeTable:
     # Where a slice's figures go: the row of (name,), or of the slice's whole key.
     row_of_key: dict[tuple[Any, ...], int] = field(default_factory=dict)
     rows_left_out: int = 0
+    kind: Kind = Kind.OPERATOR  # Of the slices that its rows stand for.
 
 
 def operators(report: Report, most_rows: int) -> TreeTable:
@@ -42,15 +44,26 @@ def kernels(report: Report, most_rows: int) -> TreeTable:
     keys = ["name", "operator", "shapes", "dtypes", "calls", "total_us", "flops_per_s"]
     keys += ["tensor_cores", "occupancy_percent", "launch_delay_us", "grid", "block"]
     columns = dict(zip(keys, keys, strict=True)) | {"name": "kernel", "total_us": "kernel_us"}
-    return _tree("kernels", columns, digest.kernels, digest.kernels_by_shape, "total_us", most_rows)
+    if len({*digest.kernels_by_shape["shapes_from"], "operator"} - {None}) > 1:
+        columns["shapes_from"] = "shapes_from"
+    tree = _tree("kernels", columns, digest.kernels, digest.kernels_by_shape, "total_us", most_rows)
+    return replace(tree, kind=Kind.KERNEL)
 
 
 def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTable:
-    table = memory.live_at_peak(report.trace, curve)
+    table = report.digest.at_peak[curve.device]
     data = {key: values[:most_rows] for key, values in table.items()}
     left_out = len(table["name"]) - len(data["name"])
     parent = np.full(len(data["name"]), NONE)
-    return TreeTable("peak", {key: key for key in table}, data, parent, "bytes", {}, left_out)
+    data["source"] = np.array(
+        [
+            source if np.isnan(line) else line_name(int(line), source)
+            for line, source in zip(data["line"], data["source"], strict=True)
+        ],
+        object,
+    )
+    keys = ("name", "bytes", "purpose", "source", "module", "shapes", "blocks")
+    return TreeTable("peak", {key: key for key in keys}, data, parent, "bytes", {}, left_out)
 
 
 def _tree(
@@ -84,7 +97,7 @@ def _tree(
 
 
 def content(table: TreeTable, strings: Interner[str], row_of_sort: Ints) -> dict[str, Any]:
-    columns = []
+    columns: list[dict[str, Any]] = []
     for key, entry in table.columns.items():
         values = table.data[key]
         if values.dtype == object:
@@ -94,7 +107,7 @@ def content(table: TreeTable, strings: Interner[str], row_of_sort: Ints) -> dict
         else:
             is_known = ~np.isnan(values)
         # Device times stay, to read "not recorded".
-        if is_known.any() or key == "name" or COLUMNS[entry].sums:
+        if is_known.any() or not columns or COLUMNS[entry].sums:
             columns.append({"key": key, **COLUMNS[entry]._asdict(), "values": values})
     return {
         "id": table.id,
@@ -102,5 +115,6 @@ def content(table: TreeTable, strings: Interner[str], row_of_sort: Ints) -> dict
         "parent": table.parent,
         "sortedBy": table.sorted_by,
         "rowOfSort": row_of_sort,
+        "followsRange": table.kind in (Kind.OPERATOR, Kind.KERNEL) and len(row_of_sort) > 0,
         "rowsLeftOut": table.rows_left_out,
     }

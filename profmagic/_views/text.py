@@ -6,9 +6,12 @@ import re
 import textwrap
 from typing import Any
 
+import numpy as np
+
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table, records
 from profmagic._trace import wording
+from profmagic._trace.model import Ints
 from profmagic._views import headline
 
 _WIDTH = 100
@@ -29,6 +32,10 @@ def profile_text(report: Report) -> str:
         *(aligned(*table) for table in tables(report)),
         _others(report),
     ]
+    return paragraphs(blocks)
+
+
+def paragraphs(blocks: list[list[str]]) -> str:
     # Names come from files, and must not reach a terminal as escape sequences.
     lines = ([_CONTROL.sub("�", line) for line in block] for block in blocks if block)
     return headline.printable("\n\n".join("\n".join(each) for each in lines))
@@ -40,7 +47,13 @@ def facts(report: Report) -> list[tuple[str, str]]:
         for figure in headline.key_figures(report)
     ]
     shares = (f"{part.label} {share:.0%}" for part, share in headline.shares(report))
-    found += [("Time goes to", ", ".join(shares)), ("Status", headline.status_note(report) or "")]
+    held = (
+        f"{part.label} {wording.size(level[0])}"
+        for curve in report.digest.curves[:1]
+        for part, level in headline.memory_parts(report, curve, curve.rows[[curve.peak]])
+    )
+    found += [("At the peak", ", ".join(held)), ("Time goes to", ", ".join(shares))]
+    found += [("Status", headline.status_note(report) or ""), ("Change", report.change or "")]
     return [*(each for each in found if each[1]), ("Path", str(report.path))]
 
 
@@ -48,6 +61,7 @@ def tables(report: Report) -> list[_Cells]:
     digest = report.digest
     counts, host = {"calls": "Calls"}, {"self_us": "Self host", "total_us": "Total host"}
     operator, shapes = {"name": "Operator"}, {"shapes": "Input shapes"}
+    rate = {"flops_per_s": "Achieved"}
     if len(digest.kernels["name"]):
         device, kernel = {"self_device_us": "Self device"}, {"short_name": "Kernel"}
         found = [
@@ -55,7 +69,7 @@ def tables(report: Report) -> list[_Cells]:
             top_rows(
                 digest.kernels_by_shape,
                 "total_us",
-                kernel | shapes | counts | {"total_us": "Device time"},
+                kernel | shapes | counts | {"total_us": "Device time"} | rate,
             ),
         ]
     else:
@@ -64,15 +78,52 @@ def tables(report: Report) -> list[_Cells]:
             top_rows(
                 digest.operators_by_shape,
                 "self_us",
-                operator | shapes | counts | {"self_us": "Self host"},
+                operator | shapes | counts | {"self_us": "Self host"} | rate,
             ),
         ]
-    return [table for table in found if len(table[0]) > 1]
+    every = [_lines(report), _modules(report), *found, _at_peak(report)]
+    return [table for table in every if len(table[0]) > 1]
+
+
+def _lines(report: Report) -> _Cells:
+    table = report.digest.lines
+    titles = {"line": "Line", "source": "Statement", "total_us": "Host time"}
+    titles |= {"device_us": "Device time"} if report.trace.accelerators else {}
+    costliest = np.sort(np.argsort(-np.fmax(table["total_us"], table["device_us"]))[:_TOP])
+    return _cells(table, costliest, titles | {"allocated_bytes": "Allocated"})
+
+
+def _modules(report: Report) -> _Cells:
+    table, where = report.digest.modules, "_device" * bool(len(report.digest.kernels["name"]))
+    times = {
+        f"{way.lower()}{where}_us": way + where.replace("_", " ") for way in ("Forward", "Backward")
+    }
+    costliest = np.sort(np.argsort(-np.nansum([table[each] for each in times], axis=0))[:_TOP])
+    titles = {"module": "Module", "calls": "Calls", **times, "at_peak_bytes": "Held at peak"}
+    return _cells(table, costliest, titles)
+
+
+def _at_peak(report: Report) -> _Cells:
+    titles = {"name": "Live at the peak", "purpose": "For", "line": "Line", "module": "Module"}
+    for curve in report.digest.curves[:1]:
+        table = report.digest.at_peak[curve.device]
+        if np.isnan(table["line"]).all():
+            table = table | {"line": table["source"]}
+        return _cells(table, np.arange(len(table["bytes"]))[:_TOP], titles | {"bytes": "Size"})
+    return [[]], []
 
 
 def top_rows(table: Table, by: str, titles: dict[str, str]) -> _Cells:
-    order = (-table[by]).argsort(kind="stable")[:_TOP]
+    return _cells(table, (-table[by]).argsort(kind="stable")[:_TOP], titles)
+
+
+def _cells(table: Table, order: Ints, titles: dict[str, str]) -> _Cells:
+    """Without the columns in which nothing is known."""
     rows = records({name: table[name][order] for name in titles})
+    titles = {
+        key: title for key, title in titles.items() if any(row[key] is not None for row in rows)
+    }
+    rows = [{key: row[key] for key in titles} for row in rows]
     cells = [[cell_text(name, value, most=40) for name, value in row.items()] for row in rows]
     return [list(titles.values()), *cells], [table[name].dtype != object for name in titles]
 
@@ -84,10 +135,14 @@ def cell_text(column: str, value: Any, most: int) -> str:
         return wording.duration(value)
     if column.endswith("bytes"):
         return wording.size(value)
-    text = f"{value:,}" if isinstance(value, int) else str(value)
+    if column == "flops_per_s":
+        return wording.rate(value)
+    text = f"{value:,.0f}" if isinstance(value, int | float) else str(value)
+    if column == "module" and len(text) > most:
+        return "…" + text[1 - most :]
     if column == "shapes":
         text = wording.shapes(text)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return wording.clipped(text, most + 12 * (column == "source"))
 
 
 def aligned(rows: list[list[str]], to_the_right: list[bool]) -> list[str]:

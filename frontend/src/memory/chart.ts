@@ -1,6 +1,6 @@
 // One device's memory over time. Each pixel shows the highest level within it, so no peak hides.
 import type { MemoryContent, Span } from "../content";
-import { el, Surface } from "../dom";
+import { el, Surface, swatch } from "../dom";
 import { instant, size } from "../format";
 import { type Column, firstAbove, runningSum } from "../payload";
 import type { State } from "../state";
@@ -23,6 +23,8 @@ export function showPeak(state: State, curve: MemoryContent): void {
 export class MemoryChart {
   readonly surface: Surface;
   private readonly timeNs: Float64Array;
+  /** The highest first, so that each is painted over the one above it. */
+  private readonly layers: { top: Column; colour: string }[] = [];
   private readonly low: number;
   private readonly high: number;
   private peakPlace = [Number.NaN, Number.NaN];
@@ -33,6 +35,12 @@ export class MemoryChart {
     private readonly size: Size,
   ) {
     this.timeNs = runningSum(curve.timeGapNs);
+    for (const { bytes, colour } of curve.parts) {
+      const below = this.layers[0]?.top;
+      const top = Float64Array.from(bytes, (each, point) => each + (below?.[point] ?? 0));
+      this.layers.unshift({ top, colour });
+    }
+    if (!curve.parts.length) this.layers.push({ top: curve.allocated, colour: `${ALLOCATED}c0` });
     const levels = [curve.allocated, curve.reserved ?? []].flatMap((each) => Array.from(each));
     this.low = levels.reduce((a, b) => Math.min(a, b), 0);
     this.high = levels.reduce((a, b) => Math.max(a, b), 1);
@@ -63,6 +71,11 @@ export class MemoryChart {
             {},
             `${size(onPeak ? curve.peakBytes : curve.allocated[point])} ${curve.absolute ? "allocated" : "since the start"}`,
           ),
+          ...curve.parts
+            .map(({ label, colour, bytes }) =>
+              el("div", "key", swatch(colour), `${label} ${size(bytes[point])}`),
+            )
+            .reverse(),
           curve.reserved && el("div", {}, `${size(curve.reserved[point])} reserved`),
           el(
             "div",
@@ -87,8 +100,8 @@ export class MemoryChart {
     );
   }
 
-  /** From the first event on; before it the level is unknown. */
-  private outline(levels: Column): { path: Path2D; left: number } {
+  /** From the first event on; before it the level is unknown. A pixel shows its fullest moment. */
+  private outline(levels: Column, fullness = levels): { path: Path2D; left: number } {
     const { timeNs, view } = this;
     const { width } = this.surface;
     const left = Math.max(0, Math.floor(toX(view, width, timeNs[0])));
@@ -96,13 +109,13 @@ export class MemoryChart {
     let next = firstAbove(timeNs, toNs(view, width, left) - 0.5);
     let y = Number.NaN;
     for (let x = left; x < width; x++) {
-      let level = levels[Math.max(next - 1, 0)];
+      let fullest = Math.max(next - 1, 0);
       const untilNs = toNs(view, width, x + 1);
       for (; next < timeNs.length && timeNs[next] <= untilNs; next++)
-        level = Math.max(level, levels[next]);
-      if (this.toY(level) === y) continue;
+        if (fullness[next] > fullness[fullest]) fullest = next;
+      if (this.toY(levels[fullest]) === y) continue;
       if (x > left) path.lineTo(x, y);
-      y = this.toY(level);
+      y = this.toY(levels[fullest]);
       path.lineTo(x, y);
     }
     path.lineTo(width, y);
@@ -112,11 +125,13 @@ export class MemoryChart {
   private paint(context: CanvasRenderingContext2D): void {
     const { state, surface, curve } = this;
     if (this.size !== "preview") drawGrid(context, state, surface);
-    const { path, left } = this.outline(curve.allocated);
-    path.lineTo(surface.width, this.toY(0));
-    path.lineTo(left, this.toY(0));
-    context.fillStyle = `${ALLOCATED}c0`;
-    context.fill(path);
+    for (const { top, colour } of this.layers) {
+      const { path, left } = this.outline(top, curve.allocated);
+      path.lineTo(surface.width, this.toY(0));
+      path.lineTo(left, this.toY(0));
+      context.fillStyle = colour;
+      context.fill(path);
+    }
     if (curve.reserved) {
       context.strokeStyle = RESERVED;
       context.lineWidth = 1.5;

@@ -21,6 +21,7 @@ function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLE
     rulerFor(state, charts),
     new MemoryChart(state, curve, "full").interactive(charts, tooltip),
   );
+  const atPeak = curve.allocated.indexOf(curve.peakBytes);
   const peak = `${curve.absolute ? "Live at the peak of" : "Largest increase:"} ${size(curve.peakBytes)}`;
   return el(
     "div",
@@ -29,7 +30,10 @@ function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLE
     el(
       "div",
       "legend",
-      legendItem(ALLOCATED, "Allocated", "Memory that tensors occupy."),
+      ...curve.parts.map(({ colour, label, help, bytes }) =>
+        legendItem(colour, `${label} ${size(bytes[atPeak])}`, `${help} The size is at the peak.`),
+      ),
+      !curve.parts.length && legendItem(ALLOCATED, "Allocated", "Memory that tensors occupy."),
       curve.reserved &&
         legendItem(
           RESERVED,

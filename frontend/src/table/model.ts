@@ -44,6 +44,15 @@ export class TableModel {
     return row !== NONE && (row === ancestor || this.isWithin(this.table.parent[row], ancestor));
   }
 
+  unfoldHeaviest(): void {
+    const order = this.comparer();
+    for (let rows = this.roots; rows.length; ) {
+      const [heaviest] = [...rows].sort(order);
+      this.expanded.add(heaviest);
+      rows = this.children[heaviest];
+    }
+  }
+
   /** Figures that a range cannot redo become unknown, rather than stay those of the whole. */
   restrictTo(sums: Sums | null): void {
     const { parent, rowOfSort, columns } = this.table;

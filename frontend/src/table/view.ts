@@ -25,6 +25,8 @@ export interface TableOptions {
   /** Without its toolbar and footer. */
   bare?: boolean;
   flat?: boolean;
+  /** The heaviest branch starts open. */
+  unfolded?: boolean;
   /** The label of a switch between the flat list and the tree. */
   grouping?: string;
   note?: string;
@@ -54,6 +56,7 @@ export class TableView {
   ) {
     this.model = new TableModel(state.content, table);
     this.model.isFlat = options.flat ?? false;
+    if (options.unfolded) this.model.unfoldHeaviest();
     const widths = table.columns.map((column, index) =>
       index
         ? ["grid", "block"].includes(column.key)
@@ -77,12 +80,12 @@ export class TableView {
     this.element = options.bare
       ? this.grid
       : el("div", "panel", this.toolbar(), this.grid, this.footer);
-    if (table.rowOfSort.length) state.on(["sums"], () => this.restrict());
+    if (table.followsRange) state.on(["sums"], () => this.restrict());
     this.restrict();
   }
 
   private restrict(): void {
-    this.model.restrictTo(this.table.rowOfSort.length ? this.state.rangeSums : null);
+    this.model.restrictTo(this.table.followsRange ? this.state.rangeSums : null);
     this.refresh();
   }
 
@@ -121,7 +124,7 @@ export class TableView {
       : this.rows.reduce((most, row) => Math.max(most, values[row] || 0), 0);
     this.body.style.height = `${this.rows.length * ROW_PX}px`;
     this.grid.setAttribute("aria-rowcount", `${this.rows.length + 1}`);
-    const range = state.rangeSums && state.range;
+    const range = this.table.followsRange && state.rangeSums && state.range;
     fill(
       this.status,
       counted(this.rows.length, "row"),
@@ -213,7 +216,7 @@ export class TableView {
     const { state, table, chosen } = this;
     if (chosen === NONE) {
       const leftOut = table.rowsLeftOut
-        ? `The ${count(table.rowsLeftOut)} smallest rows by shape are left out of this output. `
+        ? `The ${count(table.rowsLeftOut)} smallest rows are left out of this output. `
         : "";
       fill(this.footer, el("span", "muted", `${leftOut}${this.options.note ?? ""}`));
       return;

@@ -45,7 +45,7 @@ function sliceDetails(state: State): Child[] {
   const { sorts, strings } = content;
   const [sort, kind] = [block.sort[i], state.kindOf(block.sort[i])];
   const lane = content.lanes[content.laneOfRow[rowOf(block, i)]];
-  const onHost = lane.role !== "stream";
+  const onHost = ["thread", "python"].includes(lane.role);
   const linkTo = (other: number) =>
     other !== NONE &&
     button(

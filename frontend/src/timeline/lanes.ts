@@ -12,7 +12,11 @@ const FOLDED_ROW_PX = 5;
 const SLICE_INK = "#14181d";
 const CHARACTER_PX = 5.9;
 
+const MOST_UNFOLDED_MODULE_ROWS = 3;
+
 const ROLE_HELP = {
+  lines: "The statement that the cell was on.",
+  modules: "Forward calls of modules, by attribute path.",
   thread: "A host (CPU) thread. Each row shows what the row above it called.",
   python: "Python calls on a host thread.",
   stream: "A queue of work on the device. Work that overlaps is drawn in rows of its own.",
@@ -58,6 +62,8 @@ export class Lanes {
       .filter((band) => band.rows.length)
       .sort((a, b) => Number(a.lane.role === "python") - Number(b.lane.role === "python"));
     for (const band of this.bands) {
+      if (band.lane.role === "modules")
+        band.isFolded = band.rows.length > MOST_UNFOLDED_MODULE_ROWS;
       band.heading.addEventListener("click", () => {
         band.isFolded = !band.isFolded;
         this.layOut();

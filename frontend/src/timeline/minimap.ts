@@ -13,7 +13,7 @@ export function tellingRows(state: State, mostLanes: number, rowsPerLane: number
     if (state.overview.rowLengths[row]) found[lane].rows.push(row);
   });
   const fullest = found
-    .filter((each) => each.slices && each.lane.role !== "python")
+    .filter((each) => each.slices && ["thread", "stream"].includes(each.lane.role))
     .sort((a, b) => b.slices - a.slices);
   const stream = fullest.filter((each) => each.lane.role === "stream").slice(0, 1);
   return [...new Set([...stream, ...fullest])]

@@ -6,6 +6,7 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._trace import wording
+from profmagic._trace.context import UNKNOWN_LINE, line_name
 from profmagic._trace.facts import Finding
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
@@ -46,7 +47,7 @@ def no_device_activity(seen: Digest) -> Finding | None:
             "device times are unknown.",
             "For kernel times, use torch.mps.profiler with Xcode Instruments.",
         )
-    if unseen:
+    if unseen and len(trace.slices):
         return Finding(
             "no-device-activity",
             "warning",
@@ -109,4 +110,22 @@ def compile_in_window(seen: Digest) -> Finding | None:
         "Run the cell again, or record later steps with --steps. If it keeps compiling, "
         "TORCH_LOGS=recompiles says why.",
         span_ns=(int(compiling.start_ns[0]), int(compiling.end_ns[0])),
+    )
+
+
+def lines_incomplete(seen: Digest) -> Finding | None:
+    trace, name = seen.trace, line_name(UNKNOWN_LINE, "")
+    if name not in trace.names:
+        return None
+    unknown = Intervals.of(trace.slices, trace.slices.name == trace.names.index(name))
+    if not unknown.total_ns:
+        return None
+    return Finding(
+        "lines-incomplete",
+        "info",
+        "Some of the cell's time is in no line",
+        f"It ran too many statements to note them all, so the lines lack "
+        f"{wording.duration(unknown.total_ns / 1000)}. Operators and steps are complete.",
+        "Move the hot loop into a function, which then counts as one line. %%prun sees inside it.",
+        slice_name=name,
     )

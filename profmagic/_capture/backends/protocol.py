@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol, TypeVar
 
+from profmagic._capture.modules import ModuleCalls
+from profmagic._trace.context import Tensors
 from profmagic._trace.facts import UsedDevice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +23,8 @@ class Export:
     devices: list[UsedDevice] = field(default_factory=list)
     # Address to size, of the tensors in host memory. None if they were not counted.
     host_tensors: dict[int, int] | None = None
+    tensors: Tensors | None = None
+    modules: ModuleCalls = field(default_factory=ModuleCalls)
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
     log: str = ""
@@ -34,6 +38,9 @@ class Listener(Protocol):
     def model_returned(self, model: Hashable) -> None: ...
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None: ...
+
+    def variables(self) -> Mapping[str, object]:
+        """The program's, by which its modules are named."""
 
     def make_way(self) -> bool:
         """Another profiler is about to start. Returns whether ours has stopped."""
@@ -72,8 +79,8 @@ class Backend(Protocol):
 
     def start(self) -> None: ...
 
-    def mark(self, name: str) -> None:
-        """Puts an instant into the recording."""
+    def mark(self, name: str) -> int:
+        """Puts an instant into the recording, and returns its time by `perf_counter_ns`."""
 
     def label(self, name: str) -> AbstractContextManager[object]: ...
 

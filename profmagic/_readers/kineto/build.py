@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from profmagic._readers.kineto import links, vocabulary
+from profmagic._readers.kineto import links, modules, vocabulary
 from profmagic._readers.kineto.columns import EventColumns, Table
-from profmagic._readers.kineto.places import Places
+from profmagic._readers.kineto.events import Event
+from profmagic._readers.kineto.places import Places, pool_name
 from profmagic._readers.kineto.spans import close_pairs, place_lost_times
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import Interner, follow
@@ -22,6 +23,7 @@ from profmagic._trace.model import (
     LaunchConfig,
     Mask,
     Memory,
+    Refusal,
     Slices,
     Steps,
     Trace,
@@ -44,6 +46,7 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
     kinds = np.array([vocabulary.kind_of(category) for _, category in columns.types], np.int8)
     kind = kinds[spans["type"]]
     places.claim_device_spans(spans, kind)
+    has_module_frames = modules.claim_module_frames(spans, kind, names)
     calls = np.unique(spans["name"][kind == Kind.RUNTIME])
     launched = any("Launch" in names[name] for name in calls)
     memory_device = places.find_devices(spans, kind, memory, launched)
@@ -55,6 +58,8 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
     _keep_rows(spans, nesting_order(spans["lane"], spans["time_ns"], spans["end_ns"]))
     inputs, configs = Interner[Inputs](), Interner[LaunchConfig]()
     slices = _slices(spans, _inputs(columns, inputs), _configs(columns, configs))
+    if has_module_frames:
+        modules.name_by_callers(slices, names)
     links.link_device_work(slices, spans)
     flows["lane"] = places.host_lanes(flows["track"])
     links.link_backward(slices, spans, flows, is_start=_phase(columns, "s")[flows["type"]])
@@ -72,6 +77,7 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
         lanes=places.lanes,
         devices=places.devices,
         marks=marks,
+        refusals=tuple(_refusal(each, first_ns) for each in columns.refusals),
         rank=rank_in(header),
     )
 
@@ -80,6 +86,12 @@ def rank_in(header: dict[str, Any]) -> int | None:
     distributed = header.get("distributedInfo")
     rank = distributed.get("rank") if isinstance(distributed, dict) else None
     return rank if type(rank) is int else None
+
+
+def _refusal(event: Event, first_ns: int) -> Refusal:
+    args = event.args
+    device = pool_name(args.device_type, max(args.device_id, 0))
+    return Refusal(round(event.ts * 1000) - first_ns, device, args.change, args.allocated)
 
 
 def _phase(columns: EventColumns, phase: str) -> Mask:

@@ -38,6 +38,7 @@ class EventColumns:
         self.inputs = Interner[tuple[bytes, ...]]()  # Dims, old-style dims, types, scalars.
         self.configs = Interner[tuple[bytes, bytes, float | None]]()
         self.thread_names: dict[Track, str] = {}
+        self.refusals: list[Event] = []
         self.unusable_events = 0
         self._flow_ids = Interner[int | str]()
         self._needs_scalars = bytearray()  # For each name.
@@ -69,7 +70,10 @@ class EventColumns:
                 self._parts[table][name].append(column)
 
         is_memory = common["name"] == self.names[vocabulary.MEMORY_EVENT]
-        is_span = ~is_memory & typed(
+        is_refusal = common["name"] == self.names[vocabulary.REFUSAL_EVENT]
+        if is_refusal.any():
+            self.refusals += _those(events, is_refusal)
+        is_span = ~(is_memory | is_refusal) & typed(
             lambda phase, category: phase in ("X", "B") and category not in vocabulary.LEFT_OUT
         )
         on_device = typed(lambda _, category: vocabulary.kind_of(category) in DEVICE_WORK)[is_span]

@@ -12,7 +12,8 @@ from profmagic._readers.kineto.columns import EventColumns, Table
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import DEVICE_WORK, HOST, NONE, ON_DEVICE, Device, Ints, Kind, Lane
 
-_THREAD, _PYTHON, _STREAM, _WAITS = range(4)
+_ROLES = range(6)
+_LINES, _MODULES, _THREAD, _PYTHON, _STREAM, _WAITS = _ROLES
 
 
 class Places:
@@ -60,7 +61,7 @@ class Places:
             memory["device_id"], 0, 9999
         )
         distinct, which = np.unique(keys, return_inverse=True)
-        pools = [_pool_name(*divmod(int(key), 10**6)) for key in distinct]
+        pools = [pool_name(*divmod(int(key), 10**6)) for key in distinct]
         own_pools = {pool for pool in pools if pool.startswith(self._family)}
         is_rocm = self._is_rocm or vocabulary.HIP_MEMORY in memory["device_type"]
         for pid in pids:
@@ -91,24 +92,25 @@ class Places:
 
     def span_lanes(self, spans: Table, kind: Ints) -> Ints:
         role = np.full(len(kind), _THREAD, np.int8)
+        role[kind == Kind.LINE], role[kind == Kind.MODULE] = _LINES, _MODULES
         role[kind == Kind.PYTHON] = _PYTHON
         role[np.isin(kind, ON_DEVICE)] = _STREAM
         waits = np.array([each == vocabulary.DEVICE_WAITS for each in self._categories], bool)
         role[waits[spans["type"]]] = _WAITS
-        keys = self.thread_of_track[spans["track"]] * 4 + role
+        keys = self.thread_of_track[spans["track"]] * len(_ROLES) + role
         used = np.flatnonzero(np.bincount(keys)).tolist()
         used.sort(key=self._lane_order)
-        lane_of_key = np.full(len(self._threads) * 4, NONE, np.int32)
+        lane_of_key = np.full(len(self._threads) * len(_ROLES), NONE, np.int32)
         lane_of_key[used] = np.arange(len(used))
-        self._lane_of_thread = lane_of_key[_THREAD::4]
-        self.lanes = [self._lane(*divmod(key, 4)) for key in used]
+        self._lane_of_thread = lane_of_key[_THREAD :: len(_ROLES)]
+        self.lanes = [self._lane(*divmod(key, len(_ROLES))) for key in used]
         return follow(lane_of_key, keys)
 
     def host_lanes(self, tracks: Ints) -> Ints:
         return self._lane_of_thread[self.thread_of_track[tracks]]
 
     def _lane_order(self, key: int) -> tuple[object, ...]:
-        thread, role = divmod(key, 4)
+        thread, role = divmod(key, len(_ROLES))
         pid, tid = self._threads[thread]
         is_device = role >= _STREAM
         is_main = pid == tid and pid not in ("0", "-1") and not is_device
@@ -122,6 +124,10 @@ class Places:
             name = f"Stream {tid.removeprefix('stream ')}" if generic else f"{title} {tid}"
             name = "Device" if tid == "-1" else name
             return Lane(name + " waits" * (role == _WAITS), "stream", self._device_of_pid[pid])
+        if role == _LINES:
+            return Lane("Cell lines", "lines", HOST)
+        if role == _MODULES and title.lower().endswith("modules"):  # In our own exports.
+            return Lane(title, "modules", HOST)
         if pid == "-1":
             name = "Profiler overhead"
         elif pid == tid != "0":
@@ -130,10 +136,12 @@ class Places:
             name = f"{'Backward thread' if 'autograd' in title else 'Thread'} {tid}"
         if role == _PYTHON:
             return Lane(f"{name}, Python", "python", HOST, f"{pid}/{tid}")
+        if role == _MODULES:
+            return Lane(f"{name}, modules", "modules", HOST, f"{pid}/{tid}")
         return Lane(name, "thread", HOST, f"{pid}/{tid}")
 
 
-def _pool_name(device_type: int, index: int) -> str:
+def pool_name(device_type: int, index: int) -> str:
     family = vocabulary.MEMORY_DEVICES.get(device_type, f"device{device_type}")
     return HOST if family == HOST else f"{family}:{index}"
 

@@ -14,7 +14,7 @@ from profmagic._trace.names import function_name
 LEFT_OUT = frozenset({"Trace", "gpu_user_annotation"})
 FORWARD_BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
 DEVICE_WAITS = "cuda_sync"
-MEMORY_EVENT = "[memory]"
+MEMORY_EVENT, REFUSAL_EVENT = "[memory]", "[OutOfMemory]"
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,15})")
 
 _KINDS = {
@@ -31,7 +31,10 @@ _KINDS = {
     "Memset": Kind.MEMSET,
     DEVICE_WAITS: Kind.DEVICE_OTHER,
     "mtia_ccp_events": Kind.DEVICE_OTHER,
-    "device_other": Kind.DEVICE_OTHER,  # In our own exports.
+    # In our own exports.
+    "device_other": Kind.DEVICE_OTHER,
+    "cell_line": Kind.LINE,
+    "module": Kind.MODULE,
 }
 
 # c10::DeviceType. ROCm writes 6 (HIP), though torch calls that device "cuda" too.
@@ -53,6 +56,9 @@ _HOST_FLAGS = (
     (Flag.DATA_LOADING, re.compile(r"enumerate\(Data(Loader|Pipe)\)#")),
     (Flag.COMMUNICATION, re.compile(r"(gloo|nccl|mpi|xccl):\w|c10d::|record_param_comms$")),
     (Flag.COMPILING, re.compile(r"(dynamo|entire_frame_compile|.* \(dynamo_timed\))$")),
+    # Until 2021 the engine had no range of its own around each node.
+    (Flag.BACKWARD, re.compile(r"autograd::engine::|[\w:]+Backward\d*$|.*::AccumulateGrad$")),
+    (Flag.OPTIMIZER, re.compile(r"Optimizer\.step#")),
     # Until 2022 annotations were filed as operators.
     (Flag.FRAMING, re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(Data")),
 )
@@ -103,6 +109,13 @@ def flags_of(kind: Kind, name: str) -> Flag:
             flags |= Flag.GRAPH
         if "Synchronize" in name:
             flags |= Flag.WAITS_FOR_DEVICE
+        if name.endswith(("Malloc", "Free")):
+            flags |= Flag.RESERVES_MEMORY
+    elif kind == Kind.COPY:
+        if "HtoD" in name and "Pageable" in name:
+            flags |= Flag.PAGEABLE
+        if "DtoH" in name:
+            flags |= Flag.TO_HOST
     elif kind == Kind.KERNEL:
         if _COLLECTIVE.search(function_name(name)):
             flags |= Flag.COMMUNICATION

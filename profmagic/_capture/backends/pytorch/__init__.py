@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class TorchBackend:
     def attach(self, listener: Listener) -> None:
         self._devices = Devices(self._options.device)
         self._undo.enter_context(rivals.giving_way(listener.make_way, self._profiler))
-        self._signals = Signals(listener)
+        self._signals, self._listener = Signals(listener), listener
         self._undo.enter_context(self._signals.attached())
 
     def detach(self) -> None:
@@ -66,20 +67,25 @@ class TorchBackend:
         return not in_native_range()
 
     def start(self) -> None:
-        assert self._devices is not None
+        assert self._devices and self._signals
         self._devices.note_allocations()
         self._profiler.start(self._devices.traced_family)
+        self._signals.log_modules(True)
 
-    def mark(self, name: str) -> None:
-        self._profiler.mark(name)
+    def mark(self, name: str) -> int:
+        return self._profiler.mark(name)
 
     def label(self, name: str) -> AbstractContextManager[object]:
         return torch.autograd.profiler.record_function(name)
 
     def stop(self, path: Path) -> Export:
-        assert self._devices is not None
+        assert self._devices and self._signals
+        signals = self._signals
+        signals.log_modules(False)
         self.synchronize()
-        return self._profiler.stop(path, self._devices.used_since_noted)
+        in_use = [*signals.modules.called(), *signals.optimizers]
+        export = self._profiler.stop(path, self._devices.used_since_noted, in_use)
+        return replace(export, modules=signals.modules.take(self._listener.variables()))
 
     def synchronize(self) -> None:
         if self._devices:

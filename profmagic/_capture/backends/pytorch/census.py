@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import compress
 from typing import Any
 
 import torch
 from torch.autograd.profiler import record_function
+
+from profmagic._trace.context import Block, Tensors
+
+_NO_ADDRESSES = ("meta", "xla", "lazy")
 
 
 class Census:
@@ -24,21 +29,47 @@ class Census:
 
     def host_tensors(self) -> dict[int, int]:
         """Address to size of each storage in host memory."""
-        sizes = {}
         with torch._C.DisableTorchFunction():
-            for tensor in self.tensors:
-                sizes.update(_host_storage(tensor))
-                if tensor.is_leaf and tensor.requires_grad and tensor.grad is not None:
-                    sizes.update(_host_storage(tensor.grad))
-        return sizes
+            blocks = _blocks([*self.tensors, *_gradients(self.tensors)])
+        return {address: size for device, address, size in blocks if device == "cpu"}
+
+    def model_tensors(self, in_use: list[Any]) -> Tensors | None:
+        """Those of the modules and optimizers `in_use`. A model left idle is other memory."""
+        modules = [each for each in in_use if isinstance(each, torch.nn.Module)]
+        own = [each for module in modules for each in torch.nn.Module.parameters(module)]
+        ids = set(map(id, own))
+        optimizers = [each for each in in_use if isinstance(each, torch.optim.Optimizer)] or [
+            each for each in self.optimizers if not own or ids & set(map(id, _parameters(each)))
+        ]
+        own += [each for optimizer in optimizers for each in _parameters(optimizer)]
+        # Compiled code calls its modules unseen.
+        own = own or [each for each in self.tensors if type(each) is torch.nn.Parameter]
+        states = (each for optimizer in optimizers for each in optimizer.state.values())
+        values = (each for state in states if isinstance(state, dict) for each in state.values())
+        with torch._C.DisableTorchFunction():
+            # A step counter is a tensor too, but no state that grows with the model.
+            state = [each for each in values if isinstance(each, torch.Tensor) and each.dim()]
+            found = Tensors(_blocks(own), _blocks(_gradients(own)), _blocks(state))
+        return found if found.parameters else None
 
 
-def _host_storage(tensor: Any) -> dict[int, int]:
-    # Wrappers, such as a compiler's fake tensors, have no memory of their own.
-    if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+def _parameters(optimizer: Any) -> list[Any]:
+    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+
+
+def _gradients(tensors: list[Any]) -> list[Any]:
+    return [each.grad for each in tensors if each.is_leaf and each.grad is not None]
+
+
+def _blocks(tensors: Iterable[Any]) -> list[Block]:
+    found = set()
+    for tensor in tensors:
+        # Wrappers, such as a compiler's fake tensors, have no memory of their own.
+        is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         with suppress(NotImplementedError, RuntimeError, ValueError):
-            if tensor.is_cpu and (storage := tensor.untyped_storage()).nbytes():
-                return {
-                    tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize: storage.nbytes()
-                }
-    return {}
+            if not is_plain or tensor.device.type in _NO_ADDRESSES:
+                continue
+            if size := tensor.untyped_storage().nbytes():
+                address = tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize
+                found.add((str(tensor.device), address, size))
+    return sorted(found)

@@ -21,6 +21,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
@@ -112,15 +113,20 @@ class Profiler:
             self._while_live.enter_context(noise.allocator_hushed())
         self._note_job()
 
-    def mark(self, name: str) -> None:
+    def mark(self, name: str) -> int:
         if hasattr(_NATIVE, "_record_function_with_args_enter"):
             # These bypass the dispatcher, where a tracer or a tensor mode would see them.
-            _NATIVE._record_function_with_args_exit(_NATIVE._record_function_with_args_enter(name))
-        else:
-            with autograd_profiler.record_function(name):
-                pass
+            handle = _NATIVE._record_function_with_args_enter(name)
+            now_ns = perf_counter_ns()
+            _NATIVE._record_function_with_args_exit(handle)
+            return now_ns
+        with autograd_profiler.record_function(name):
+            return perf_counter_ns()
 
-    def stop(self, path: Path, used_devices: Callable[[], list[UsedDevice]]) -> Export:
+    def stop(
+        self, path: Path, used_devices: Callable[[], list[UsedDevice]], in_use: list[Any]
+    ) -> Export:
+        """`in_use` holds the modules and optimizers that the program was seen to call."""
         profile, self._profile = self._profile, None
         buffer_full = bool(getattr(_NATIVE, "_is_kineto_stopped", lambda: False)())
         profile.use_device = None  # Or it would synchronise the current device, used or not.
@@ -142,14 +148,17 @@ class Profiler:
         if not self._stopped_in_native_range:
             labels = left_open.count(b"user_annotation")
             self._unknown_range_open |= b"cpu_op" in left_open or labels > len(census.ranges)
-        devices, host_tensors = [], None
+        devices, host_tensors, tensors = [], None, None
         with suppress(RuntimeError):
             devices = used_devices()
         with suppress(Exception):  # A strange tensor may cost the host's totals, but not the run.
-            host_tensors = census.host_tensors() if self._options.memory else None
+            if self._options.memory:
+                host_tensors = census.host_tensors()
+                tensors = census.model_tensors(in_use)
         return Export(
             devices,
             host_tensors,
+            tensors,
             awaits_optimizer=has_backward and bool(census.optimizers),
             device_buffer_full=buffer_full and bool(devices),
             log="\n".join(dict.fromkeys(self._complaints)),

@@ -1,12 +1,13 @@
-"""Reports outermost model calls and optimizer steps, through torch's global hooks."""
+"""Reports module calls and optimizer steps, through torch's global hooks."""
 
 from __future__ import annotations
 
 import functools
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -18,7 +19,9 @@ from torch.utils.hooks import RemovableHandle
 from profmagic._capture.backends.protocol import Listener
 from profmagic._capture.backends.pytorch import compiler
 from profmagic._capture.backends.pytorch.patches import patched
+from profmagic._capture.backends.pytorch.profiler import in_backward
 from profmagic._capture.frames import callers, program_frame
+from profmagic._capture.modules import ModuleLog
 
 
 class Signals:
@@ -28,6 +31,9 @@ class Signals:
         self._model_hooks: list[RemovableHandle] = []
         self._optimizer_hooks: list[RemovableHandle] = []
         self._wants_optimizers = self._wants_models = self._hidden = False
+        self._logs_modules = False
+        self.modules = ModuleLog(torch.nn.Module, torch.nn.Module.named_modules)
+        self.optimizers = weakref.WeakSet[Any]()
         self._outermost: object | None = None
         self._reentries = 0
         self._optimizer_steps = 0
@@ -42,12 +48,17 @@ class Signals:
             undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
             undo.enter_context(compiler.hiding_hooks(self._set_hidden))
             undo.callback(self.watch, models=False, optimizers=False)
+            undo.callback(self.log_modules, False)
             yield
 
     def watch(self, models: bool, optimizers: bool) -> None:
         if models != self._wants_models:
             self.forget_calls()
         self._wants_models, self._wants_optimizers = models, optimizers
+        self._update_hooks()
+
+    def log_modules(self, wanted: bool) -> None:
+        self._logs_modules = wanted
         self._update_hooks()
 
     def forget_calls(self) -> None:
@@ -62,7 +73,7 @@ class Signals:
             _remove(self._optimizer_hooks)
         elif not self._optimizer_hooks:
             self._optimizer_hooks = [register_optimizer_step_post_hook(self._after_step)]
-        if self._hidden or not self._wants_models:
+        if self._hidden or not (self._wants_models or self._logs_modules):
             _remove(self._model_hooks)
         elif not self._model_hooks:
             self._model_hooks = [
@@ -83,14 +94,23 @@ class Signals:
         return compiler.opaque(has_others)
 
     def _on_call(self, module: torch.nn.Module, _: object) -> None:
+        if threading.get_ident() != self._thread:
+            return
         if self._outermost is not None:
             self._reentries += module is self._outermost
-        elif threading.get_ident() == self._thread and _is_a_model(module):
+        elif self._wants_models and _is_a_model(module):
             self._listener.model_called(id(module), program_frame(sys._getframe()))
             self._outermost = module
+        # A call that a checkpoint repeats counts toward the backward pass.
+        if self._logs_modules and not in_backward():
+            self.modules.entered(module)
 
     def _on_return(self, module: torch.nn.Module, *_: object) -> None:
         __tracebackhide__ = True
+        if threading.get_ident() != self._thread:
+            return
+        if self._logs_modules and not in_backward():
+            self.modules.left(module)
         if module is not self._outermost:
             return
         if self._reentries:
@@ -111,6 +131,8 @@ class Signals:
     def _report_step(self, optimizer: Any) -> None:
         __tracebackhide__ = True
         self._optimizer_steps += 1
+        with suppress(TypeError):
+            self.optimizers.add(optimizer)
         groups = getattr(optimizer, "param_groups", ())
         key = next((id(each) for group in groups for each in group["params"]), id(optimizer))
         self._listener.optimizer_stepped(optimizer, key, program_frame(sys._getframe()))

@@ -1,0 +1,218 @@
+"""Two recordings side by side, per step, with a verdict that allows for noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from profmagic._analysis.digest import Digest
+from profmagic._analysis.memory import peak_bytes
+from profmagic._analysis.report import Report
+from profmagic._analysis.steps import PARTS
+from profmagic._analysis.tables import Table, records
+from profmagic._trace.model import Floats
+
+Verdict = Literal["faster", "slower", "unclear"]
+
+_LEAST_UNRECORDED_STEPS = 5
+_LEAST_STEPS = 3
+# Two runs differ by more than the steps within each do, as the machine's load and clocks drift.
+_MARGIN_ON_A_DEVICE, _MARGIN_ON_A_CPU, _MARGIN_FOR_FEW_STEPS = 1.05, 1.1, 1.5
+_MARGIN_FOR_THE_SAME_WORK_ON_A_CPU = 1.6
+_LEAST_AGREEMENT = 0.85
+_OPTIONS_THAT_COST_TIME = ("shapes", "memory", "stack")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`b` against `a`."""
+
+    a: Report
+    b: Report
+
+    @cached_property
+    def uses_unrecorded_steps(self) -> bool:
+        counts = (len(_unrecorded_us(each.digest)) for each in (self.a, self.b))
+        return min(counts) >= _LEAST_UNRECORDED_STEPS
+
+    @cached_property
+    def samples_us(self) -> tuple[Floats, Floats]:
+        take = _unrecorded_us if self.uses_unrecorded_steps else _recorded_us
+        return take(self.a.digest), take(self.b.digest)
+
+    @cached_property
+    def step_us(self) -> tuple[float, float] | None:
+        """Medians."""
+        if not all(len(each) and np.median(each) > 0 for each in self.samples_us):
+            return None
+        return float(np.median(self.samples_us[0])), float(np.median(self.samples_us[1]))
+
+    @property
+    def step_ratio(self) -> float | None:
+        return self.step_us[1] / self.step_us[0] if self.step_us else None
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why there is no verdict, if there is none."""
+        if self.step_ratio is None:
+            return "one of them has no time to compare"
+        slow, quick = self.samples_us[:: 1 if self.step_ratio < 1 else -1]
+        ratio, on_device = max(self.step_ratio, 1 / self.step_ratio), self.b.trace.accelerators
+        margin = _MARGIN_ON_A_DEVICE if on_device else _MARGIN_ON_A_CPU
+        if ratio < margin:
+            return "that is within the usual noise between two runs"
+        if min(len(slow), len(quick)) < _LEAST_STEPS:
+            if ratio < _MARGIN_FOR_FEW_STEPS or self._is_the_same_work:
+                return "there are too few steps to tell that from noise or a cold start"
+            return None
+        if self._is_the_same_work and not on_device:
+            margin = _MARGIN_FOR_THE_SAME_WORK_ON_A_CPU
+        if ratio < margin:
+            return "they ran the same code on the same shapes, and a CPU's speed varies that much"
+        agreement = np.searchsorted(np.sort(quick), slow).mean() / len(quick)
+        # Noise only ever adds time, so the quickest steps must differ too.
+        if (
+            agreement < _LEAST_AGREEMENT
+            or np.quantile(slow, 0.1) < np.quantile(quick, 0.1) * margin
+        ):
+            return "their step times overlap"
+        return None
+
+    @property
+    def verdict(self) -> Verdict:
+        return "unclear" if self.doubt else "faster" if (self.step_ratio or 0) < 1 else "slower"
+
+    @cached_property
+    def _is_the_same_work(self) -> bool:
+        def work(report: Report) -> tuple[object, ...]:
+            rows = records(report.digest.operators_by_shape, "name", "shapes", "dtypes", "calls")
+            run, steps = report.trace.run, _step_count(report.digest)
+            calls = {
+                (row["name"], row["shapes"], row["dtypes"]): row["calls"] / steps for row in rows
+            }
+            return calls, run and run.cell_source, run and run.versions, report.trace.accelerators
+
+        return work(self.a) == work(self.b)
+
+    @cached_property
+    def breakdown(self) -> Table:
+        def parts(digest: Digest) -> Table:
+            sums = [digest.breakdown[part].sum() for part in PARTS]
+            return {"part": np.array(PARTS, object), "us": np.array(sums)}
+
+        return self._joined(parts, ("part",), "us", ranked=False)
+
+    def operators(self, by_shape: bool = False) -> Table:
+        """By self time: on the device if both have kernels, else on the host."""
+        keys = ("name", "shapes", "dtypes") if by_shape else ("name",)
+        time = "self_device_us" if self.has_kernels else "self_us"
+        return self._joined(
+            lambda each: each.operators_by_shape if by_shape else each.operators, keys, time
+        )
+
+    def kernels(self, by_shape: bool = False) -> Table:
+        keys = ("name", "shapes", "dtypes") if by_shape else ("name",)
+        return self._joined(
+            lambda each: each.kernels_by_shape if by_shape else each.kernels, keys, "total_us"
+        )
+
+    def lines(self) -> Table:
+        """Matched by their text, since an edit moves line numbers."""
+        return self._joined(lambda each: each.lines, ("source",), "total_us")
+
+    @property
+    def has_kernels(self) -> bool:
+        return all(len(each.digest.kernels["name"]) for each in (self.a, self.b))
+
+    @property
+    def peak_bytes(self) -> dict[str, tuple[int | None, int | None]]:
+        first, second = (peak_bytes(each.digest.curves) for each in (self.a, self.b))
+        return {device: (first.get(device), second.get(device)) for device in first | second}
+
+    def main_change(self, table: Table) -> dict[str, Any] | None:
+        """The row that moves most in the verdict's direction, if it explains a good part."""
+        sign = -1 if self.verdict == "faster" else 1
+        changes = np.nan_to_num(table["change_us"]) * sign
+        whole_us = (
+            sign * np.diff([_recorded_us(each.digest).mean() for each in (self.a, self.b)])[0]
+        )
+        if self.verdict == "unclear" or not len(changes) or not changes.max() > whole_us / 3 > 0:
+            return None
+        return records(table)[int(np.argmax(changes))]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        first, second = (_conditions(each) for each in (self.a, self.b))
+        differing = [key for key in first if key in second and first[key] != second[key]]
+        found = [f"{key} differ: {first[key]} against {second[key]}." for key in differing]
+        for side, report in (("A", self.a), ("B", self.b)):
+            found += [f"The status of {side} is {report.status}."] * (report.status != "complete")
+        return found
+
+    def _joined(
+        self, table_of: Any, keys: tuple[str, ...], time: str, ranked: bool = True
+    ) -> Table:
+        """Per step, the largest change first. What one side did not run takes 0 there."""
+        sums: dict[tuple[Any, ...], list[float]] = {}
+        tables = [table_of(each.digest) for each in (self.a, self.b)]
+        for side, (table, report) in enumerate(zip(tables, (self.a, self.b), strict=True)):
+            calls = table.get("calls", table[time] * 0)
+            for *key, count, us in zip(
+                *(table[each] for each in keys), calls, table[time], strict=True
+            ):
+                row = sums.setdefault(tuple(key), [0.0] * 4)
+                row[side] += count / _step_count(report.digest)
+                row[2 + side] += us / _step_count(report.digest)
+        figures = np.array(list(sums.values())).reshape(-1, 4)
+        for side, table in enumerate(tables):
+            if not len(table[time]):  # It was not recorded there.
+                figures[:, [side, 2 + side]] = np.nan
+        joined: Table = {
+            name: np.array([key[at] for key in sums], object) for at, name in enumerate(keys)
+        }
+        if "calls" in tables[0]:
+            joined |= {"calls_a": figures[:, 0], "calls_b": figures[:, 1]}
+        change_us = figures[:, 3] - figures[:, 2]
+        joined |= {"a_us": figures[:, 2], "b_us": figures[:, 3], "change_us": change_us}
+        order = np.argsort(-np.abs(change_us), kind="stable") if ranked else slice(None)
+        return {name: values[order] for name, values in joined.items()}
+
+
+def _step_count(digest: Digest) -> int:
+    return max(len(digest.trace.steps), 1)
+
+
+def _recorded_us(digest: Digest) -> Floats:
+    return np.asarray(digest.breakdown["duration_us"], np.float64)
+
+
+def _unrecorded_us(digest: Digest) -> Floats:
+    timed = digest.trace.run.unrecorded_steps_us if digest.trace.run else []
+    return np.array([us for step, us in timed if step], np.float64)
+
+
+def _conditions(report: Report) -> dict[str, str]:
+    trace, run = report.trace, report.trace.run
+    devices = ", ".join(each.model or each.name for each in trace.accelerators)
+    found = {"Devices": devices or "CPU", "Profilers": trace.source}
+    if run is None:
+        has_stacks = any(lane.role == "python" for lane in trace.lanes)
+        switches = (bool(trace.inputs), bool(len(trace.memory)), has_stacks)
+    else:
+        switches = tuple(bool(run.options.get(name)) for name in _OPTIONS_THAT_COST_TIME)  # type: ignore[assignment]
+        found["Versions"] = ", ".join(
+            f"{name} {number}"
+            for name, number in run.versions.items()
+            if name not in ("profmagic", "ipython")
+        )
+        found["Kinds of step"] = run.step_signal
+        found["Schedules"] = " ".join(
+            f"--{word.replace('_', '-')} {run.options.get(word)}"
+            for word in ("skip_first", "wait", "warmup", "active", "repeat")
+        )
+    named = zip(_OPTIONS_THAT_COST_TIME, switches, strict=True)
+    found["Options"] = " ".join(f"--{name}" if is_on else f"--no-{name}" for name, is_on in named)
+    return found | {"Spans": "steps" if report.digest.is_stepped else "a whole recording"}

@@ -1,0 +1,190 @@
+"""Findings about the types and sizes that matrix products are given."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+import numpy as np
+
+from profmagic._analysis import device_peaks, flops
+from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings.evidence import (
+    Scale,
+    heaviest,
+    in_steps,
+    in_torch,
+    main_name,
+    place_of,
+)
+from profmagic._analysis.operators import signatures
+from profmagic._analysis.tables import Groups
+from profmagic._trace import wording
+from profmagic._trace.facts import Finding
+from profmagic._trace.interning import follow
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import NONE, Flag, Inputs, Ints, Kind, Trace
+from profmagic._trace.nesting import nearest
+
+_LEAST_FLOAT32_SHARE = 0.2
+_LEAST_UNALIGNED_SHARE = 0.05
+_ALIGNMENT = 8  # Elements of 16 bits.
+_LEAST_SIZE_WORTH_PADDING = 64
+_LEAST_VARYING_SHARE = 0.2
+_LEAST_SET_UP_SHARE = 0.05
+_LEAST_PATTERNS = 3  # Two are a last, smaller batch.
+
+
+def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
+    """The steps' kernels, and the matrix product or convolution that each ran for, or NONE."""
+    trace, slices = seen.trace, seen.trace.slices
+    kernels = in_steps(seen, np.flatnonzero(slices.kind == Kind.KERNEL))
+    named = [name in flops.FORMULAS or "convolution" in name for name in trace.names]
+    is_product = np.array(named, bool)[slices.name]
+    product = follow(nearest(slices.parent, is_product), slices.operator[kernels])
+    return kernels, np.where(slices.flagged(Flag.GRAPH)[kernels], NONE, product)
+
+
+def _have_type(trace: Trace, rows: Ints, *dtypes: str) -> np.ndarray:
+    starts = tuple(f'["{dtype}"' for dtype in dtypes)
+    fits = [(each.dtypes or "").startswith(starts) for each in trace.inputs]
+    return np.array([*fits, False])[follow(trace.slices.inputs, rows)]
+
+
+def fp32_matmul(seen: Digest) -> Finding | None:
+    trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
+    if not trace.accelerators or not (types := device_peaks.fast_types(trace.accelerators[0])):
+        return None
+    device, (kernels, product) = trace.accelerators[0], _kernels_by_product(seen)
+    is_plain = slices.flagged(Flag.NO_TENSOR_CORES)[kernels]
+    # Where TF32 exists, float32 may be on the tensor cores already, unless the name says not.
+    slow = _have_type(trace, product, "float") & (is_plain | ("tf32" not in types))
+    is_single = np.array(["_s" in name and "16_s" not in name for name in trace.names], bool)
+    untyped = follow(slices.inputs, product) == NONE
+    rows = kernels[slow | (untyped & is_plain & is_single[slices.name[kernels]])]
+    spent_us = Intervals.of(slices, rows).total_ns / 1000
+    if scale.share(spent_us) < _LEAST_FLOAT32_SHARE:
+        return None
+    peak, place = device_peaks.peak_of(device), place_of(trace, rows)
+    gain = (
+        f" Its peak is {peak.half / peak.float32:.0f} times as high in {types[0]}." if peak else ""
+    )
+    fix = f'Run the forward pass under torch.autocast("cuda", dtype=torch.{types[0]})'
+    fix += ", with a GradScaler for training." if types[0] == "float16" else "."
+    fix += ' torch.set_float32_matmul_precision("high") gains part of that.' * ("tf32" in types)
+    return scale.finding(
+        "fp32-matmul",
+        "Matrix products and convolutions run in float32",
+        f"They take {scale.time(spent_us)} on the {device.model or device.name}, whose matrix "
+        f"units are fastest with 16 bits.{gain}",
+        in_torch(trace, fix, f"Use mixed precision, with {types[0]}."),
+        spent_us * (1 - peak.float32 / peak.half if peak else 1),
+        place,
+        main_name(trace, rows),
+    )
+
+
+def unaligned_shapes(seen: Digest) -> Finding | None:
+    trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
+    if not trace.accelerators or not trace.accelerators[0].compute_capability:
+        return None
+    kernels, product = _kernels_by_product(seen)
+    is_half = _have_type(trace, product, "c10::Half", "c10::BFloat16")
+    kernels, product = kernels[is_half], product[is_half]
+    groups = Groups.by(slices.name[product], slices.inputs[product], slices.flags[product])
+    first = product[groups.first]
+    sizes = [
+        _sizes(trace.names[slices.name[row]], trace.inputs[slices.inputs[row]]) for row in first
+    ]
+    # The row count of a forward product does no harm. Its other sizes do, also going backward.
+    odd = {
+        size
+        for each, is_backward in zip(sizes, slices.flagged(Flag.BACKWARD)[first], strict=True)
+        for size in each[1:]
+        if size % _ALIGNMENT and size >= _LEAST_SIZE_WORTH_PADDING and not is_backward
+    }
+    culprit = np.array([max(odd & set(each), default=NONE) for each in sizes], int)[groups.of_row]
+    rows, culprit = kernels[culprit != NONE], culprit[culprit != NONE]
+    spent_us = Intervals.of(slices, rows).total_ns / 1000
+    has_matrix_units = device_peaks.fast_types(trace.accelerators[0])
+    if scale.share(spent_us) < _LEAST_UNALIGNED_SHARE or not has_matrix_units:
+        return None
+    size, place = heaviest(culprit, slices.duration_ns[rows]), place_of(trace, rows)
+    return scale.finding(
+        "unaligned-shapes",
+        "Matrix sizes do not suit the tensor cores",
+        f"16-bit products with a size that is no multiple of {_ALIGNMENT}, chiefly {size:,}, take "
+        f"{scale.time(spent_us)}{place.words}. Such sizes get slower kernels.",
+        f"Pad {size:,} to {size + -size % _ALIGNMENT:,}, or better {size + -size % 64:,}. It is "
+        "usually a vocabulary, a number of classes or a sequence length.",
+        spent_us,
+        place,
+        main_name(trace, rows),
+    )
+
+
+def _sizes(name: str, inputs: Inputs) -> tuple[int, ...]:
+    """A matrix product's rows, inner size and columns."""
+    with suppress(LookupError, TypeError, ValueError):
+        left, right = json.loads(inputs.shapes)[flops.MATRIX_PRODUCTS[name] :][:2]
+        return int(left[-2]), int(left[-1]), int(right[-1])
+    return ()
+
+
+def varying_shapes(seen: Digest) -> Finding | None:
+    trace, scale = seen.trace, Scale(seen)
+    if scale.steps < _LEAST_PATTERNS:
+        return None
+    signature, distinct = signatures(trace)
+    rows, cost_ns, share = _varying_calls(seen, signature)
+    step = seen.step_of_slice[rows]
+    patterns = {frozenset(signature[rows[step == each]].tolist()) for each in np.unique(step)}
+    if share < _LEAST_VARYING_SHARE or len(patterns) < _LEAST_PATTERNS:
+        return None
+    main = heaviest(trace.slices.name[rows], cost_ns)
+    name, rows = trace.names[main], rows[trace.slices.name[rows] == main]
+    examples = (
+        wording.shapes(distinct[each][0]) for each in signature[_largest_by_step(seen, rows)]
+    )
+    shown = "; then ".join(wording.clipped(each, 50) for each in list(dict.fromkeys(examples))[:3])
+    place, set_up_us = place_of(trace, rows), _set_up_us(seen)
+    title = "Shapes change from step to step"
+    evidence = f"That holds for {share:.0%} of operator time. {name}{place.words} gets {shown}."
+    fix = "Pad to a few fixed sizes, or group samples of like size."
+    if scale.share(set_up_us) < _LEAST_SET_UP_SHARE:
+        evidence += " No cost of that shows here, but the steps are not alike."
+        fix = f"Nothing, unless you compile the model or have it autotuned. Then: {fix.lower()}"
+        return Finding("varying-shapes", "info", title, evidence, fix, 0, place.line, None, name)
+    each = wording.duration(set_up_us / scale.steps)
+    evidence += f" Compiling and reserving memory for new shapes takes {each} a step."
+    fix += in_torch(trace, " With torch.compile, pass dynamic=True; turn off cudnn.benchmark.")
+    return scale.finding("varying-shapes", title, evidence, fix, set_up_us, place, name)
+
+
+def _varying_calls(seen: Digest, signature: Ints) -> tuple[Ints, Ints, float]:
+    """Calls of operators that run in most steps, with shapes that do not; their time and share."""
+    slices, costs, step_count = seen.trace.slices, seen.costs, len(seen.trace.steps)
+    is_counted = costs.is_call & (signature != NONE) & ~slices.flagged(Flag.DATA_LOADING)
+    rows = in_steps(seen, np.flatnonzero(is_counted))
+
+    def steps_with(groups: Groups) -> Ints:
+        once = Groups.by(groups.of_row, seen.step_of_slice[rows]).first
+        return np.bincount(groups.of_row[once], minlength=len(groups.first))[groups.of_row]
+
+    varies = steps_with(Groups.by(slices.name[rows])) >= max(0.75 * step_count, _LEAST_PATTERNS)
+    varies &= steps_with(Groups.by(slices.name[rows], signature[rows])) <= step_count / 2
+    cost_ns = (costs.self_device_ns if costs.self_device_ns.any() else costs.self_ns)[rows]
+    return rows[varies], cost_ns[varies], cost_ns[varies].sum() / max(cost_ns.sum(), 1)
+
+
+def _largest_by_step(seen: Digest, rows: Ints) -> Ints:
+    rows = rows[np.argsort(-seen.trace.slices.duration_ns[rows], kind="stable")]
+    return rows[Groups.by(seen.step_of_slice[rows]).first]
+
+
+def _set_up_us(seen: Digest) -> float:
+    """What new shapes cost, if it comes up in more than one step."""
+    slices = seen.trace.slices
+    rows = in_steps(seen, np.flatnonzero(slices.flagged(Flag.COMPILING | Flag.RESERVES_MEMORY)))
+    recurs = len(np.unique(seen.step_of_slice[rows])) > 1
+    return Intervals.of(slices, rows).total_ns / 1000 if recurs else 0

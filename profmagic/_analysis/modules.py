@@ -1,0 +1,82 @@
+"""Modules by path. Each figure includes the modules that one calls."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._analysis.lines import device_share_unknown, own_durations_ns, sums_by
+from profmagic._analysis.memory import Curve, allocating_modules, allocating_operators
+from profmagic._analysis.tables import Groups, Table, texts
+from profmagic._trace import scopes
+from profmagic._trace.interning import follow
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Kind, Trace
+from profmagic._trace.nesting import nearest, subtree_sums
+
+
+def module_table(trace: Trace, curve: Curve | None) -> Table:
+    """In the order of their first calls, outer first. Memory is that of `curve`'s device."""
+    slices = trace.slices
+    is_module = slices.kind == Kind.MODULE
+    # A module that calls itself, or a compiled one around its original, makes one call.
+    rows = np.flatnonzero(is_module & (follow(slices.name, slices.parent) != slices.name))
+    groups = Groups.by(slices.name[rows])
+    first = rows[groups.first]
+
+    def summed(module: Ints, values: Ints) -> Floats:
+        own = sums_by(module, values, len(slices)).astype(np.int64)
+        return groups.sum(subtree_sums(slices.parent, own)[rows]) if len(rows) else np.zeros(0)
+
+    is_linked = slices.forward != NONE
+    outermost = follow(nearest(slices.parent, is_linked), slices.parent) == NONE
+    nodes = np.flatnonzero(is_linked & outermost) if len(rows) else rows
+    has_no_links = slices.flagged(Flag.BACKWARD).any() and not is_linked.any()
+    backward_unknown = np.nan if has_no_links else 0
+
+    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK)) if len(rows) else rows
+    cause = scopes.host_side(trace, work)
+    module, work_ns = scopes.module_of(trace, cause), slices.duration_ns[work]
+    is_backward = scopes.forward_of(trace, cause) != NONE
+    device_unknown = device_share_unknown(trace)
+    allocated, kept = _memory(trace, curve if len(rows) else None)
+    table: Table = {
+        "module": texts(trace.names, slices.name[first]),
+        "type": texts(trace.names, slices.operation[first]),
+        "calls": groups.count(),
+        "forward_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
+        "backward_us": summed(scopes.module_of(trace, nodes), own_durations_ns(trace, nodes)) / 1000
+        + backward_unknown,
+        "forward_device_us": summed(module, work_ns * ~is_backward) / 1000 + device_unknown,
+        "backward_device_us": summed(module, work_ns * is_backward) / 1000
+        + (device_unknown + backward_unknown),
+        "allocated_bytes": summed(*allocated) if allocated else np.full(len(first), np.nan),
+        "at_peak_bytes": summed(*kept) if kept else np.full(len(first), np.nan),
+    }
+    order = np.lexsort((first, slices.start_ns[first]))
+    return {key: values[order] for key, values in table.items()}
+
+
+_Blocks = tuple[Ints, Ints]
+"""Each one's module and size."""
+
+
+def _memory(trace: Trace, curve: Curve | None) -> tuple[_Blocks | None, _Blocks | None]:
+    """All that was allocated, and what of it was live at the peak."""
+    if curve is None:
+        return None, None
+    change = trace.memory.change_bytes
+
+    def blocks(rows: Ints) -> _Blocks:
+        return allocating_modules(trace, rows, allocating_operators(trace, rows)), change[rows]
+
+    live = blocks(curve.live_rows(trace)) if curve.has_addresses(trace) else None
+    return blocks(curve.rows[change[curve.rows] > 0]), live
+
+
+def parent_rows(paths: list[str]) -> Ints:
+    """For each path, the row of the longest one that leads to it, or NONE."""
+    row_of, parents = {path: row for row, path in enumerate(paths)}, []
+    for path in paths:
+        while (path := path.rpartition(".")[0]) and path not in row_of:
+            pass
+        parents.append(row_of.get(path, NONE) if path else NONE)
+    return np.array(parents, np.int64)

@@ -1,0 +1,53 @@
+"""Moves what was noted by Python's clock onto a trace's."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._capture.recorder import Segment
+from profmagic._trace.context import FileContext
+from profmagic._trace.interning import Interner
+
+
+def context_of(segment: Segment, marks: dict[str, int]) -> FileContext:
+    """`marks` holds the trace's own time of each mark."""
+    anchors = [(ns, marks[name]) for name, ns in segment.anchors if name in marks]
+    export = segment.export
+    if not anchors:
+        return FileContext([], [], [], export.tensors)
+    python_ns, trace_ns = np.array(anchors, np.int64).T
+    zero_ns = marks[segment.first_mark]
+    span_ns = marks[segment.last_mark] - zero_ns
+
+    def moved(notes: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        what, when_ns = np.array(notes, np.int64).reshape(-1, 2).T
+        when_ns = when_ns - python_ns[0]
+        since_ns = python_ns - python_ns[0]
+        offset_ns = np.interp(when_ns, since_ns, trace_ns - zero_ns - since_ns).astype(np.int64)
+        when_ns = np.maximum.accumulate(np.clip(when_ns + offset_ns, 0, span_ns))
+        return list(zip(what.tolist(), when_ns.tolist(), strict=True))
+
+    modules, names = Interner[tuple[str, str]](), export.modules.names
+    calls = [
+        (modules[names[number]], start_ns, end_ns)
+        for number, start_ns, end_ns in _paired(moved(export.modules.events), span_ns)
+    ]
+    return FileContext(moved(segment.lines), list(modules), calls, export.tensors)
+
+
+def _paired(events: list[tuple[int, int]], span_ns: int) -> list[tuple[int, int, int]]:
+    """A call that was under way at a start or stop reaches to the recording's edge."""
+    calls: list[tuple[int, int, int]] = []
+    under_way: list[tuple[int, int]] = []
+    for number, time_ns in events:
+        if number >= 0:
+            under_way.append((number, time_ns))
+        elif not under_way:
+            calls.append((~number, 0, time_ns))
+        elif under_way[-1][0] == ~number:
+            calls.append((*under_way.pop(), time_ns))
+        elif any(each == ~number for each, _ in under_way):  # An interrupt skips the inner ends.
+            while under_way[-1][0] != ~number:
+                calls.append((*under_way.pop(), time_ns))
+            calls.append((*under_way.pop(), time_ns))
+    return calls + [(*each, span_ns) for each in under_way]

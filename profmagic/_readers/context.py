@@ -1,0 +1,102 @@
+"""Puts a run's lines and modules into its trace, as slices on lanes of their own."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from profmagic._readers.limits import Unreadable
+from profmagic._readers.unpack import Source, Text
+from profmagic._trace.context import NO_LINE, Context, line_name, source_lines
+from profmagic._trace.facts import RunFacts
+from profmagic._trace.interning import Interner
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, Steps, Trace
+from profmagic._trace.nesting import nested, nesting_order
+
+_LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
+_FOR = re.compile(r"\s*(async\s+)?for\b[^#]*:\s*(#.*)?$")
+# Below this, a `for` line's time is that of Python itself or of a progress bar.
+_LEAST_FETCH_NS = 200_000
+
+
+def read(source: Source) -> Context:
+    try:
+        context = msgspec.json.decode(b"".join(Text(source)), type=Context)
+        if any(row >= len(each.modules) for each in context.values() for row, *_ in each.calls):
+            raise ValueError("a call names no module")
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Unreadable(f"is damaged ({error}), so lines and modules are unknown.") from None
+    return context
+
+
+def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -> Trace:
+    names = Interner[str]()
+    offset = len(trace.names)
+    notes: list[tuple[int, int]] = []
+    calls: list[tuple[int, int, int, int]] = []
+    for file in facts.files:
+        if (own := context.get(file.name)) and {file.first_mark, file.last_mark} <= {*trace.marks}:
+            zero_ns = trace.marks[file.first_mark]
+            notes += [(line, zero_ns + time_ns) for line, time_ns in own.lines]
+            notes.append((NO_LINE, trace.marks[file.last_mark]))
+            titles = [(offset + names[path], offset + names[kind]) for path, kind in own.modules]
+            calls += [
+                (*titles[row], zero_ns + start, zero_ns + end) for row, start, end in own.calls
+            ]
+    if not notes:
+        return trace
+    name, kind, start_ns, end_ns = np.array(calls, np.int64).reshape(-1, 4).T
+    modules = _slices(Kind.MODULE, 1, name, start_ns, end_ns, operation=kind)
+
+    text = ["", *source_lines(facts.cell_source or "")]
+    line, start_ns, end_ns = _within(steps, *np.array(notes, np.int64).T)
+    numbers, which = np.unique(line, return_inverse=True)
+    texts = [text[each] if 0 < each < len(text) else "" for each in numbers.tolist()]
+    titles_of = offset + names.column(map(line_name, numbers.tolist(), texts))
+    lines = _slices(Kind.LINE, 0, titles_of[which], start_ns, end_ns)
+    for index, each in enumerate(texts):
+        if _FOR.match(each):
+            _flag_fetching(lines, np.flatnonzero(which == index), modules, steps)
+
+    added = Slices.concatenate([lines, modules])
+    added = nested(added.take(nesting_order(added.lane, added.start_ns, added.end_ns)))
+    own_slices = trace.slices
+    if calls:  # With --stack, the profiler has its own modules, named only by class.
+        own_slices = own_slices.take(np.flatnonzero(own_slices.kind != Kind.MODULE))
+    lane = trace.memory.lane
+    return replace(
+        trace,
+        slices=Slices.concatenate([added, replace(own_slices, lane=own_slices.lane + len(_LANES))]),
+        memory=replace(trace.memory, lane=np.where(lane == NONE, NONE, lane + len(_LANES))),
+        names=[*trace.names, *names],
+        lanes=[*_LANES, *trace.lanes],
+    )
+
+
+def _slices(
+    kind: Kind, lane: int, name: Ints, start_ns: Ints, end_ns: Ints, **more: Ints
+) -> Slices:
+    same = {"kind": np.full(len(name), kind), "lane": np.full(len(name), lane)}
+    return Slices.of(len(name), name=name, start_ns=start_ns, end_ns=end_ns, **same, **more)
+
+
+def _within(steps: Steps, line: Ints, since_ns: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each stay on a line, cut at the steps' edges: one statement may run through them all."""
+    edges_ns = np.unique(np.concatenate([since_ns, steps.start_ns, steps.end_ns]))
+    start_ns, end_ns = edges_ns[:-1], edges_ns[1:]
+    note = np.searchsorted(since_ns, start_ns, side="right") - 1
+    kept = (note >= 0) & (line[note] != NO_LINE)
+    return line[note][kept], start_ns[kept], end_ns[kept]
+
+
+def _flag_fetching(lines: Slices, rows: Ints, modules: Slices, steps: Steps) -> None:
+    """A `for` line that takes its time in most steps is loading data, unless it runs the model."""
+    stays = Intervals.of(lines, rows)
+    usual_ns = np.median(stays.within(steps.start_ns, steps.end_ns)) if len(steps) else 0
+    runs_a_model = stays.within(modules.start_ns, modules.end_ns).any()
+    if usual_ns >= _LEAST_FETCH_NS and not runs_a_model:
+        lines.flags[rows] |= Flag.DATA_LOADING

@@ -1,0 +1,34 @@
+"""Module calls, which a trace with stacks has among its Python frames."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._readers.kineto.columns import Table
+from profmagic._trace.interning import Interner
+from profmagic._trace.model import NONE, Ints, Kind, Slices
+
+_PREFIX = "nn.Module: "
+_DEEPEST_PATH = 32
+
+
+def claim_module_frames(spans: Table, kind: Ints, names: list[str]) -> bool:
+    """Returns whether there were any."""
+    is_module = np.array([name.startswith(_PREFIX) for name in names], bool)[spans["name"]]
+    is_module &= kind == Kind.PYTHON
+    kind[is_module] = Kind.MODULE
+    return bool(is_module.any())
+
+
+def name_by_callers(slices: Slices, names: list[str]) -> None:
+    """Torch knows only a class and a number, so the path is one of callers: `Net_0.Linear_2`."""
+    added, paths = Interner[str](), dict[int, list[str]]()
+    rows = np.flatnonzero(slices.kind == Kind.MODULE)
+    columns = (rows, slices.parent[rows], slices.name[rows])
+    for row, parent, name in zip(*(each.tolist() for each in columns), strict=True):
+        own = names[name].removeprefix(_PREFIX)
+        outer = [] if parent == NONE else paths[parent]
+        paths[row] = outer if outer[-1:] == [own] else [*outer[:_DEEPEST_PATH], own]
+        slices.name[row] = len(names) + added[".".join(paths[row])]
+        slices.operation[row] = len(names) + added[own.rpartition("_")[0] or own]
+    names += added

@@ -1,0 +1,59 @@
+"""What a run knows that its profiler does not: lines, modules, and what tensors are for.
+
+It is stored beside the trace files, whichever vendor's they are.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+CONTEXT = "context.json.gz"
+
+NO_LINE = 0
+"""profmagic itself was at work."""
+
+UNKNOWN_LINE = -1
+"""The cell ran too many statements to note them all."""
+
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
+_Line = Annotated[int, Meta(ge=UNKNOWN_LINE, le=2**31)]
+
+Block = tuple[str, int, _Count]
+"""A tensor's storage: device, address and size."""
+
+
+class Tensors(Struct, frozen=True):
+    """The model's, as they were when recording stopped."""
+
+    parameters: list[Block]
+    gradients: list[Block]
+    optimizer: list[Block]
+
+
+class FileContext(Struct, frozen=True):
+    """For one trace file. Times are nanoseconds from its first mark."""
+
+    lines: list[tuple[_Line, _Count]]  # Each line that the cell turned to, and when.
+    modules: list[tuple[str, str]]  # Attribute path and class.
+    calls: list[tuple[_Count, _Count, _Count]]  # Row in `modules`, start and end.
+    tensors: Tensors | None
+
+
+Context = dict[str, FileContext]
+"""By the trace file's name."""
+
+
+def line_name(line: int, text: str) -> str:
+    return "(lines not noted)" if line == UNKNOWN_LINE else f"{line}: {text.strip()}"
+
+
+def line_in(name: str) -> int:
+    number = name.partition(":")[0]
+    return int(number) if number.isdecimal() else UNKNOWN_LINE
+
+
+def source_lines(source: str) -> list[str]:
+    """As Python numbers them, which `splitlines` does not."""
+    return source.replace("\r\n", "\n").replace("\r", "\n").rstrip().split("\n")

@@ -1,0 +1,125 @@
+"""What each block of memory is for.
+
+Parameters and optimizer state are known only from a census of the program's tensors. The rest
+follows from when a block was allocated and freed.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._trace.context import Tensors
+from profmagic._trace.interning import follow, lookup
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import NONE, Flag, Holdings, Ints, Kind, Memory, Purpose, Refusal, Trace
+
+_NEVER = np.iinfo(np.int64).max
+
+
+def free_rows(memory: Memory, rows: Ints) -> Ints:
+    """For one device's events: the position of the event that frees each allocation.
+
+    It is `len(rows)` for a block that is never freed, and NONE for an event that allocates
+    nothing.
+    """
+    address, change = memory.address[rows], memory.change_bytes[rows]
+    order = np.argsort(address, kind="stable")
+    same_block = np.append(address[order][1:] == address[order][:-1], False)
+    freed_at = np.empty(len(rows), np.int64)
+    freed_at[order] = np.where(same_block[: len(rows)], np.roll(order, -1), len(rows))
+    return np.where((change > 0) & (address != NONE), freed_at, NONE)
+
+
+def holdings(trace: Trace, stretch: Ints, censuses: list[Tensors | None]) -> Holdings:
+    """`stretch` numbers each memory event's unbroken recording, which ended in that census."""
+    memory, found = trace.memory, Holdings.unknown(len(trace.memory))
+    if not len(memory):
+        return found
+    phases = _Phases(trace)
+    for index, census in enumerate(censuses):
+        for device in np.unique(memory.device).tolist():
+            rows = np.flatnonzero((memory.device == device) & (stretch == index))
+            if len(rows) and np.all(memory.address[rows] != NONE) and (census or phases.tell):
+                name = trace.devices[device].name
+                found.purpose[rows], found.held_bytes[rows] = _of(
+                    memory, rows, phases, census, name
+                )
+    return found
+
+
+class _Phases:
+    def __init__(self, trace: Trace) -> None:
+        slices = trace.slices
+        is_backward = slices.flagged(Flag.BACKWARD)
+        self.modules = Intervals.of(slices, slices.kind == Kind.MODULE)
+        nodes = Intervals.of(slices, is_backward)
+        # A backward pass is a run of nodes with no other operator between them.
+        others = slices.of_kind(Kind.OPERATOR) & ~slices.flagged(
+            Flag.BACKWARD | Flag.COMMUNICATION | Flag.FRAMING
+        )
+        others_ns = np.sort(slices.start_ns[others])
+        between = np.searchsorted(others_ns, nodes.start_ns[1:]) - np.searchsorted(
+            others_ns, nodes.end_ns[:-1]
+        )
+        count = len(nodes.start_ns)
+        self.pass_start_ns = np.append(nodes.start_ns[np.append(True, between)[:count] > 0], _NEVER)
+        self.pass_end_ns = np.append(nodes.end_ns[np.append(between, True)[:count] > 0], _NEVER)
+        self.tell = bool(count or self.modules.total_ns)
+
+    def purposes(self, made_ns: Ints, freed_ns: Ints) -> Ints:
+        following = np.searchsorted(self.pass_end_ns, made_ns)
+        start_ns, end_ns = self.pass_start_ns[following], self.pass_end_ns[following]
+        in_backward = made_ns >= start_ns
+        is_saved = (start_ns <= freed_ns) & (freed_ns <= end_ns) & (freed_ns != _NEVER)
+        in_module = self.modules.within(made_ns, made_ns + 1) > 0
+        return np.select(
+            [in_backward & (freed_ns > end_ns), ~in_backward & (is_saved | in_module)],
+            [Purpose.GRADIENTS, Purpose.ACTIVATIONS],
+            Purpose.OTHER,
+        )
+
+
+def _of(
+    memory: Memory, rows: Ints, phases: _Phases, census: Tensors | None, device: str
+) -> tuple[Ints, Ints]:
+    time_ns, change = memory.time_ns[rows], memory.change_bytes[rows]
+    freed_at = free_rows(memory, rows)
+    made = np.flatnonzero(freed_at != NONE)
+    purpose = np.full(len(rows), Purpose.OTHER)
+    purpose[made] = phases.purposes(time_ns[made], np.append(time_ns, _NEVER)[freed_at[made]])
+
+    changes = np.zeros((len(rows) + 1, len(Purpose)), np.int64)
+    lasting = np.flatnonzero(freed_at == len(rows))
+    known = (census.parameters, census.gradients, census.optimizer) if census else ()
+    for its_purpose, blocks in zip(Purpose, known, strict=False):
+        own = [(address % 2**63, size) for place, address, size in blocks if place == device]
+        address, size = np.array(own, np.int64).reshape(-1, 2).T
+        row = follow(lasting, lookup(memory.address[rows[lasting]], address))
+        purpose[row[row != NONE]] = its_purpose
+        changes[0, its_purpose] = size[row == NONE].sum()  # These predate the recording.
+    np.add.at(changes, (made, purpose[made]), change[made])
+    np.add.at(changes, (freed_at[made], purpose[made]), -change[made])
+    held = np.cumsum(changes[:-1, : Purpose.OTHER], axis=0)
+    if not census:
+        held[:, [Purpose.PARAMETERS, Purpose.OPTIMIZER]] = NONE
+    return purpose, held
+
+
+def explained(trace: Trace, held: Holdings, refusal: Refusal) -> Refusal:
+    """With what the program was doing and holding at that moment."""
+    slices, memory, time_ns = trace.slices, trace.memory, refusal.time_ns
+    running = np.flatnonzero((slices.start_ns <= time_ns) & (time_ns <= slices.end_ns))
+    running = running[np.argsort(slices.start_ns[running], kind="stable")]
+    operators = running[(slices.kind[running] == Kind.OPERATOR) & (slices.inputs[running] != NONE)]
+    for row in operators[:1]:
+        shapes = trace.inputs[slices.inputs[row]].shapes
+        refusal = refusal._replace(operator=trace.names[slices.name[row]], shapes=shapes)
+    for row in running[slices.kind[running] == Kind.MODULE][-1:]:
+        refusal = refusal._replace(module=trace.names[slices.name[row]])
+    is_its = np.array([each.name == refusal.device for each in trace.devices])[memory.device]
+    for row in np.flatnonzero(is_its & (memory.time_ns <= time_ns))[-1:]:
+        refusal = refusal._replace(
+            allocated_bytes=int(memory.allocated_bytes[row]),
+            held_bytes=tuple(held.held_bytes[row].tolist()),
+        )
+    return refusal

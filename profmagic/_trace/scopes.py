@@ -1,0 +1,59 @@
+"""The lines and modules of a trace, which lie on lanes of their own beside the operators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from profmagic._trace.interning import follow
+from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Trace
+from profmagic._trace.nesting import enclosing
+
+
+def line_at(trace: Trace, time_ns: Ints) -> Ints:
+    """The line's slice, or NONE. Threads do not matter: a backward pass runs on its own."""
+    slices = trace.slices
+    lines = np.flatnonzero(slices.kind == Kind.LINE)
+    row = follow(lines, np.searchsorted(slices.start_ns[lines], time_ns, side="right") - 1)
+    return np.where(time_ns < follow(slices.end_ns, row), row, NONE)
+
+
+def around(trace: Trace, kind: Kind, lane: Ints, time_ns: Ints) -> Ints:
+    """The innermost slice of a kind that was under way on each lane's thread, or NONE."""
+    slices = trace.slices
+    among = slices.kind == kind
+    beside = {trace.lanes[each].thread: each for each in np.unique(slices.lane[among]).tolist()}
+    # Our own lanes name no thread, and stand for any.
+    partner = [beside.get(each.thread, beside.get("", NONE)) for each in trace.lanes]
+    partner.append(beside.get("", NONE))
+    return enclosing(slices, among, np.array(partner)[lane], time_ns, time_ns)
+
+
+def host_side(trace: Trace, rows: Ints) -> Ints:
+    """Each slice itself, or for device work the call that launched it, or NONE."""
+    slices = trace.slices
+    cause = np.where(slices.launch[rows] == NONE, slices.operator[rows], slices.launch[rows])
+    return np.where(slices.of_kind(*ON_DEVICE)[rows], cause, rows)
+
+
+def middle_ns(trace: Trace, rows: Ints) -> Ints:
+    """Lines and modules are timed by another clock, so a slice's edges may stick out of them."""
+    return (follow(trace.slices.start_ns, rows) + follow(trace.slices.end_ns, rows)) // 2
+
+
+def module_of(trace: Trace, rows: Ints) -> Ints:
+    """For host slices: the innermost module, in a backward pass that of the forward operator."""
+    from_forward = forward_of(trace, rows)
+    is_backward = np.append(trace.slices.flagged(Flag.BACKWARD), False)[rows]
+    rows = np.where(is_backward | (from_forward != NONE), from_forward, rows)
+    found = around(trace, Kind.MODULE, follow(trace.slices.lane, rows), middle_ns(trace, rows))
+    return np.where(rows == NONE, NONE, found)
+
+
+def forward_of(trace: Trace, rows: Ints) -> Ints:
+    """For host slices: the forward operator whose gradient they help to compute, or NONE."""
+    slices, rows = trace.slices, rows.copy()
+    climbing = np.flatnonzero(rows != NONE)
+    while len(climbing := climbing[slices.forward[rows[climbing]] == NONE]):
+        rows[climbing] = slices.parent[rows[climbing]]
+        climbing = climbing[rows[climbing] != NONE]
+    return follow(slices.forward, rows)

@@ -1,0 +1,82 @@
+"""The roofline figure: each shape's achieved rate against its arithmetic per byte."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from profmagic._analysis.device_peaks import Peak, peak_of
+from profmagic._analysis.report import Report
+from profmagic._trace import wording
+
+_MOST_POINTS, _MOST_SERIES = 500, 8
+_ROOF = "#8c939c"
+
+
+def roofline(report: Report, made: Any) -> str:
+    digest, devices = report.digest, report.trace.accelerators
+    table, time = digest.operators_by_shape, "device_us" if devices else "total_us"
+    label = table["name"]
+    if not np.any(table["flops_per_s"] > 0):  # Some formats have only kernels.
+        table, time = digest.kernels_by_shape, "total_us"
+        label = table["short_name"]
+    rows = np.flatnonzero((table["flops_per_s"] > 0) & (table["bytes"] > 0))
+    rows = rows[np.argsort(-table[time][rows], kind="stable")[:_MOST_POINTS]]
+    made.update_layout(title_text="Roofline")
+    if not len(rows):
+        return "No matrix product, convolution or attention has both its shapes and its time."
+    intensity = table["flops"][rows] / table["bytes"][rows]
+    named = list(dict.fromkeys(label[rows]))[:_MOST_SERIES]
+    series = np.array([each if each in named else "others" for each in label[rows]], object)
+    for name in dict.fromkeys(series):
+        its = rows[series == name]
+        made.add_scatter(
+            x=intensity[series == name].tolist(),
+            y=table["flops_per_s"][its].tolist(),
+            mode="markers",
+            name=escape(wording.clipped(name, 48), quote=False),
+            marker={"size": (6 + 20 * np.sqrt(table[time][its] / table[time][rows[0]])).tolist()},
+            hoverinfo="text",
+            hovertext=[
+                f"{escape(label[row])}<br>{escape(wording.shapes(table['shapes'][row] or ''))}<br>"
+                f"{wording.rate(table['flops_per_s'][row])}, {wording.duration(table[time][row])}"
+                for row in its
+            ],
+        )
+    peak = peak_of(devices[0]) if devices else None
+    if peak:
+        _draw_roofs(made, peak, float(intensity.min()), float(intensity.max()))
+    device = escape(devices[0].model or devices[0].name) if devices else "this CPU"
+    source = f"Peaks from {peak.source}" if peak else f"The peak of {device} is not known"
+    made.update_layout(
+        title_text=f"Roofline. {source}",
+        showlegend=True,
+        xaxis={
+            "title": "Operations per byte, if each tensor moves once; a larger dot takes more time",
+            "type": "log",
+        },
+        yaxis={"title": "FLOP/s", "type": "log", "exponentformat": "SI"},
+    )
+    return ""
+
+
+def _draw_roofs(made: Any, peak: Peak, least: float, most: float) -> None:
+    bytes_per_s = peak.gigabytes_per_s * 1e9
+    roofs = (
+        ("16-bit", peak.half, None),
+        ("TF32", peak.tf32, "dash"),
+        ("float32", peak.float32, "dot"),
+    )
+    for name, teraflops, dash in roofs:
+        if teraflops:
+            ridge = teraflops * 1e12 / bytes_per_s
+            x = [min(least, ridge) / 2, ridge, max(most, peak.half * 1e12 / bytes_per_s) * 2]
+            made.add_scatter(
+                x=x,
+                y=[min(each * bytes_per_s, teraflops * 1e12) for each in x],
+                mode="lines",
+                name=f"{name} peak, {wording.rate(teraflops * 1e12)}",
+                line={"color": _ROOF, "dash": dash, "width": 1.5},
+            )
