@@ -21,7 +21,7 @@ _MOST_FILES = 20_000
 _MOST_FILES_SNIFFED = 200
 _LONGEST_JOB_SPREAD_NS = 24 * 3600 * 10**9  # Between the files of one job's ranks.
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
-_LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip)$", re.IGNORECASE)
+_LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip|pb)$", re.IGNORECASE)
 _CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
 _STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
 
@@ -154,7 +154,10 @@ def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
             written_ns = int(stamp[1].ljust(19, "0")) if stamp else written_ns
             is_export = b'"exportedBy": "profmagic"' in (start or b"")[:100]
             found.append(Recording(source, None, written_ns, start == b"", is_export))
-    return found
+    # JAX writes each recording twice, and the JSON has less in it.
+    xplanes = [str(each.source) for each in found if each.source.name.endswith(".xplane.pb")]
+    twins = {name.replace(".xplane.pb", ".trace.json.gz") for name in xplanes}
+    return [each for each in found if str(each.source) not in twins]
 
 
 def _start_of(source: Source) -> bytes | None:

@@ -41,6 +41,11 @@ _KINDS = (
         rb"\A\x80[\x02-\x05]",
         f"a Python pickle, but no CUDA memory snapshot, and was not loaded. {_RECORD}",
     ),
+    (
+        rb"\A\n\x05\d\.\d\.\d[\x10\x1a]",
+        "a PaddlePaddle profile in its protobuf form, which is not read (Paddle 3 cannot load it "
+        "either). Open a *.paddle_trace.json instead: export with format='json', or use %%profile.",
+    ),
     (rb"\ASQLite format 3", f"an SQLite database, such as Nsight Systems exports. {_RECORD}"),
     (rb"\ANVIDIA Tegra Profiler", "an Nsight Systems report. Open it in Nsight Systems."),
     (rb"\A.{257}ustar", "a tar archive. Unpack it and open the folder."),

@@ -5,21 +5,19 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from dataclasses import replace
 from io import BufferedIOBase
 from itertools import chain
 from typing import Any
 
 import msgspec
 
-from profmagic._readers import json_repair
+from profmagic._readers import damage, json_repair
 from profmagic._readers.event_stream import EventStream
 from profmagic._readers.kineto import events, vocabulary
 from profmagic._readers.kineto.build import build, rank_in
 from profmagic._readers.kineto.columns import EventColumns
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source, Text
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Kind, Trace
 
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
@@ -39,14 +37,13 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
     for text, batch in stream:
         columns.add(text, batch)
     _check_origin(columns, stream)
-    trace = build(columns, stream.header)
-    lost_events = stream.skipped_events + columns.unusable_events
-    if stream.repaired:
-        trace = trace.with_notes(_REPAIRED)
-    if stream.truncated or lost_events:
-        note = _damage(len(trace.slices), stream.truncated, lost_events)
-        trace = replace(trace, damaged=True).with_notes(note)
-    return trace
+    return damage.noted(
+        build(columns, stream.header),
+        repaired=stream.repaired,
+        truncated=stream.truncated,
+        lost_events=stream.skipped_events + columns.unusable_events,
+        lost_first="Device events come late in a file, so they are the first to be lost.",
+    )
 
 
 def place_in_job(source: Source) -> tuple[int | None, int | None]:
@@ -66,7 +63,7 @@ def place_in_job(source: Source) -> tuple[int | None, int | None]:
 
 def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> None:
     """Writes `source` as valid JSON without host name or path, with `trace.steps` marked."""
-    mended = any(note.id == _REPAIRED.id for note in trace.notes) or trace.damaged
+    mended = any(note.id == damage.REPAIRED.id for note in trace.notes) or trace.damaged
     decode: Any = _strictly if mended else msgspec.json.Decoder(msgspec.Raw).decode
     stream = EventStream(Text(source), decode, _VITAL_KEYS)
     deque(stream, maxlen=0)
@@ -110,8 +107,6 @@ def _check_origin(columns: EventColumns, stream: EventStream[Any]) -> None:
             "comes from the old autograd profiler, which linked no kernels and kept no shapes. "
             "Record with %%profile or torch.profiler."
         )
-    if any(key.startswith("span_ind") for key in stream.header):
-        raise Unreadable("is a PaddlePaddle trace, not one of PyTorch. Open it in Perfetto.")
     spans = [category for phase, category in columns.types if phase in ("X", "B")]
     if any(each == "Trace" or vocabulary.kind_of(each) != Kind.OTHER for each in spans):
         return
@@ -124,27 +119,3 @@ def _check_origin(columns: EventColumns, stream: EventStream[Any]) -> None:
         raise Unreadable("is cut off before its first operator. Copy it again, or record again.")
     if columns.types and not any(phase and phase != events.UNUSABLE for phase, _ in columns.types):
         raise Unreadable("is a list of something other than trace events. Check the path.")
-
-
-_REPAIRED = Finding(
-    "trace-repaired",
-    "info",
-    "The trace was not valid JSON and was repaired",
-    "The profiler wrote a quote, a control character, a stray byte or a word such as inf without "
-    "escaping it. Times are unaffected.",
-    "Nothing to do here. Other tools may refuse the original; Profile.export('trace.json') "
-    "writes a valid copy.",
-)
-
-
-def _damage(slice_count: int, truncated: bool, lost_events: int) -> Finding:
-    causes = ["The file ends early."] * truncated
-    causes += [f"{lost_events:,} of its events could not be read."] * bool(lost_events)
-    return Finding(
-        "trace-truncated",
-        "warning",
-        "The trace is cut off" if truncated else "Part of the trace is damaged",
-        f"{' '.join(causes)} The figures cover the {slice_count:,} slices that are left. "
-        "Device events come late in a file, so they are the first to be lost.",
-        "Copy or download the file again. If the profiler was killed while writing, record again.",
-    )

@@ -1,0 +1,148 @@
+"""A GPU's plane: a line for each stream."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, groupby
+from typing import NamedTuple
+
+from profmagic._readers.draft import Draft
+from profmagic._readers.kineto.vocabulary import flags_of
+from profmagic._readers.xla.host import Host, Launch
+from profmagic._readers.xla.planes import Event, Plane, whole
+from profmagic._readers.xla.programs import Operation, Programs
+from profmagic._trace.model import NONE, Flag, Inputs, Kind, Lane, LaunchConfig
+
+_MAIN_SHARE = 0.8  # Of an operation's time, for one kernel to be the one that did its work.
+_LIBRARY_COLLECTIVE = re.compile(r"nccl|rccl|msccl|nvshmem", re.IGNORECASE)
+_TO_HOST = re.compile(r"D2H|DtoH|DeviceToHost")
+
+
+class _Kernel(NamedTuple):
+    event: Event
+    lane: int
+    launch: Launch | None
+    operation: Operation | None
+
+
+def add_gpu(
+    draft: Draft, plane: Plane, device: str, host: Host, programs: Programs, is_alone: bool
+) -> None:
+    kernels = []
+    for line in plane.lines:
+        lane = draft.lane(Lane(line.name.replace("Stream #", "Stream "), "stream", device))
+        for event in line.events():
+            correlation = whole(event.stats, "correlation_id")
+            launch = None if correlation is None else host.launches.get(correlation)
+            # XProf's tools add lines that sum up the streams.
+            kind = _kind(event) if line.name.startswith("Stream") else Kind.DEVICE_OTHER
+            if kind == Kind.KERNEL:
+                kernels.append(_Kernel(event, lane, launch, _operation(event, programs)))
+            else:
+                _add_other(draft, event, kind, lane, launch)
+    kernels.sort(key=lambda each: (each.launch or each.event).start_ns)
+    for call in _calls(kernels, host, is_alone):
+        for kernel, inputs in zip(call, _inputs(call), strict=True):
+            event, lane, launch, operation = kernel
+            row = draft.add(
+                event.name,
+                Kind.KERNEL,
+                lane,
+                event.start_ns,
+                event.end_ns,
+                flags=_flags(event.name, bool(operation and operation.is_collective)),
+                inputs=inputs,
+                config=_config(str(event.stats["kernel_details"])),
+                operation=operation.name if operation else None,
+            )
+            draft.link(row, launch=launch.row if launch else NONE)
+
+
+def _kind(event: Event) -> Kind:
+    if "kernel_details" in event.stats:
+        return Kind.KERNEL
+    if "memset_details" in event.stats or event.name.startswith("Memset"):
+        return Kind.MEMSET
+    if "memcpy_details" in event.stats or event.name.startswith(("Memcpy", "Copy")):
+        return Kind.COPY
+    return Kind.DEVICE_OTHER
+
+
+def _add_other(draft: Draft, event: Event, kind: Kind, lane: int, launch: Launch | None) -> None:
+    start_ns, end_ns, name, stats = event
+    details = str(stats.get("memcpy_details") or stats.get("memset_details"))
+    size = re.search(r"\b(?:size|num_bytes):([1-9]\d{0,17})\b", details)
+    flags = Flag.TO_HOST if kind == Kind.COPY and _TO_HOST.search(name) else Flag(0)
+    row = draft.add(
+        name,
+        kind,
+        lane,
+        start_ns,
+        end_ns,
+        flags=flags | Flag.PAGEABLE if "kind_src:pageable" in details else flags,
+        size_bytes=int(size[1]) if size else NONE,
+        operation=str(stats["hlo_op"]) if stats.get("hlo_op") else None,
+    )
+    draft.link(row, launch=launch.row if launch else NONE)
+
+
+def _operation(event: Event, programs: Programs) -> Operation | None:
+    name = str(event.stats.get("hlo_op") or "")
+    if not name.startswith("command_buffer"):
+        return programs.operation(event.stats, name) if name else None
+    # A whole captured graph is given as the operation. Its inputs are not this kernel's.
+    own = programs.operation(event.stats, event.name.removesuffix(".kd"))
+    return own if own.opcode else Operation(name, "", None)
+
+
+def _calls(kernels: list[_Kernel], host: Host, is_alone: bool) -> Iterator[list[_Kernel]]:
+    """The kernels of each run of an operation: neighbours, within one run of a program."""
+    # ROCm numbers the launching threads in its own way. With one GPU, any thread will do.
+    any_thread = sorted(chain(*host.program_starts_ns.values())) if is_alone else []
+
+    def call(kernel: _Kernel) -> object:
+        stats, launch, run = kernel.event.stats, kernel.launch, None
+        if launch:
+            run = bisect_right(
+                host.program_starts_ns.get(launch.thread, any_thread), launch.start_ns
+            )
+        return kernel.operation, stats.get("program_id"), stats.get("scope_range_id"), run
+
+    return (list(group) for _, group in groupby(kernels, call))
+
+
+def _inputs(call: list[_Kernel]) -> list[Inputs | None]:
+    """All of a call's kernels get its shapes, and at most one its FLOPs."""
+    inputs = call[0].operation.inputs if call[0].operation else None
+    if inputs is None:
+        return [None] * len(call)
+    full = inputs._replace(of_kernel=True)
+    bare = full._replace(flops=None, moved_bytes=None)
+    # A kernel that repeats is either one call in pieces or several calls.
+    if len({each.event.name for each in call}) < len(call):
+        return [bare] * len(call)
+    durations = [each.event.end_ns - each.event.start_ns for each in call]
+    least = _MAIN_SHARE * max(sum(durations), 1)
+    return [full if each >= least or len(call) == 1 else bare for each in durations]
+
+
+@lru_cache(4096)
+def _flags(name: str, is_collective: bool) -> Flag:
+    # XLA names a kernel after what it fuses, so "reduce_scatter_fusion" need be no collective.
+    flags = flags_of(Kind.KERNEL, name) & ~Flag.COMMUNICATION
+    return flags | Flag.COMMUNICATION if is_collective or _LIBRARY_COLLECTIVE.match(name) else flags
+
+
+@lru_cache(4096)
+def _config(details: str) -> LaunchConfig:
+    def sizes(key: str) -> str | None:
+        found = re.search(rf"\b{key}:(\d{{1,18}}),(\d{{1,18}}),(\d{{1,18}})", details)
+        return str([int(each) for each in found.groups()]) if found else None
+
+    # An occupancy of 0 means that it was not worked out.
+    occupancy = re.search(r"\bocc_pct:(\d{1,3}(\.\d+)?)", details)
+    percent = float(occupancy[1]) if occupancy else 0
+    return LaunchConfig(sizes("grid"), sizes("block"), percent or None)
