@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, groupby
@@ -44,9 +45,14 @@ def add_gpu(
             else:
                 _add_other(draft, event, kind, lane, launch)
     kernels.sort(key=lambda each: (each.launch or each.event).start_ns)
-    for call in _calls(kernels, host, is_alone):
-        for kernel, inputs in zip(call, _inputs(call), strict=True):
-            event, lane, launch, operation = kernel
+    # A kernel that has lost its operation's name must not split that operation's call in two.
+    named = [each for each in kernels if each.operation]
+    workers = _workers(named)
+    for call in chain(_calls(named, host, is_alone), ([k] for k in kernels if not k.operation)):
+        worker = workers.get(call[0].operation)
+        # A kernel that repeats is either one call in pieces or several calls.
+        is_once = sum(each.event.name == worker for each in call) == 1
+        for event, lane, launch, operation in call:
             row = draft.add(
                 event.name,
                 Kind.KERNEL,
@@ -54,7 +60,7 @@ def add_gpu(
                 event.start_ns,
                 event.end_ns,
                 flags=_flags(event.name, bool(operation and operation.is_collective)),
-                inputs=inputs,
+                inputs=_inputs(operation, with_work=is_once and event.name == worker),
                 config=_config(str(event.stats["kernel_details"])),
                 operation=operation.name if operation else None,
             )
@@ -114,19 +120,24 @@ def _calls(kernels: list[_Kernel], host: Host, is_alone: bool) -> Iterator[list[
     return (list(group) for _, group in groupby(kernels, call))
 
 
-def _inputs(call: list[_Kernel]) -> list[Inputs | None]:
-    """All of a call's kernels get its shapes, and at most one its FLOPs."""
-    inputs = call[0].operation.inputs if call[0].operation else None
-    if inputs is None:
-        return [None] * len(call)
-    full = inputs._replace(of_kernel=True)
-    bare = full._replace(flops=None, moved_bytes=None)
-    # A kernel that repeats is either one call in pieces or several calls.
-    if len({each.event.name for each in call}) < len(call):
-        return [bare] * len(call)
-    durations = [each.event.end_ns - each.event.start_ns for each in call]
-    least = _MAIN_SHARE * max(sum(durations), 1)
-    return [full if each >= least or len(call) == 1 else bare for each in durations]
+def _workers(kernels: list[_Kernel]) -> dict[Operation | None, str]:
+    """The kernel that does each operation's work. Where two share it, the split is unknown."""
+    times_ns: dict[Operation | None, Counter[str]] = defaultdict(Counter)
+    for event, _, _, operation in kernels:
+        times_ns[operation][event.name] += event.end_ns - event.start_ns
+    return {
+        operation: name
+        for operation, each in times_ns.items()
+        for name, time_ns in each.most_common(1)
+        if time_ns >= _MAIN_SHARE * each.total()
+    }
+
+
+def _inputs(operation: Operation | None, with_work: bool) -> Inputs | None:
+    if operation is None or operation.inputs is None:
+        return None
+    inputs = operation.inputs._replace(of_kernel=True)
+    return inputs if with_work else inputs._replace(flops=None, moved_bytes=None)
 
 
 @lru_cache(4096)

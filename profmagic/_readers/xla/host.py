@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from profmagic._readers.draft import Draft
@@ -13,7 +14,7 @@ from profmagic._readers.xla import planes
 from profmagic._readers.xla.planes import Event, Line, whole
 from profmagic._readers.xla.programs import Programs
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import HOST, Flag, Kind, Lane
+from profmagic._trace.model import HOST, NONE, Flag, Kind, Lane
 
 _NOISE = "ThreadpoolListener::"
 _END = "end: "
@@ -45,7 +46,7 @@ class Host:
         self._draft, self._programs = draft, programs
         self._numbers: dict[str, Interner[str]] = defaultdict(Interner)
         self._numbered: list[tuple[int, Event, int]] = []  # Step number, range and lane.
-        self._unended: list[tuple[Event, bool]] = []  # Operators, and the markers of their ends.
+        self._unended: list[tuple[Event, int]] = []  # Operators with lanes; end markers with NONE.
         self.launches: dict[int, Launch] = {}  # By correlation id.
         self.enqueued: dict[tuple[int | None, int | None], int] = {}  # By run and TPU.
         self.program_starts_ns: dict[str, list[int]] = defaultdict(list)  # By thread.
@@ -77,10 +78,10 @@ class Host:
                 around.pop()
             parent, parent_kind = around[-1] if around else (None, None)
             if name.startswith(_END):
-                if parent and _END + parent.name == name:
-                    unended.pop(id(parent), None)
+                if parent and _END + parent.name == name and unended.pop(id(parent), None):
+                    self._add_operator(parent, lane)
                 else:
-                    self._unended.append((event, False))
+                    self._unended.append((event, NONE))
                 continue
             kind = _kind(event, is_worker or (parent is not None and _is_xla(parent, parent_kind)))
             # XLA's ranges inside an operator are its work, and would count against its self time.
@@ -91,18 +92,17 @@ class Host:
             around.append((event, kind))
             if kind == Kind.OPERATOR:
                 unended[id(event)] = event
-                self._add_operator(event, lane)
             elif stats and (step := whole(stats, planes.STEP_NUMBER)) is not None:
                 self._numbered.append((step, event, lane))
             else:
                 self._add_range(event, kind, lane, line.id)
-        self._unended += [(event, True) for event in unended.values()]
+        self._unended += [(event, lane) for event in unended.values()]
 
     def finish(self) -> None:
         self._add_steps()
-        self._add_handed_off()
+        self._add_unended()
 
-    def _add_operator(self, event: Event, lane: int) -> None:
+    def _add_operator(self, event: Event, lane: int, flags: Flag = _NO_FLAGS) -> None:
         operation = self._programs.operation(event.stats, str(event.stats["hlo_op"]))
         self._draft.add(
             event.name,
@@ -110,7 +110,7 @@ class Host:
             lane,
             event.start_ns,
             event.end_ns,
-            flags=Flag.COMMUNICATION if operation.is_collective else _NO_FLAGS,
+            flags=flags | Flag.COMMUNICATION if operation.is_collective else flags,
             inputs=operation.inputs,
         )
 
@@ -138,22 +138,26 @@ class Host:
                 self._draft.step(number, event.start_ns, event.end_ns)
                 last = number, event.end_ns
 
-    def _add_handed_off(self) -> None:
+    def _add_unended(self) -> None:
         """An operator that passes its work to the thread pool is timed only until it has done so.
 
         The marker of its end is an upper bound: it can wait for the operators that follow.
         """
-        running: dict[str, list[Event]] = defaultdict(list)
-        for event, is_operator in sorted(self._unended, key=lambda each: each[0].start_ns):
-            if is_operator:
-                running[event.name].append(event)
+        running: dict[str, list[tuple[Event, int]]] = defaultdict(list)
+        for event, lane in sorted(self._unended, key=lambda each: each[0].start_ns):
+            if lane != NONE:
+                running[event.name].append((event, lane))
             elif begun := running[event.name.removeprefix(_END)]:
-                operator = begun.pop()
-                if operator.end_ns < event.start_ns:
+                operator, lane = begun.pop()
+                goes_on = operator.end_ns < event.start_ns
+                self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
+                if goes_on:
                     span = operator.end_ns, event.start_ns
-                    lane = self._draft.lane(Lane("XLA's thread pool", "thread", HOST, "pool"))
-                    self._draft.add(f"{operator.name}, continued", Kind.OTHER, lane, *span)
+                    pool = self._draft.lane(Lane("XLA's thread pool", "thread", HOST, "pool"))
+                    self._draft.add(f"{operator.name}, continued", Kind.OTHER, pool, *span)
                     self.handed_off.append(span)
+        for operator, lane in chain(*running.values()):  # Older versions mark no ends.
+            self._add_operator(operator, lane)
 
 
 def _is_xla(event: Event, kind: Kind | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind, Trace
 # The exporter keeps a million events (five, in some versions), and then drops some more.
 _NEAR_THE_CAP = 950_000
 _NOTABLE_SHARE = 0.1
+_COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
 _OPEN_XPLANE = "Open the *.xplane.pb file that was written beside this one, or their folder."
 _WAIT = "jax.block_until_ready() on the results (in torch_xla, torch_xla.sync(wait=True))"
 
@@ -29,6 +31,7 @@ def about(trace: Trace, space: Space, handed_off: list[tuple[int, int]]) -> Iter
         _complaints(space),
         _compiled(trace),
         _not_awaited(trace),
+        _copies_as_kernels(trace),
         _handed_off(trace, handed_off, trace.origin_ns - space.epoch_ns),
     )
     return filter(None, found)
@@ -177,6 +180,24 @@ def _not_awaited(trace: Trace) -> Finding | None:
     )
 
 
+def _copies_as_kernels(trace: Trace) -> Finding | None:
+    slices = trace.slices
+    kernels = slices.of_kind(Kind.KERNEL)
+    is_copy = np.array([_COPY.match(name) is not None for name in trace.names], bool)[slices.name]
+    duration_ns = slices.duration_ns
+    share = duration_ns[kernels & is_copy].sum() / max(duration_ns[kernels].sum(), 1)
+    if share < _NOTABLE_SHARE:
+        return None
+    return Finding(
+        "copies-as-kernels",
+        "info",
+        "Part of what counts as compute is copying",
+        f"{'Nearly all' if share > 0.99 else f'{share:.0%}'} of the kernel time is in operations "
+        "that copy, or wait for a copy, such as copy-done. XLA lists them among the kernels.",
+        "Look for offloading to the host, resharding and changes of layout.",
+    )
+
+
 def _handed_off(trace: Trace, spans: list[tuple[int, int]], origin_ns: int) -> Finding | None:
     if not spans:
         return None
@@ -192,7 +213,7 @@ def _handed_off(trace: Trace, spans: list[tuple[int, int]], origin_ns: int) -> F
         "Some operators ran for longer than their times say",
         "XLA times an operator only until it has passed its work to the thread pool. Up to "
         f"{share:.0%} of the computing happened after that, and is counted as outside any "
-        "operator. Those operators' times are too short and their FLOP/s too high. Step times "
-        "are unaffected.",
+        "operator. Those operators' times are too short to rank them by or to give a true FLOP/s. "
+        "Step times are unaffected.",
         'The lane "XLA\'s thread pool" shows which operators went on, and for how long at most.',
     )
