@@ -253,7 +253,9 @@ class Builder:
 
 @lru_cache(4096)
 def _config(grid: tuple[int, ...], block: tuple[int, ...], occupancy: float | None) -> LaunchConfig:
-    return LaunchConfig(json.dumps(grid), json.dumps(block), occupancy or None)
+    # An occupancy of 0 means that it was not worked out.
+    percent = occupancy if occupancy and 0 < occupancy <= 100 else None
+    return LaunchConfig(json.dumps(grid), json.dumps(block), percent)
 
 
 @lru_cache(4096)

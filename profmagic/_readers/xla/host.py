@@ -124,8 +124,8 @@ class Host:
         elif (correlation := whole(stats, "correlation_id")) is not None:
             self.launches[correlation] = Launch(row, thread, start_ns)
             self.launched_kernels |= "LaunchKernel" in name or "GraphLaunch" in name
-        else:
-            self.enqueued[whole(stats, "run_id"), whole(stats, "device_ordinal")] = row
+        elif (run := whole(stats, "run_id")) is not None:
+            self.enqueued[run, whole(stats, "device_ordinal")] = row
 
     def _add_steps(self) -> None:
         step_name = planes.name_of_steps(event.name for _, event, _ in self._numbered)
