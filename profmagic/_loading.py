@@ -154,7 +154,7 @@ def _rank_figures(
 def _job_findings(
     job: dict[int, Recording], chosen: Recording, trace: Trace, status: StatusLine
 ) -> list[Finding]:
-    files = {each.source.file for each in job.values()}
+    files = {file for each in job.values() for file in each.files}
     if sum(file.stat().st_size for file in files) > _MOST_BYTES_READ_UNASKED:
         return [_not_compared("Together their traces are over 2 GiB.")]
     try:

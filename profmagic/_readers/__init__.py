@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from profmagic._errors import ProfileError
-from profmagic._readers import context, formats, limits, run
+from profmagic._readers import ascend, context, formats, limits, run
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import Recording, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
@@ -32,7 +32,7 @@ def find(path: Path) -> list[Recording]:
 def read(recording: Recording, progress: Progress | None = None) -> Trace:
     if recording.facts is None:
         with _blaming(recording):
-            return formats.read(recording.source, progress)
+            return (ascend.read if recording.parts else formats.read)(recording.source, progress)
     traces, failures = {}, []
     for file in recording.facts.files:
         source = recording.beside(file.name)

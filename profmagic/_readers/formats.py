@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from profmagic._readers import kineto, paddle, snapshot, xla
+from profmagic._readers import ascend, kineto, paddle, snapshot, xla
 from profmagic._readers.unpack import Progress, Source, Text
 from profmagic._trace.model import Trace
 
@@ -20,7 +20,7 @@ class Reader(Protocol):
 
 
 # Kineto's comes last: it takes any Chrome trace, and explains a file that no reader claims.
-_READERS: tuple[Reader, ...] = (snapshot, paddle, xla, kineto)
+_READERS: tuple[Reader, ...] = (snapshot, paddle, xla, ascend, kineto)
 
 
 def is_known(start: bytes) -> bool:

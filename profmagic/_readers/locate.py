@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from profmagic._readers import formats, kineto, limits
+from profmagic._readers import ascend, formats, kineto, limits
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Source, Text, zip_members
 from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
@@ -19,6 +19,7 @@ from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
 _DEEPEST_FOLDER = 5
 _MOST_FILES = 20_000
 _MOST_FILES_SNIFFED = 200
+_MOST_RAW_FILES = 5
 _LONGEST_JOB_SPREAD_NS = 24 * 3600 * 10**9  # Between the files of one job's ranks.
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 _LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip|pb)$", re.IGNORECASE)
@@ -28,13 +29,18 @@ _STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
 
 @dataclass(frozen=True)
 class Recording:
-    """A trace file, or the manifest of a run."""
+    """A trace file, a vendor's folder, or the manifest of a run."""
 
     source: Source
     facts: RunFacts | None = field(default=None, compare=False)
     written_ns: int = 0
     is_empty: bool = False
     is_export: bool = False
+    parts: tuple[Source, ...] = field(default=(), compare=False)  # The files of a folder.
+
+    @property
+    def files(self) -> set[Path]:
+        return {each.file for each in self.parts or (self.source,)}
 
     @property
     def path(self) -> Path:
@@ -60,6 +66,11 @@ def recordings_at(path: Path) -> list[Recording]:
         if (path / MANIFEST).is_file() and (own := _run(Source(path / MANIFEST))):
             return [own]
         found = _among(list(islice(_files_under(path), _MOST_FILES)))
+        # What was asked for may be one part of a vendor's folder, such as a single device.
+        found = [
+            each if each.path.is_relative_to(path) else replace(each, source=Source(path))
+            for each in found
+        ]
     elif not path.is_file():
         raise Unreadable("is neither a file nor a folder. Save the trace to a file first.")
     elif members := _members(path):
@@ -98,6 +109,9 @@ def _place(recording: Recording) -> tuple[int | None, object]:
     if facts := recording.facts:
         return facts.rank, (facts.name, facts.world_size)
     try:
+        place = ascend.place_in_job(recording.source)
+        if recording.parts or place[0] is not None:
+            return place
         return kineto.place_in_job(recording.source)
     except (Unreadable, OSError):
         return None, None
@@ -121,7 +135,7 @@ def _files_under(folder: Path) -> Iterator[tuple[Source, int]]:
             for name in sorted(folders)
             if not (too_deep or name.startswith(".") or name in _SKIPPED_FOLDERS)
         ]
-        for name in sorted(names):
+        for name in sorted(names)[: _MOST_RAW_FILES if ascend.is_bulk(Path(parent)) else None]:
             path = Path(parent, name)
             with suppress(OSError):
                 if path.is_file() and not name.startswith("._"):
@@ -136,8 +150,24 @@ def _among(files: list[tuple[Source, int]]) -> list[Recording]:
                 runs += filter(None, [_run(source)])
     in_runs = {run.beside(file.name) for run in runs if run.facts for file in run.facts.files}
     loose = [(source, written_ns) for source, written_ns in files if source not in in_runs]
-    likely = [each for each in loose if _LIKELY_NAME.search(each[0].name)]
-    return runs + (_traces(likely) or ([] if runs else _traces(loose[:_MOST_FILES_SNIFFED])))
+    folders, loose = _folders(loose)
+    likely = [
+        each
+        for each in loose
+        if _LIKELY_NAME.search(each[0].name) or ascend.LIKELY_NAME.search(each[0].name)
+    ]
+    return runs + folders + _traces(likely) or _traces(loose[:_MOST_FILES_SNIFFED])
+
+
+def _folders(files: list[tuple[Source, int]]) -> tuple[list[Recording], list[tuple[Source, int]]]:
+    """The recordings that are spread over several files, and the files that are in none."""
+    rest, found = dict(files), []
+    for folder in ascend.folders_among(list(rest)):
+        written_ns = max(rest.pop(file.source) for file in folder.files)
+        parts = tuple(file.source for file in folder.files)
+        when_ns = folder.recorded_ns or written_ns
+        found.append(Recording(folder.source, None, when_ns, folder.is_empty, parts=parts))
+    return found, list(rest.items())
 
 
 def _traces(files: list[tuple[Source, int]]) -> list[Recording]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _RECORD = "Record with %%profile, or with torch.profiler's export_chrome_trace()."
+_FOLDER = "Open the folder that it is in, or its kernel_details.csv or op_summary."
 
 # Each pattern is tried on the start of a file that has no trace events.
 _KINDS = (
@@ -46,6 +47,8 @@ _KINDS = (
         "a PaddlePaddle profile in its protobuf form, which is not read (Paddle 3 cannot load it "
         "either). Open a *.paddle_trace.json instead: export with format='json', or use %%profile.",
     ),
+    (rb"\ASQLite format 3.*StepTraceTime", f"Ascend's analysis.db, which has no events. {_FOLDER}"),
+    (rb"\A[^\n]*(Core Type|API Name|\([KM]B\)|\(us\)|Bubble),", f"an Ascend side table. {_FOLDER}"),
     (rb"\ASQLite format 3", f"an SQLite database, such as Nsight Systems exports. {_RECORD}"),
     (rb"\ANVIDIA Tegra Profiler", "an Nsight Systems report. Open it in Nsight Systems."),
     (rb"\A.{257}ustar", "a tar archive. Unpack it and open the folder."),
