@@ -126,7 +126,11 @@ class _Database:
             kind = _TORCH_KINDS.get(type, Kind.OTHER)
             call = Call(self._name(name), kind, str(tid), span[0], span[1])
             if kind == Kind.OPERATOR:
-                call.inputs = vocabulary.operator_inputs(self._text(shapes), self._text(dtypes))
+                texts = self._text(shapes), self._text(dtypes)
+                # Some versions of torch_npu write each of these into the other's column.
+                call.inputs = vocabulary.operator_inputs(*texts) or vocabulary.operator_inputs(
+                    *texts[::-1]
+                )
                 for connection in connections.get(id, ()):
                     sharing[connection].append(len(calls))
                 if step := vocabulary.STEP_NAME.fullmatch(call.name):

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from contextlib import suppress
+from string import digits
 from typing import Any
 
 import msgspec
@@ -30,7 +32,8 @@ _HOST_KINDS = {
 }
 _RUNTIMES = frozenset({"CANN", "AscendCL", "ACL", "Runtime", "GE"})
 _DEVICES = frozenset({"Ascend Hardware", "Task Scheduler"})
-_LAUNCH_FLOW, _BACKWARD_FLOW = "torch_to_npu", "fwdbwd"
+_FLOWS = _OPERATOR_FLOW, _LAUNCH_FLOW, _BACKWARD_FLOW = "torch_to_npu", "HostToDevice", "fwdbwd"
+_MOST_NESTED_CALLS = 100
 _ITERATION = re.compile(r"Iteration (\d{1,9})")
 
 _Id = int | str
@@ -84,6 +87,13 @@ def _nanoseconds(microseconds: str | float | None) -> int:
         return NONE
 
 
+def _call_around(calls: list[tuple[str, int, int, int]], thread: str, time_ns: int) -> int:
+    """`calls` are sorted, each as its thread, start, negated end and row."""
+    after = bisect_left(calls, (thread, time_ns + 1))
+    earlier = reversed(calls[max(after - _MOST_NESTED_CALLS, 0) : after])
+    return next((row for own, _, end, row in earlier if own == thread and -end >= time_ns), NONE)
+
+
 class Timeline:
     """One timeline, which may be split into several files."""
 
@@ -129,15 +139,24 @@ class Timeline:
 
     def finish(self) -> None:
         calls = self._contents.calls
+        for task, connection in self._launched:
+            task.launch = self._launches.get(connection, NONE)
+        runtime = sorted(
+            (call.thread, call.start_ns, -call.end_ns, row)
+            for row, call in enumerate(calls)
+            if call.kind == Kind.RUNTIME
+        )
         for name, id, start, end in self._flow_ends:
             origin = start or self._flow_starts.get((name, id))
             operator = self._operators.get(origin, NONE) if origin else NONE
-            if name == _LAUNCH_FLOW and end in self._work:
-                self._work[end].operator = operator
+            work = self._work.get(end)
+            if name == _OPERATOR_FLOW and work:
+                work.operator = operator
+            elif name == _LAUNCH_FLOW and origin and work and work.launch == NONE:
+                # Level0 leaves out the launch itself, but not the call that it was made in.
+                work.launch = _call_around(runtime, str(origin[1]), origin[2])
             elif name == _BACKWARD_FLOW and end in self._operators:
                 calls[self._operators[end]].forward = operator
-        for task, connection in self._launched:
-            task.launch = self._launches.get(connection, NONE)
         for task in self._work.values():
             if task.kind == Kind.COPY and task.start_ns in self._transfers:
                 task.kind = Kind.DEVICE_OTHER
@@ -162,12 +181,13 @@ class Timeline:
                 self._add_call(event, kind, start_ns, duration_ns)
             elif self._processes.get(event.pid) != "Overlap Analysis":
                 undecided.append((event, start_ns, duration_ns))
-        elif event.ph in ("s", "f") and event.name in (_LAUNCH_FLOW, _BACKWARD_FLOW):
-            key, place = (event.name, event.id), (event.pid, event.tid, _nanoseconds(event.ts))
+        elif event.ph in ("s", "f") and event.name.startswith(_FLOWS):
+            key = (sys.intern(event.name.rstrip(digits)), event.id)
+            place = (event.pid, event.tid, _nanoseconds(event.ts))
             if event.ph == "s":
                 self._flow_starts[key] = place
             else:  # An id is a kernel's start time, which kernels on two streams can share.
-                self._flow_ends.append((*key, self._flow_starts.pop(key, None), place))
+                self._flow_ends.append((*key, self._flow_starts.get(key), place))
         elif event.name == "process_name":
             self._processes[event.pid] = str(args.name)
         elif event.name == "process_labels":
