@@ -48,7 +48,10 @@ _KINDS = (
         "either). Open a *.paddle_trace.json instead: export with format='json', or use %%profile.",
     ),
     (rb"\ASQLite format 3.*StepTraceTime", f"Ascend's analysis.db, which has no events. {_FOLDER}"),
-    (rb"\A[^\n]*(Core Type|API Name|\([KM]B\)|\(us\)|Bubble),", f"an Ascend side table. {_FOLDER}"),
+    (
+        rb"\A[^\n]*(Core Type|API Name|\([KM]B\)|Call Stack|Bubble),",
+        f"an Ascend side table. {_FOLDER}",
+    ),
     (rb"\ASQLite format 3", f"an SQLite database, such as Nsight Systems exports. {_RECORD}"),
     (rb"\ANVIDIA Tegra Profiler", "an Nsight Systems report. Open it in Nsight Systems."),
     (rb"\A.{257}ustar", "a tar archive. Unpack it and open the folder."),

@@ -170,6 +170,9 @@ SPREADSHEETS = {
     "title, blank and sum rows": as_csv(
         [["Run 3"], [], *rows()[:2], [""] * 11, *rows()[2:], ["Sum", *[""] * 5, "1296.625"]]
     ),
+    "a sum of every column": as_csv(
+        [*rows(), ["Total", *[""] * 4, "7000000000004229", "1296.625"]]
+    ),
     "other order": as_csv([row[::-1] for row in rows()], lineterminator="\r"),
     "gzip": gzip.compress(as_csv(rows()).encode()),
 }
@@ -195,6 +198,7 @@ class TestTables:
             (as_csv(rows()).replace("1250.5", "1250,5"), "12 cells on line 2"),
             (as_csv(with_numbers(lambda _: "#####")), "line 2.*#####"),
             (as_csv(rows()[:1]), "no rows"),
+            (as_csv([row[:6] + row[7:] for row in rows()]), "without its duration column"),
             ("OP Type,Core Type,Count\nRelu,AI_CORE,2\n", "Open the folder"),
         ],
     )
@@ -296,6 +300,11 @@ class TestFolders:
         profile = profmagic.load(tmp_path / "device_1")
         assert profile.summary()["devices"] == ["cpu", "npu:1"]
         assert profile.events().start_us.tolist() == [0, 5000]
+
+    def test_a_dataset_with_a_similar_layout_is_no_recording(self, tmp_path):
+        write(tmp_path, {"device_0/data/1.png": b"\1", "device_0/info.json": {}})
+        with pytest.raises(profmagic.ProfileError, match="holds no trace"):
+            profmagic.load(tmp_path)
 
     def test_tables_exported_as_json(self, tmp_path):
         header, *body = rows(header=SUMMARY)

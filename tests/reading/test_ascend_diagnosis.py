@@ -96,6 +96,13 @@ CASES = {
         ["did try to launch"],
         None,
     ),
+    "no inference, only the totals": (
+        {name.removeprefix("device_0/"): text for name, text in LOADED_AND_UNLOADED.items()}
+        | {"summary/acl_0_1.csv": ""},
+        "no-kernel-ran",
+        ["aclmdlLoadFromFile"],
+        0,
+    ),
     "no inference": (
         LOADED_AND_UNLOADED,
         "no-kernel-ran",

@@ -19,6 +19,7 @@ from profmagic._trace.model import Kind
 # A table and a timeline round the same times differently.
 _START_SLACK_NS = 1000
 _DURATION_SLACK_NS = 10
+_HOST_FILES = ("acl", "runtime_api", "ge")
 
 
 def gather(folder: Folder, progress: Progress | None) -> Contents:
@@ -78,9 +79,18 @@ def _sparing(contents: Contents, file: File) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        contents.damage.append(f"{file.name} {error}")
+        _note_failure(contents, file, str(error))
     except OSError as error:
-        contents.damage.append(f"{file.name} cannot be read: {error.strerror or error}.")
+        _note_failure(contents, file, f"cannot be read: {error.strerror or error}.")
+
+
+def _note_failure(contents: Contents, file: File, cause: str) -> None:
+    """A file that lists only the host's calls says nothing about what the device did."""
+    if file.name.startswith(_HOST_FILES):
+        title, fix = "The host's calls could not be read", "Export the recording again."
+        contents.notes.append(Finding("file-skipped", "info", title, f"{file.name} {cause}", fix))
+    else:
+        contents.damage.append(f"{file.name} {cause}")
 
 
 def _join(contents: Contents, rows: list[Task]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from decimal import Decimal
 from itertools import pairwise
 
@@ -17,6 +18,14 @@ from profmagic._trace.model import Kind
 
 _US = 1000
 _SPREADSHEET_GRAIN_NS = 10 * _US  # What 15 digits leave of microseconds since 1970.
+_SUM = re.compile(r"(?i)((grand )?total|sum|合计|总计)?:?")
+
+
+def _is_kernel_table(found: set[str]) -> bool:
+    """It may lack one vital column, so that reading it can say which."""
+    vital, telling = {"name", "start", "duration"}, {"core", "task", "wait", "shapes"}
+    return len(found & vital) >= 2 and bool(found & telling)
+
 
 SCHEMA = Schema(
     "a kernel table (a name, a start time and a duration)",
@@ -35,16 +44,19 @@ SCHEMA = Schema(
         "dtypes": ("inputdatatypes",),
         "outputs": ("outputshapes",),
     },
-    lambda found: (
-        {"name", "duration"} <= found
-        and bool(found & {"core", "task"} or ("start" in found and found & {"wait", "shapes"}))
-    ),
+    _is_kernel_table,
 )
 
 
 def read(source: Source, contents: Contents, progress: Progress | None = None) -> list[Task]:
     """Returns the rows. What is amiss with them goes into `contents`."""
     sheet = Sheet(source, SCHEMA, progress)
+    for column in ("name", "duration"):
+        if sheet.lines and column not in sheet:
+            raise Unreadable(
+                f"is a kernel table without its {column} column. Open the file as the profiler "
+                "wrote it."
+            )
     durations = sheet.numbers("duration", _US)
     # Old exports name no unit for the start, and count it in nanoseconds.
     is_old = "start" in sheet and sheet.title("start").lower().startswith("task")
@@ -78,9 +90,11 @@ def _tasks(
     tasks, unusable, shifted = [], [], []
     for row, (start, duration) in enumerate(zip(starts, durations, strict=True)):
         name, core, operator_type = names[row], cores[row].upper(), given(types[row])
+        if not core and _SUM.fullmatch(name):
+            continue
         kind = vocabulary.task_kind(core, name) if "task" in sheet else vocabulary.row_kind(core)
         if start is None or duration is None or not is_plausible(float(start), float(duration)):
-            # A title or a sum that someone added has neither a start nor a type.
+            # A remark that someone added has neither a start nor a type.
             if kind == Kind.KERNEL and (core or start is not None):
                 unusable.append(row)
             continue

@@ -100,7 +100,8 @@ class Folder:
     @property
     def is_from_torch(self) -> bool:
         has_output = any(file.section == _OUTPUTS[0] for file in self.files)
-        return has_output or "config" in self.info or bool(self.having("framework"))
+        is_named = self.source.name.rstrip("/").endswith("_ascend_pt")
+        return has_output or is_named or "config" in self.info or bool(self.having("framework"))
 
     @property
     def is_empty(self) -> bool:
@@ -217,7 +218,8 @@ def _sorted_in(path: PurePath) -> tuple[PurePath, str, str] | None:
     match = _NAME.fullmatch(path.name)
     role = match.lastgroup if match else None
     if subfolder == "FRAMEWORK":
-        role = "framework" if path.name.startswith("torch.") else None
+        is_torch = path.name.startswith("torch.") or home.name.endswith("_ascend_pt")
+        role = "framework" if is_torch else None
     elif subfolder in ("data", "sqlite") and is_collector:
         role = "raw" if subfolder == "data" else "sqlite"
     elif subfolder == "timeline" and _LANE_FILE.fullmatch(path.name):
@@ -237,11 +239,13 @@ def _is_one_recording(folder: Folder) -> bool:
         names[file.role].append(file.name)
     if any(file.section and file.role not in ("log", "settings") for file in folder.files):
         # A dataset can have device_0/data too.
-        raw = names["raw"]
-        return len(raw) < len(folder.files) or any(".slice_" in name for name in raw)
+        is_telling = any(role not in ("raw", "settings", "log") for role in names)
+        return is_telling or any(".slice_" in name for name in names["raw"])
     if folder.is_from_torch or names["start_info"] or len(names["settings"]) > 1:
         return True
     sources = [role for role in KERNEL_SOURCES if names[role]]
     is_sliced = any("_slice_" in name for role in sources for name in names[role])
     has_company = sum(bool(names[role]) for role in EXPORTS) > 1
-    return is_sliced or (bool(sources) and has_company and len(names["database"]) < 2)
+    return is_sliced or (
+        bool(sources or names["acl"]) and has_company and len(names["database"]) < 2
+    )

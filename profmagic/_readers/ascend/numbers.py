@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -25,7 +26,7 @@ def parse(cell: str, mark: str | None) -> Decimal | None:
     """None if it is no number. `mark` decides where the cell could be read either way."""
     if mark == "." and _PLAIN.fullmatch(cell):
         return Decimal(cell)
-    text = _PADDING.sub("", cell)
+    text = _PADDING.sub("", unicodedata.normalize("NFKC", cell))
     if mark is None and _EITHER.fullmatch(text):
         raise Ambiguous(cell)
     whole, point, fraction = text.partition(_own_mark(text) or mark or ".")

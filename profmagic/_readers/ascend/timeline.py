@@ -36,7 +36,7 @@ _FLOWS = _OPERATOR_FLOW, _LAUNCH_FLOW, _BACKWARD_FLOW = "torch_to_npu", "HostToD
 _MOST_NESTED_CALLS = 100
 _ITERATION = re.compile(r"Iteration (\d{1,9})")
 
-_Id = int | str
+_Id = int | float | str
 _Place = tuple[_Id, _Id, int]  # Process, thread and start.
 
 
