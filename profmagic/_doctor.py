@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import profmagic
 from profmagic import _loading
+from profmagic._capture import backends
 from profmagic._capture.options import checked_options
 from profmagic._errors import ProfileError
 from profmagic._recording import Recording
@@ -45,18 +47,27 @@ def _check_path(path: str) -> Iterator[Check]:
 
 
 def _check_recording() -> Iterator[Check]:
+    """Tries the frameworks that are loaded, and imports none but PyTorch."""
+    for framework in backends.loaded_frameworks() or ["torch"]:
+        yield from _try_recording(framework)
+
+
+def _try_recording(framework: str) -> Iterator[Check]:
+    first, *others = (each for each in backends.ENTRIES if each.framework == framework)
     try:
-        from profmagic._capture.backends.pytorch import trial
+        package = [first, *(each for each in others if each.module in sys.modules)][-1].load()
     except Exception as error:
-        yield Check("FAIL", f"PyTorch cannot be imported ({error}). Install or repair it.")
+        yield Check("FAIL", f"{framework} cannot be imported ({error}). Install or repair it.")
         return
     try:
+        package.tiny_workload()  # Or the recording would hold start-up and compiling.
         with tempfile.TemporaryDirectory() as folder:
-            with Recording(checked_options(dir=Path(folder)), listed=False) as recording:
-                tried = trial.tiny_workload()
+            options = checked_options(dir=Path(folder), backend=framework)
+            with Recording(options, listed=False) as recording:
+                tried = package.tiny_workload()
             profile = recording.result
     except Exception as error:
-        yield Check("FAIL", f"A tiny recording failed: {error}")
+        yield Check("FAIL", f"A tiny recording with {framework} failed: {error}")
         return
     problems = list(_findings(profile))
     if not any(check.verdict == "FAIL" for check in problems):

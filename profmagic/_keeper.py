@@ -7,8 +7,10 @@ import platform
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
+from io import BufferedIOBase
 from pathlib import Path
 
 import msgspec
@@ -19,13 +21,13 @@ from profmagic._capture import clocks, notes
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcome, Selection
 from profmagic._capture.recorder import Segment
-from profmagic._readers import kineto, run
+from profmagic._readers import formats, run
 from profmagic._readers.unpack import Source
 from profmagic._store import roots
 from profmagic._store.folders import RunFolder, folder_name
 from profmagic._trace.context import CONTEXT, Context
 from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
-from profmagic._trace.model import Kind, Steps, Trace
+from profmagic._trace.model import Steps, Trace
 
 _NOTHING = "empty.pt.trace.json.gz"
 _FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the time.
@@ -55,7 +57,7 @@ class RunKeeper:
         if not segments:
             return []
         trace = run.on_one_clock(self._files(segments), [self._trace(each) for each in segments])
-        starts_ns = np.sort(trace.slices.start_ns[trace.slices.kind == Kind.OPERATOR])
+        starts_ns = np.sort(trace.slices.start_ns[trace.slices.are_operations])
         edges_ns = [(trace.marks[step.first_mark], trace.marks[step.last_mark]) for step in steps]
         return [int(last - first) for first, last in np.searchsorted(starts_ns, edges_ns)]
 
@@ -74,7 +76,7 @@ class RunKeeper:
             assert self._kept is not None
             facts, segments = self._kept
             traces = [self._trace(each) for each in segments]
-            traces = traces or [kineto.read(Source(self._staging / _NOTHING))]
+            traces = traces or [formats.read(Source(self._staging / _NOTHING))]
             return run.assemble(facts, traces, self._context)
         finally:
             self.discard_scratch()
@@ -130,7 +132,7 @@ class RunKeeper:
 
     def _trace(self, segment: Segment) -> Trace:
         if segment.index not in self._traces:
-            self._traces[segment.index] = kineto.read(Source(segment.path))
+            self._traces[segment.index] = formats.read(Source(segment.path))
         return self._traces[segment.index]
 
     def _files(self, segments: list[Segment]) -> list[TraceFile]:
@@ -142,11 +144,12 @@ class RunKeeper:
                 stretches.append([segment])
         return [
             TraceFile(
-                f"window-{each.index}.pt.trace.json.gz",
+                f"window-{each.index}{formats.STORED[self._trace(each).source].suffix}",
                 each is not stretch[0],
                 each.first_mark,
                 each.last_mark,
                 self._host_baseline(stretch),
+                each.export.host_totals_are_whole,
             )
             for stretch in stretches
             for each in stretch
@@ -187,13 +190,13 @@ class RunKeeper:
         ]
         if self._written.get(file.name) == spans:
             return False
-        # No name in the gzip header, where it would be one more thing to go stale.
-        with (
-            (self._staging / file.name).open("wb") as raw,
-            gzip.GzipFile("", "wb", _FAST_COMPRESSION, raw) as packed,
-        ):
-            kineto.write_clean_copy(
-                Source(segment.path), packed, replace(trace, steps=Steps.of(spans))
+        with ExitStack() as opened:
+            target: BufferedIOBase = opened.enter_context((self._staging / file.name).open("wb"))
+            if file.name.endswith(".gz"):
+                # No name in the gzip header, where it would be one more thing to go stale.
+                target = opened.enter_context(gzip.GzipFile("", "wb", _FAST_COMPRESSION, target))
+            formats.STORED[trace.source].write_clean_copy(
+                Source(segment.path), target, replace(trace, steps=Steps.of(spans))
             )
         self._written[file.name] = spans
         return True

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from types import TracebackType
 
 from profmagic import _loading
@@ -13,9 +12,9 @@ from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
 from profmagic._capture import active, backends
 from profmagic._capture.cell import Cell
-from profmagic._capture.frames import variables_in
 from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options, checked_options
+from profmagic._capture.program import Program
 from profmagic._capture.session import Session
 from profmagic._capture.stopping import Stopped
 from profmagic._errors import OptionError, ProfileError
@@ -33,13 +32,11 @@ class Recording:
         cell: Cell | None = None,
         show_status: Callable[[str], None] = lambda _: None,
         listed: bool = True,
-        variables: Callable[[], Mapping[str, object]] | None = None,
     ) -> None:
         _check_loops(options, cell)
         backends.check_available(options)
         self._options, self._cell = options, cell
         self._show_status, self._listed = show_status, listed
-        self._variables = variables
         self._root = roots.choose_root(options.dir)
         self._running: tuple[Session, RunKeeper, int] | None = None
         self._result: Profile | Exception = ProfileError(
@@ -62,9 +59,9 @@ class Recording:
             raise OptionError(
                 f"No folder can be written for the recording: {error}. Free some disk space."
             ) from None
-        variables = self._variables or partial(variables_in, sys._getframe(1))
+        program = Program(self._cell, sys._getframe(1))
         session = Session(
-            self._options, keeper, keeper.scratch, self._cell, self._show_status, variables
+            self._options, keeper, keeper.scratch, self._cell, self._show_status, program
         )
         self._running = session, keeper, os.getpid()
         try:

@@ -136,9 +136,7 @@ class Difference:
         """The row that moves most in the verdict's direction, if it explains a good part."""
         sign = -1 if self.verdict == "faster" else 1
         changes = np.nan_to_num(table["change_us"]) * sign
-        whole_us = (
-            sign * np.diff([_recorded_us(each.digest).mean() for each in (self.a, self.b)])[0]
-        )
+        whole_us = sign * (self.step_us[1] - self.step_us[0]) if self.step_us else 0
         if self.verdict == "unclear" or not len(changes) or not changes.max() > whole_us / 3 > 0:
             return None
         return records(table)[int(np.argmax(changes))]

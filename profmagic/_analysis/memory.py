@@ -80,7 +80,7 @@ def allocating_operators(trace: Trace, rows: Ints) -> Ints:
     slices, time_ns = trace.slices, trace.memory.time_ns[rows]
     counted = counted_operators(trace)
     inner = enclosing(slices, counted, trace.memory.lane[rows], time_ns, time_ns)
-    plumbing = ("aten::empty", "aten::resize_", "aten::new_empty")
+    plumbing = ("aten::empty", "aten::resize_", "aten::new_empty", "empty_")
     is_plumbing = np.array([name.startswith(plumbing) for name in trace.names], bool)[slices.name]
     outer = np.append(nearest(slices.parent, counted & ~is_plumbing), NONE)[inner]
     return np.where(outer == NONE, inner, outer)

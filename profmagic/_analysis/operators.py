@@ -86,5 +86,7 @@ def operator_table(trace: Trace, cost: Costs, by_shape: bool) -> Table:
         work = flops.of_operators(trace, cost.is_call)
         # On an accelerator the host's time is that of asking, not of doing.
         time_us = table["device_us"] if trace.accelerators else table["total_us"]
+        if not trace.accelerators:  # An operator that went on unseen would seem too fast.
+            time_us = np.where(groups.sum(slices.flagged(Flag.CLIPPED)[rows]), np.nan, time_us)
         table |= flops.columns(groups, work.flops[rows], work.moved_bytes[rows], time_us)
     return largest_first(table, "total_us")

@@ -13,7 +13,7 @@ import numpy as np
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.tables import Table
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Steps, Trace
+from profmagic._trace.model import DEVICE_WORK, NONE, ON_DEVICE, Flag, Ints, Kind, Steps, Trace
 
 PARTS = ("compute_us", "communication_us", "copy_us", "data_us", "host_wait_us", "other_us")
 
@@ -76,6 +76,10 @@ def step_table(trace: Trace) -> Table:
     parts["other_us"] = (end_ns - begin_ns - claimed_ns) / 1000
     unknown = np.nan if trace.device_work_unknown or _work_is_unclassified(trace) else 0
     table |= {part: values + unknown for part, values in parts.items()}
+    if not idle_has_causes(trace):
+        table["host_wait_us"] = table["host_wait_us"] + np.nan
+    if len(slices) and slices.of_kind(*ON_DEVICE).all():
+        table |= {key: table[key] + np.nan for key in ("host_us", "data_us")}
     return table | {"compile_us": compile_ns / 1000}
 
 

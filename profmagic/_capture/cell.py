@@ -6,7 +6,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from traceback import walk_stack, walk_tb
 from types import FrameType
@@ -21,11 +21,14 @@ _STEPPING_METHOD = re.compile(
 
 
 class Cell:
-    def __init__(self, source: str, filename: str, python: str) -> None:
+    def __init__(
+        self, source: str, filename: str, python: str, namespace: Mapping[str, object]
+    ) -> None:
         """`python` is `source` with its magics turned into calls, on the same lines."""
         self.source = source
         self.filename = filename
-        self._tree = ast.parse(python, filename)
+        self.namespace = namespace
+        self.tree = ast.parse(python, filename)
         self._lines = source_lines(source)
 
     @property
@@ -94,7 +97,7 @@ class Cell:
         )
 
     def _own_nodes(self) -> Iterator[ast.AST]:
-        waiting: list[ast.AST] = [self._tree]
+        waiting: list[ast.AST] = [self.tree]
         while waiting:
             node = waiting.pop()
             yield node

@@ -96,6 +96,17 @@ class Director:
         if self._recorder.live:
             self._recorder.stop()
 
+    def start_over(self) -> bool:
+        """Sets aside all that was recorded, for another back end. Returns whether it could."""
+        backend = self._recorder.backend
+        if (backend and not backend.can_switch()) or self.tracker.has_steps_of_a_model():
+            return False
+        self.stand_down()
+        self._recorder.set_aside()
+        self.tracker.forget_steps()
+        self.whole_cell_overran = self._whole_cell_broken = False
+        return True
+
     def _wanted(self) -> bool:
         if self.tracker.top_rank == Rank.NONE and not self._whole_cell_broken:
             return True

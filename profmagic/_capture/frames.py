@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dis
-import inspect
 import re
-import sys
 from collections.abc import Iterator
 from types import FrameType
 
@@ -47,15 +45,3 @@ def trains_later(frame: FrameType) -> bool:
         for each in callers(frame)
         for instruction in dis.get_instructions(each.f_code)
     )
-
-
-def variables_in(frame: FrameType) -> dict[str, object]:
-    # Before 3.13, a function's `f_locals` is a copy that keeps its values alive, and is the very
-    # dict that `locals()` hands out.
-    is_copy = sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if is_copy and ({"locals", "vars"} & set(frame.f_code.co_names) or sys.gettrace()):
-        return dict(frame.f_globals)
-    found = {**frame.f_globals, **frame.f_locals}
-    if is_copy:
-        frame.f_locals.clear()
-    return found

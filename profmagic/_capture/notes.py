@@ -147,6 +147,18 @@ def other_profiler(evidence: str) -> Finding:
     )
 
 
+def backend_chosen(framework: str, loaded: list[str]) -> Finding:
+    others = [each for each in loaded if each != framework]
+    return Finding(
+        "backend-chosen",
+        "info",
+        f"Recorded with the profiler of {framework}",
+        f"{' and '.join(others)} {'are' if len(others) > 1 else 'is'} loaded too, and that work "
+        "would not show here. The choice follows what the cell's names refer to.",
+        f"If it is wrong, use {' or '.join(f'--backend {each}' for each in others)}.",
+    )
+
+
 def not_stopped(reason: str, counter: Counter) -> Finding:
     sure = f"loop:{counter.line}" if counter.signal == "loop" else counter.signal
     return Finding(

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Protocol
 
 from profmagic._capture.counters import Counter, Step, best
-from profmagic._capture.recorder import Segment
+from profmagic._capture.recorder import Recorder, Segment
 from profmagic._capture.schedule import Phase, Schedule
 from profmagic._trace.facts import Finding, RecordedStep, Status, UsedDevice
 
@@ -48,9 +48,10 @@ class Keeper(Protocol):
 
 
 def choose(
-    candidates: list[Counter], segments: list[Segment], schedule: Schedule, keeper: Keeper
+    candidates: list[Counter], recorder: Recorder, schedule: Schedule, keeper: Keeper
 ) -> Selection:
     """The best counter that has something to show, else the whole cell."""
+    segments = recorder.segments
     waiting = [each for each in candidates if _stopped_steps(each, segments)]
     idle = None
     while counter := best(waiting, schedule):
@@ -62,7 +63,7 @@ def choose(
         if counter.has_operators:
             return selection
         idle = idle or selection
-    whole = whole_cell(segments)
+    whole = whole_cell(segments[recorder.first_kept :])
     if idle and not any(keeper.operator_counts(whole.segments, whole.steps)):
         return idle
     return whole

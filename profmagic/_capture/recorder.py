@@ -47,6 +47,7 @@ class Recorder:
     def __init__(self, folder: Path, budget: Budget, lines: LineLog) -> None:
         self.backend: Backend | None = None
         self.segments: list[Segment] = []
+        self.first_kept = 0  # The segments before it are another back end's.
         self.live = False
         self.stretch = 0
         self.own_ns = 0  # Time that the program spent waiting for us.
@@ -67,6 +68,7 @@ class Recorder:
         if not self.live:
             stamp = self.backend.device_stamp() if timed else None
             return Mark(self.now_ns(), self.stretch, device_stamp=stamp)
+        self.backend.finish_step()
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
         return Mark(self.now_ns(), self.stretch, self._put_mark(self.backend), len(self.segments))
@@ -114,6 +116,9 @@ class Recorder:
                     anchors,
                 )
             )
+
+    def set_aside(self) -> None:
+        self.first_kept = len(self.segments)
 
     def _put_anchor(self, backend: Backend) -> None:
         """Of a few marks in a row, the quickest ties the two clocks together most closely."""

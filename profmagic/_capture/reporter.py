@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from math import inf
 
-from profmagic._capture import notes
+from profmagic._capture import backends, notes
 from profmagic._capture.budget import Budget
 from profmagic._capture.bystanders import Elsewhere
 from profmagic._capture.cell import Cell
@@ -35,7 +35,15 @@ class Reporter:
         self._recorder, self._director, self._budget = recorder, director, budget
         self.other_profiler: str | None = None
         self.fault: BaseException | None = None
+        self._choice: Finding | None = None
         self._doubts: dict[Counter, str | None] = {}
+
+    def note_choice(self, chooser: backends.Chooser) -> None:
+        loaded = backends.loaded_frameworks()
+        if chooser.chosen is None:
+            self.fault = self.fault or chooser.fault
+        elif self._options.backend == "auto" and len(loaded) > 1:
+            self._choice = notes.backend_chosen(chooser.chosen.framework, loaded)
 
     def store_unfinished(self) -> None:
         selection = self._choose()
@@ -51,10 +59,10 @@ class Reporter:
             selection = self._choose()
         except Exception as fault:
             self.fault, selection = self.fault or fault, Selection(None, [], [])
-        counter, found = selection.counter, []
+        counter, found = selection.counter, [self._choice]
         if not (self.fault or self.other_profiler or self._overran(selection)):
             found.append(notes.short_run(selection, self._options, status != "complete"))
-        if counter and status == "complete" and not any(found):
+        if counter and status == "complete" and not any(found[1:]):
             found.append(notes.passed_over(counter, self._director.tracker.candidates()))
         if counter and self._cell and status == "complete":
             statements = self._director.tracker.statements
@@ -92,8 +100,8 @@ class Reporter:
         return None
 
     def _choose(self) -> Selection:
-        candidates, segments = self._director.tracker.candidates(), self._recorder.segments
-        return choose(candidates, segments, self._options.schedule, self._keeper)
+        candidates = self._director.tracker.candidates()
+        return choose(candidates, self._recorder, self._options.schedule, self._keeper)
 
     def _overran(self, selection: Selection) -> bool:
         if selection.counter is None:

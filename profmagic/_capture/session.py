@@ -27,6 +27,7 @@ from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.lines import LineLog
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Keeper
+from profmagic._capture.program import Program
 from profmagic._capture.recorder import Recorder
 from profmagic._capture.reporter import Reporter
 from profmagic._capture.schedule import Phase
@@ -46,11 +47,11 @@ class Session:
         folder: Path,
         cell: Cell | None,
         show_status: Callable[[str], None],
-        variables: Callable[[], Mapping[str, object]],
+        program: Program,
     ) -> None:
         self._options, self._cell, self._show_status = options, cell, show_status
         self._budget = Budget(options.budget_mb)
-        self.variables = variables
+        self._program = program
         self._lines = LineLog(cell.present_line if cell else lambda: NO_LINE)
         self._recorder = Recorder(folder, self._budget, self._lines)
         self._watchdog = Watchdog(self._budget, self._attend, lambda: show_status(self.status()))
@@ -66,7 +67,8 @@ class Session:
         self._way_asked, self._way_made = False, threading.Event()
         self._pending_stop: StopAfterIteration | None = None
         self._bystanders: Bystanders | None = None
-        self._undo = ExitStack()
+        self._undo, self._attached = ExitStack(), ExitStack()
+        self._chooser = backends.Chooser(options, program.uses, self._take)
         self._hooks = CellHooks(self._tracker, self._lines, self._from_the_cell)
         self.mark_step: Callable[[], None] = self._step_marked
 
@@ -91,22 +93,29 @@ class Session:
         self._undo.callback(self._watchdog.stop)
         self._bystanders = Bystanders()
         self._undo.callback(self._bystanders.close)
-        self._undo.callback(backends.when_in_use(self._options, self._framework_found))
+        self._undo.callback(self._attached.close)
+        self._undo.callback(self._chooser.close)
+        self._chooser.begin()
 
-    def _framework_found(self, backend: Backend) -> None:
-        if self._busy:
+    def _take(self, backend: Backend) -> bool:
+        if self._busy and threading.get_ident() == self._thread:
             self._attach(backend)
         else:
             self._guarded(self._attach, backend)
+        return self._recorder.backend is backend
 
     def _attach(self, backend: Backend) -> None:
-        self._recorder.backend = backend
-        if other := backend.other_profiler():
-            self._reporter.other_profiler = other
-            self._director.stood_down = True
-            return
         with interrupts_deferred():
-            self._undo.callback(backend.detach)
+            if self._recorder.backend is not None:
+                if not self._director.start_over():
+                    return
+                self._attached.close()
+            self._recorder.backend = backend
+            self._reporter.other_profiler = backend.other_profiler()
+            self._director.stood_down = self._reporter.other_profiler is not None
+            if self._director.stood_down:
+                return
+            self._attached.callback(backend.detach)
             backend.attach(self)
             self._watchdog.listen(backend.opaque)
             self.mark_step = backend.opaque(self._step_marked)
@@ -129,7 +138,8 @@ class Session:
                 active.session = None
             self._undo.close()
         elsewhere = self._bystanders.report() if self._bystanders else None
-        self.variables = dict  # They would keep the program's frame alive.
+        self._program.forget()
+        self._reporter.note_choice(self._chooser)
         self._reporter.store_final(error, end_ns, elsewhere, self._stop_due)
 
     def _store_window(self) -> None:
@@ -186,6 +196,9 @@ class Session:
             self._stop_now()
 
     # What the framework reports.
+
+    def variables(self) -> Mapping[str, object]:
+        return self._program.variables()
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
         self._from_a_call(self._tracker.model_called, model, caller)

@@ -130,6 +130,17 @@ class Tracker:
         for loop in self._running:
             loop.entry = loop.begin = self._origin
 
+    def has_steps_of_a_model(self) -> bool:
+        return any(each.rank > Rank.LOOP and each.count > 1 for each in self.candidates())
+
+    def forget_steps(self) -> None:
+        self._optimizers, self._forwards = Optimizers(), {}
+        self.counters[:] = filter(None, [*self._running, self._manual])
+        for each in self.counters:
+            each.recorded.clear()
+            each.timed.clear()
+            each.has_operators = None
+
     def statement_began(self, line: int) -> None:
         """Only statements outside loops are reported."""
         self.statements.append((line, self._recorder.now_ns()))

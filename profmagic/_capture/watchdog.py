@@ -44,7 +44,8 @@ class Watchdog:
 
     def listen(self, opaque: Callable[[Any], Any]) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._former_handler = signal.signal(_SIGNAL, opaque(self._answer)) or signal.SIG_DFL
+            former = signal.signal(_SIGNAL, opaque(self._answer)) or signal.SIG_DFL
+            self._former_handler = former if self._former_handler is None else self._former_handler
 
     def wake(self) -> None:
         self._woken.set()

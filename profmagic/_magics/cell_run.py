@@ -34,9 +34,7 @@ class CellRun:
         self._status = StatusLine(shown=not output.quiet and has_rich_output())
         self._is_open, self._is_named = False, options.name is not None
         try:
-            self._recording = Recording(
-                options, self.compiled.cell, self._status.show, variables=lambda: shell.user_ns
-            )
+            self._recording = Recording(options, self.compiled.cell, self._status.show)
         except OptionError as error:
             raise UsageError(str(error)) from None
 

@@ -32,7 +32,7 @@ class CompiledCell:
         # From IPython 9 on, the count has already moved on while a cell runs.
         running = getattr(shell.displayhook.exec_result, "execution_count", None)
         filename = shell.compile.cache(self._python, running or shell.execution_count, source)
-        self.cell = Cell(source, filename, self._python)
+        self.cell = Cell(source, filename, self._python, shell.user_ns)
         tree = shell.transform_ast(ast.parse(self._python, filename))
         self.plain = self._compiled(tree.body, reporting=False)
         try:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+import shutil
+from collections.abc import Callable
+from io import BufferedIOBase
+from typing import NamedTuple, Protocol
 
 from profmagic._readers import ascend, kineto, paddle, snapshot, xla
 from profmagic._readers.unpack import Progress, Source, Text
@@ -30,3 +33,24 @@ def is_known(start: bytes) -> bool:
 def read(source: Source, progress: Progress | None = None) -> Trace:
     start = next(iter(Text(source)))
     return next((each for each in _READERS if each.claims(start)), kineto).read(source, progress)
+
+
+class Stored(NamedTuple):
+    """How a run of ours keeps a format."""
+
+    suffix: str
+    write_clean_copy: Callable[[Source, BufferedIOBase, Trace], None]
+
+
+def _copy(source: Source, target: BufferedIOBase, _: Trace) -> None:
+    with source.file.open("rb") as file:
+        shutil.copyfileobj(file, target)
+
+
+# By Trace.source. XProf does not open a compressed xplane.
+STORED = {
+    "kineto": Stored(".pt.trace.json.gz", kineto.write_clean_copy),
+    "paddle": Stored(".paddle_trace.json.gz", paddle.write_clean_copy),
+    "xla": Stored(".xplane.pb", xla.write_clean_copy),
+    "ascend": Stored("_ascend_pt.zip", _copy),
+}

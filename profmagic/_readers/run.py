@@ -13,7 +13,7 @@ from profmagic._trace.context import Context
 from profmagic._trace.editing import cut_to, joined
 from profmagic._trace.facts import RunFacts, TraceFile
 from profmagic._trace.holdings import explained, holdings
-from profmagic._trace.model import NONE, Device, Ints, Memory, Slices, Steps, Trace
+from profmagic._trace.model import NONE, Device, Flag, Ints, Memory, Slices, Steps, Trace
 
 
 def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
@@ -45,7 +45,18 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
     held = holdings(trace, stretch, censuses)
     refusals = tuple(explained(trace, held, each) for each in trace.refusals[-1:])
     trace = replace(trace, holdings=held, refusals=refusals)
-    return cut_to(trace, steps) if spans else replace(trace, steps=steps)
+    return _without_stale_notes(cut_to(trace, steps) if spans else replace(trace, steps=steps))
+
+
+def _without_stale_notes(trace: Trace) -> Trace:
+    """A reader spoke of one whole file, and the run is the recorded steps of all."""
+    slices = trace.slices
+    stale = {
+        "no-operators": slices.are_operations.any(),
+        "no-shapes": np.any(slices.inputs != NONE),
+        "compile-in-window": not slices.flagged(Flag.COMPILING).any(),
+    }
+    return replace(trace, notes=tuple(note for note in trace.notes if not stale.get(note.id)))
 
 
 def on_one_clock(files: list[TraceFile], traces: list[Trace]) -> Trace:

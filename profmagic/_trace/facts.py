@@ -101,8 +101,8 @@ class _Versioned(Struct):
 
 def armoured(label: str) -> str:
     """A form of `label` that survives profilers, which mangle all but plain ASCII."""
-    plain = label.isascii() and label.isprintable() and not {'"', "\\"} & set(label)
-    if plain and label and not label.startswith(("profmagic::", "ProfilerStep#")):
+    plain = label.isascii() and label.isprintable() and not set('"\\#') & set(label)
+    if plain and label and not label.startswith(("profmagic::", "$", "end: ")):
         return label
     return _TEXT_PREFIX + label.encode(errors="replace").hex()
 

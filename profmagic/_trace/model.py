@@ -190,6 +190,12 @@ class Slices(Columns):
     def duration_ns(self) -> Ints:
         return self.end_ns - self.start_ns
 
+    @property
+    def are_operations(self) -> Mask:
+        """Host operators, and the kernels that stand for one where a compiler left none."""
+        found: Mask = self.of_kind(Kind.KERNEL) & (self.operation != NONE)
+        return found | self.of_kind(Kind.OPERATOR)
+
     def of_kind(self, *kinds: Kind) -> Mask:
         wanted = np.zeros(len(Kind), bool)
         wanted[list(kinds)] = True

@@ -39,6 +39,8 @@ def chrome_json(trace: Trace) -> Iterator[str]:
     }
     if trace.accelerators:
         header["deviceFamily"] = trace.accelerators[0].name.partition(":")[0]
+    if trace.device_work_unknown:
+        header["untracedDevices"] = [each.name for each in trace.accelerators if not each.traced]
     if trace.rank is not None:
         header["distributedInfo"] = {"rank": trace.rank}
     yield json.dumps(header)[:-1] + ', "traceEvents": [\n'

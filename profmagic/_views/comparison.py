@@ -114,9 +114,7 @@ def _sections(difference: Difference) -> list[_Section]:
         section(
             what,
             by_shape,
-            lambda row: (
-                f"{short_name(row['name'])}  {wording.shapes(row['shapes']) if row['shapes'] else ''}"
-            ),
+            lambda row: wording.with_shapes(short_name(row["name"]), row["shapes"]),
         ),
     ]
     return [each for each in found if len(each) > 1]

@@ -123,7 +123,10 @@ def memory_parts(report: Report, curve: Curve, rows: Ints) -> list[tuple[Part, I
 
 def verdict(report: Report) -> str:
     durations = report.digest.breakdown["duration_us"]
-    if not len(report.trace.slices) or not len(durations):
+    is_broken = report.trace.run is None and any(
+        each.severity == "error" for each in report.findings
+    )
+    if is_broken or not len(report.trace.slices) or not len(durations):
         return f"{report.findings[0].title}." if report.findings else "The trace is empty."
     if report.digest.is_stepped:
         opening = f"A step takes {wording.duration(report.digest.step_time.recorded_us or 0)}"
@@ -161,7 +164,7 @@ def _steps(report: Report) -> Figure:
         return Figure("Recorded", "nothing", "", help)
     if not report.digest.is_stepped:
         return Figure("Recorded", run.step_meaning if run else "the whole file", "no steps", help)
-    meaning = run.step_meaning if run else "what prof.step() marked"
+    meaning = run.step_meaning if run else "what the trace marks as one"
     return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
 
 

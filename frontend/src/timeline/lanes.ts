@@ -18,7 +18,7 @@ const ROLE_HELP = {
   lines: "The statement that the cell was on.",
   modules: "Forward calls of modules, by attribute path.",
   thread: "A host (CPU) thread. Each row shows what the row above it called.",
-  python: "Python calls on a host thread.",
+  python: "Python calls, or a framework's inner ranges, on a host thread.",
   stream: "A queue of work on the device. Work that overlaps is drawn in rows of its own.",
 };
 

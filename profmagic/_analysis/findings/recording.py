@@ -15,7 +15,7 @@ from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
 def no_operators(seen: Digest) -> Finding | None:
     slices = seen.trace.slices
     explained = any(note.id in ("other-profiler", "recording-failed") for note in seen.trace.notes)
-    if explained or slices.of_kind(Kind.OPERATOR).any():
+    if explained or slices.are_operations.any():
         return None
     if slices.of_kind(*DEVICE_WORK).any():
         return Finding(
@@ -29,7 +29,7 @@ def no_operators(seen: Digest) -> Finding | None:
         "no-operators",
         "warning",
         "No operators were recorded",
-        "No PyTorch operator ran on the recorded thread. Plain Python, NumPy, other frameworks, "
+        "No operator ran on the recorded thread. Plain Python, NumPy, other frameworks, "
         "other threads and child processes are not traced.",
         "Profile the cell that runs the model. For plain Python, use %%prun.",
     )

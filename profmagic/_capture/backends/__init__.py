@@ -1,32 +1,75 @@
-"""One back end per profiler, behind the protocol in `protocol`."""
+"""One back end per profiler, behind the protocol in `protocol`, and the choice among them."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from importlib import metadata
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module, metadata
 from importlib.util import find_spec
+from typing import NamedTuple, cast
 
-from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.backends.protocol import Backend, Package
 from profmagic._capture.imports import when_imported
 from profmagic._capture.options import Options
 from profmagic._errors import OptionError
 
 
+class Entry(NamedTuple):
+    package: str  # Ours, beside this file. It is imported only once the program has `module`.
+    framework: str  # As --backend names it.
+    module: str
+    devices: tuple[str, ...]  # What --device may be, besides "auto".
+
+    def load(self) -> Package:
+        return cast(Package, import_module(f"{__name__}.{self.package}"))
+
+
+# For one framework, a later entry that is in use replaces an earlier one.
+ENTRIES = (Entry("pytorch", "torch", "torch", ("cpu", "cuda", "xpu", "mps")),)
+
+
+def _allowed(options: Options) -> list[Entry]:
+    return [
+        each
+        for each in ENTRIES
+        if options.backend in ("auto", each.framework) and options.device in ("auto", *each.devices)
+    ]
+
+
 def check_available(options: Options) -> None:
-    if options.backend not in ("auto", "torch"):
-        raise OptionError(f"--backend {options.backend} is not supported. Only torch is.")
-    if options.backend == "torch" and find_spec("torch") is None:
-        raise OptionError("--backend torch was asked for, but PyTorch is not installed.")
-    if options.stack and stacks_crash():
+    allowed = _allowed(options)
+    asked = (
+        f"--backend {options.backend}" if options.device == "auto" else f"--device {options.device}"
+    )
+    if not allowed:
+        raise OptionError(f"--backend {options.backend} cannot record --device {options.device}.")
+    installed = [each for each in allowed if each.module in sys.modules or find_spec(each.module)]
+    if not installed and (options.backend, options.device) != ("auto", "auto"):
+        needs = " or ".join(each.module for each in allowed)
+        raise OptionError(f"{asked} was asked for, but {needs} is not installed.")
+    if options.stack and options.backend in ("auto", "torch") and stacks_crash():
         raise OptionError(
             "--stack would crash the process: torch before 2.8 cannot trace Python 3.13. "
             "Upgrade torch, or leave out --stack."
         )
     if options.device not in ("auto", "cpu"):
-        from profmagic._capture.backends.pytorch.devices import check_present
+        _check_device(options.device, installed)
 
-        check_present(options.device)
+
+def _check_device(device: str, installed: list[Entry]) -> None:
+    absences = []
+    for entry in [each for each in installed if each.module in sys.modules] or installed[:1]:
+        try:
+            absences.append(entry.load().why_absent(device))
+        except Exception as error:
+            absences.append(f"{entry.module} cannot be imported ({error})")
+    if all(absences):
+        raise OptionError(
+            f"--device {device} was asked for, but {absences[0]}. "
+            "Leave out --device to use what is present."
+        )
 
 
 def stacks_crash() -> bool:
@@ -38,15 +81,61 @@ def stacks_crash() -> bool:
         return False
 
 
-def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
-    """Calls back once the program has imported its framework. Returns a function that cancels.
+def loaded_frameworks() -> list[str]:
+    return list(dict.fromkeys(each.framework for each in ENTRIES if each.module in sys.modules))
 
-    Importing it first could change results: a cell may set CUDA_VISIBLE_DEVICES ahead of it.
+
+class Chooser:
+    """Hands over a back end once the program uses its framework, and a better one if it comes.
+
+    Importing a framework first could change results: a cell may set CUDA_VISIBLE_DEVICES ahead.
     """
 
-    def make() -> None:
-        from profmagic._capture.backends.pytorch import TorchBackend
+    def __init__(
+        self,
+        options: Options,
+        uses: Callable[[], Mapping[str, int]],
+        take: Callable[[Backend], bool],
+    ) -> None:
+        """`uses` scores each framework. `take` returns whether the back end was taken."""
+        self._options, self._uses, self._take = options, uses, take
+        self._undo = ExitStack()
+        self._at_the_start: list[tuple[Entry, Backend]] | None = []
+        self.chosen: Entry | None = None
+        self.fault: Exception | None = None
 
-        callback(TorchBackend(options))
+    def begin(self) -> None:
+        for entry in _allowed(self._options):
+            self._undo.callback(when_imported(entry.module, partial(self._imported, entry)))
+        ready, self._at_the_start = self._at_the_start or [], None
+        if len(ready) > 1:
+            # Without a sign of any, the first framework listed; of its entries, the last.
+            uses, order = self._uses(), [each.framework for each in ENTRIES]
+            ready.sort(key=lambda each: (uses[each[0].framework], -order.index(each[0].framework)))
+        if ready:
+            self._offer(*ready[-1])
 
-    return when_imported("torch", make)
+    def close(self) -> None:
+        self._undo.close()
+
+    def _imported(self, entry: Entry) -> None:
+        offer = partial(self._offer, entry)
+        try:
+            self._undo.callback(entry.load().when_in_use(self._options, offer))
+        except Exception as fault:  # This may be inside the program's own import statement.
+            self.fault = fault
+
+    def _offer(self, entry: Entry, backend: Backend) -> None:
+        if self._at_the_start is not None:
+            self._at_the_start.append((entry, backend))
+        elif self._is_better(entry) and self._take(backend):
+            self.chosen = entry
+
+    def _is_better(self, entry: Entry) -> bool:
+        if self.chosen is None:
+            return True
+        if entry.framework == self.chosen.framework:
+            return ENTRIES.index(entry) > ENTRIES.index(self.chosen)
+        # Other things being equal, the one that the cell has just taken up is the one it wants.
+        uses = self._uses()
+        return uses[entry.framework] >= uses[self.chosen.framework]

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, Protocol, TypeVar
 
 from profmagic._capture.modules import ModuleCalls
+from profmagic._capture.options import Options
 from profmagic._trace.context import Tensors
 from profmagic._trace.facts import UsedDevice
 
@@ -25,6 +26,7 @@ class Export:
     host_tensors: dict[int, int] | None = None
     tensors: Tensors | None = None
     modules: ModuleCalls = field(default_factory=ModuleCalls)
+    host_totals_are_whole: bool = False  # The profiler's own include earlier tensors.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
     log: str = ""
@@ -79,13 +81,16 @@ class Backend(Protocol):
 
     def start(self) -> None: ...
 
+    def finish_step(self) -> None:
+        """While recording, just before a step's edge is marked. Most profilers need nothing."""
+
     def mark(self, name: str) -> int:
         """Puts an instant into the recording, and returns its time by `perf_counter_ns`."""
 
     def label(self, name: str) -> AbstractContextManager[object]: ...
 
     def stop(self, path: Path) -> Export:
-        """Stops, exactly once per start, and writes the trace."""
+        """Stops, exactly once per start, and writes the trace as one file that a reader knows."""
 
     def synchronize(self) -> None: ...
 
@@ -93,3 +98,21 @@ class Backend(Protocol):
         """Something that completes with the device's work so far, without waiting for it."""
 
     def between_stamps_us(self, first: Any, second: Any) -> float | None: ...
+
+
+class Package(Protocol):
+    """A back end's module. It is imported only after the program has imported its framework."""
+
+    def when_in_use(
+        self, options: Options, callback: Callable[[Backend], None]
+    ) -> Callable[[], None]:
+        """Calls back once, when recording can start without changing what the program does.
+
+        That may be at once, or never. Returns a function that cancels.
+        """
+
+    def why_absent(self, device: str) -> str | None:
+        """Such as "torch 2.13 finds no such device"; None if it is present."""
+
+    def tiny_workload(self) -> str:
+        """A little work for the doctor to record. Returns what it ran on."""

@@ -36,6 +36,8 @@ class Places:
             for each in (listed if isinstance(listed, list) else [])
             if isinstance(each, dict)
         }
+        untraced = header.get("untracedDevices")  # In our own exports.
+        self._untraced = list(map(str, untraced)) if isinstance(untraced, list) else []
         self._devices = {HOST: Device(HOST)}
         self._device_of_pid: dict[str, str] = {}
         self._lane_of_thread = np.full(len(threads), NONE)
@@ -62,6 +64,8 @@ class Places:
         )
         distinct, which = np.unique(keys, return_inverse=True)
         pools = [pool_name(*divmod(int(key), 10**6)) for key in distinct]
+        if self._family != "cuda":  # A device without a type of its own is filed under this one.
+            pools = [pool.replace("privateuseone", self._family) for pool in pools]
         own_pools = {pool for pool in pools if pool.startswith(self._family)}
         is_rocm = self._is_rocm or vocabulary.HIP_MEMORY in memory["device_type"]
         for pid in pids:
@@ -73,7 +77,7 @@ class Places:
         unseen = [pool for pool in pools if pool != HOST]
         if launched and not pids and not unseen:
             unseen = [self._family]
-        for name in unseen:
+        for name in unseen + self._untraced:
             self._devices.setdefault(name, self._device(name, _digits(name), traced=bool(pids)))
         return np.array([list(self._devices).index(pool) for pool in pools], np.int32)[which]
 

@@ -50,7 +50,8 @@ MEMORY_DEVICES = {
     19: "mtia",
     20: "privateuseone",
 }
-_FAMILIES = {"xpu": "xpu", "mtia": "mtia", "hpu": "hpu", "privateuse1": "privateuseone"}
+_FAMILIES = {each: each for each in ("xpu", "mtia", "hpu", "npu", "tpu", "mps")}
+_FAMILIES["privateuse1"] = "privateuseone"
 
 _HOST_FLAGS = (
     (Flag.DATA_LOADING, re.compile(r"enumerate\(Data(Loader|Pipe)\)#")),

@@ -38,16 +38,8 @@ def about(trace: Trace, space: Space, handed_off: list[tuple[int, int]]) -> Iter
 
 
 def _no_operators(trace: Trace) -> Finding | None:
-    if trace.slices.of_kind(Kind.OPERATOR).any():
+    if trace.slices.of_kind(Kind.OPERATOR, *DEVICE_WORK).any():
         return None
-    if trace.accelerators:
-        return Finding(
-            "no-operators",
-            "info",
-            "Operations ran on the device, so they are listed as kernels",
-            "XLA compiles whole functions, and the host only starts them: it has no operators.",
-            "Nothing to do. Profile.kernels(by_shape=True) names each kernel's HLO operation.",
-        )
     return Finding(
         "no-operators",
         "warning",

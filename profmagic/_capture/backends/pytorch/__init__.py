@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,26 @@ from typing import Any
 
 import torch
 
-from profmagic._capture.backends.protocol import Export, Function, Listener
+from profmagic._capture.backends.protocol import Backend, Export, Function, Listener
 from profmagic._capture.backends.pytorch import compiler, rivals
-from profmagic._capture.backends.pytorch.devices import Devices
+from profmagic._capture.backends.pytorch.devices import Devices, present_family, why_absent
 from profmagic._capture.backends.pytorch.profiler import Profiler, in_backward, in_native_range
 from profmagic._capture.backends.pytorch.signals import Signals
 from profmagic._capture.options import Options
+
+__all__ = ["TorchBackend", "tiny_workload", "when_in_use", "why_absent"]
+
+
+def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
+    callback(TorchBackend(options))
+    return lambda: None
+
+
+def tiny_workload() -> str:
+    """Leaves the random number generators alone."""
+    ones = torch.ones(64, 64, device=present_family("auto") or "cpu")
+    (ones @ ones).sum().item()
+    return f"torch {torch.__version__}"
 
 
 class TorchBackend:
@@ -71,6 +86,9 @@ class TorchBackend:
         self._devices.note_allocations()
         self._profiler.start(self._devices.traced_family)
         self._signals.log_modules(True)
+
+    def finish_step(self) -> None:
+        pass  # Each kernel names its launch, so it finds its step without a wait.
 
     def mark(self, name: str) -> int:
         return self._profiler.mark(name)

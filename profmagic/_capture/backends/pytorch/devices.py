@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from profmagic._errors import OptionError
 from profmagic._trace.facts import UsedDevice
 
 _FAMILIES = ("cuda", "xpu", "mps")  # ROCm calls itself cuda.
@@ -23,16 +22,8 @@ def present_family(asked: str) -> str | None:
     return next(filter(_is_present, [asked] if asked in _FAMILIES else _FAMILIES), None)
 
 
-def check_present(family: str) -> None:
-    if family not in _FAMILIES:
-        raise OptionError(
-            f"--device {family} is not supported. Use one of cpu, {', '.join(_FAMILIES)}."
-        )
-    if not _is_present(family):
-        raise OptionError(
-            f"--device {family} was asked for, but torch {torch.__version__} finds no such device. "
-            "Leave out --device to use what is present."
-        )
+def why_absent(family: str) -> str | None:
+    return None if _is_present(family) else f"torch {torch.__version__} finds no such device"
 
 
 class Devices:

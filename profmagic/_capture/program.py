@@ -1,0 +1,46 @@
+"""The code under the profiler, as far as its variables tell about it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from types import FrameType
+
+from profmagic._capture import usage
+from profmagic._capture.cell import Cell
+
+
+class Program:
+    def __init__(self, cell: Cell | None, frame: FrameType) -> None:
+        """`frame` is that of the `with` block, and counts only if there is no cell."""
+        self._cell = cell
+        self._frame = None if cell else frame
+
+    def forget(self) -> None:
+        """A frame keeps its variables alive."""
+        self._frame = None
+
+    def variables(self) -> Mapping[str, object]:
+        if self._cell:
+            return self._cell.namespace
+        return _variables_in(self._frame) if self._frame else {}
+
+    def uses(self) -> Counter[str]:
+        """A score for each framework."""
+        if self._cell:
+            return usage.in_cell(self._cell.tree, self.variables())
+        return usage.in_code(self._frame.f_code, self.variables()) if self._frame else Counter()
+
+
+def _variables_in(frame: FrameType) -> dict[str, object]:
+    # Before 3.13, a function's `f_locals` is a copy that keeps its values alive, and is the very
+    # dict that `locals()` hands out.
+    is_copy = sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and ({"locals", "vars"} & set(frame.f_code.co_names) or sys.gettrace()):
+        return dict(frame.f_globals)
+    found = {**frame.f_globals, **frame.f_locals}
+    if is_copy:
+        frame.f_locals.clear()
+    return found

@@ -1,0 +1,133 @@
+"""Which framework a program uses, judged by what its names refer to. None of its code is run.
+
+Recording with every loaded profiler at once would tell for certain, but they compete for the
+device's tracing library, and starting one can make its framework claim the device's memory.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import cast
+
+_LIBRARIES = {
+    "torch": "torch torch_npu torch_xla transformers lightning pytorch_lightning timm accelerate "
+    "diffusers peft sentence_transformers ppq",
+    "jax": "jax jaxlib flax optax equinox haiku numpyro",
+    "paddle": "paddle paddlenlp paddleocr paddlex",
+}
+_FRAMEWORK_OF = {name: each for each, names in _LIBRARIES.items() for name in names.split()}
+# Programs of every framework borrow these to load their data.
+_DATA_ONLY = ("torch.utils.data", "torchvision.datasets", "torchvision.transforms")
+_WEIGHT, _WEIGHT_OF_DATA = 100, 1
+_DEEPEST = 3
+_MOST_ITEMS, _MOST_OBJECTS = 20, 2000
+
+
+def in_cell(tree: ast.AST, variables: Mapping[str, object]) -> Counter[str]:
+    """How often the cell mentions each framework, directly or through its variables."""
+    imported = dict(_imports(tree))
+    looker, uses = _Looker(), _Uses()
+    for name in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+        if name.id in imported:
+            uses.note(imported[name.id])
+        elif isinstance(name.ctx, ast.Load) and name.id in variables:
+            uses.note_each(looker.modules_behind(variables[name.id], _DEEPEST))
+    return uses
+
+
+def in_code(code: CodeType, variables: Mapping[str, object]) -> Counter[str]:
+    looker, uses = _Looker(), _Uses()
+    for name in {*_names_in(code), *code.co_varnames} & variables.keys():
+        uses.note_each(looker.modules_behind(variables[name], _DEEPEST))
+    return uses
+
+
+class _Uses(Counter[str]):
+    def note(self, module: str) -> None:
+        if framework := _FRAMEWORK_OF.get(module.partition(".")[0]):
+            self[framework] += _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT
+
+    def note_each(self, modules: Iterable[str]) -> None:
+        for module in modules:
+            self.note(module)
+
+
+def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for each in node.names:
+                top = each.name.partition(".")[0]
+                yield (each.asname, each.name) if each.asname else (top, top)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (
+                (each.asname or each.name, f"{node.module}.{each.name}") for each in node.names
+            )
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _is_known(module: object) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] in _FRAMEWORK_OF
+
+
+class _Looker:
+    def __init__(self) -> None:
+        self._found: dict[int, frozenset[str]] = {}
+
+    def modules_behind(self, value: object, depth: int) -> frozenset[str]:
+        if id(value) not in self._found and len(self._found) < _MOST_OBJECTS:
+            self._found[id(value)] = frozenset()  # Values can refer to themselves.
+            own = next(filter(_is_known, _homes(value)), None)
+            inner = () if own or not depth else _parts(value)
+            found = (self.modules_behind(each, depth - 1) for each in inner)
+            self._found[id(value)] = frozenset([own] if own else []).union(*found)
+        return self._found.get(id(value), frozenset())
+
+
+def _homes(value: object) -> list[str]:
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return [str(_attributes(value).get("__name__"))]
+    if type(value) is FunctionType:
+        return [str(value.__globals__.get("__name__"))]
+    classes = cast(type, value).__mro__ if issubclass(kind, type) else kind.__mro__
+    return [each.__module__ for each in classes]
+
+
+def _parts(value: object) -> list[object]:
+    """What a function names, or what a container or an object holds."""
+    if type(value) is FunctionType:
+        scope = value.__globals__
+        named = [scope[name] for name in _names_in(value.__code__) if name in scope]
+        return named + _cell_contents(value) + list(_attributes(value).values())
+    if type(value) is functools.partial:
+        return [value.func, *value.args]
+    if type(value) is list or type(value) is tuple:
+        return list(value[:_MOST_ITEMS])
+    items = value if type(value) is dict else _attributes(value)
+    most = _MOST_OBJECTS // 10 if issubclass(type(value), ModuleType) else _MOST_ITEMS
+    methods = [each for each in vars(type(value)).values() if type(each) is FunctionType]
+    return [each for each, _ in zip(items.values(), range(most), strict=False)] + methods[:most]
+
+
+def _cell_contents(function: FunctionType) -> list[object]:
+    try:
+        return [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # One is not filled yet.
+        return []
+
+
+def _attributes(value: object) -> Mapping[str, object]:
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except Exception:
+        return {}
