@@ -38,7 +38,7 @@ class Comparison:
 
     @property
     def step_ratio(self) -> float | None:
-        """The median step of `b` over that of `a`; None if either has no time."""
+        """The step time of `b` over that of `a`; None if either has no time."""
         return self._difference.step_ratio
 
     @property

@@ -45,10 +45,11 @@ class Difference:
 
     @cached_property
     def step_us(self) -> tuple[float, float] | None:
-        """Medians."""
-        if not all(len(each) and np.median(each) > 0 for each in self.samples_us):
+        """Medians of unrecorded steps, or means of recorded ones, as the tables have them."""
+        usual = np.median if self.uses_unrecorded_steps else np.mean
+        if not all(len(each) and usual(each) > 0 for each in self.samples_us):
             return None
-        return float(np.median(self.samples_us[0])), float(np.median(self.samples_us[1]))
+        return float(usual(self.samples_us[0])), float(usual(self.samples_us[1]))
 
     @property
     def step_ratio(self) -> float | None:

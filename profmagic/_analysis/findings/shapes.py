@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -20,6 +21,7 @@ from profmagic._analysis.findings.evidence import (
 from profmagic._analysis.operators import signatures
 from profmagic._analysis.tables import Groups
 from profmagic._trace import wording
+from profmagic._trace.dtypes import ITEM_BYTES
 from profmagic._trace.facts import Finding
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
@@ -46,8 +48,9 @@ def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
 
 
 def _have_type(trace: Trace, rows: Ints, *dtypes: str) -> np.ndarray:
-    starts = tuple(f'["{dtype}"' for dtype in dtypes)
-    fits = [(each.dtypes or "").startswith(starts) for each in trace.inputs]
+    """By the type of each slice's first tensor."""
+    types = (re.findall(r'"([^"]+)"', each.dtypes or "") for each in trace.inputs)
+    fits = [next(filter(ITEM_BYTES.get, each), None) in dtypes for each in types]
     return np.array([*fits, False])[follow(trace.slices.inputs, rows)]
 
 

@@ -162,7 +162,9 @@ def launch_bound(seen: Digest) -> Finding | None:
     elif slices.of_kind(Kind.PYTHON).any():
         note = " Recording Python stacks slows the host, and so overstates this."
     usual_ns = float(np.median(slices.duration_ns[kernels]))
-    if not scale.share(idle_us) >= _LAUNCH_BOUND_SHARE or usual_ns > _LONGEST_SHORT_KERNEL_NS:
+    # A file without steps may begin with seconds of setting up.
+    span_us = scale.total_us if seen.is_stepped else (busy.end_ns[-1] - busy.start_ns[0]) / 1000
+    if not idle_us >= _LAUNCH_BOUND_SHARE * span_us > 0 or usual_ns > _LONGEST_SHORT_KERNEL_NS:
         return None
     place = place_of(trace, kernels)
     return scale.finding(

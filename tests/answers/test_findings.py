@@ -1,0 +1,213 @@
+"""Each rule fires where it should, and not in a case close by."""
+
+import gzip
+import json
+import re
+from functools import cache
+
+import pytest
+from support import finding, ids, recording
+
+import profmagic
+
+SLOW_LOADER = "cuda_v100_resnet50_train_2021-06_slow_loader.json.gz"
+TWIN = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
+H100 = "cuda_h100_qwen_infer_memory_stacks_2025.json.gz"
+
+# All that is said about the program of each recording, the largest saving first.
+SAID = {
+    SLOW_LOADER: ["input-bound", "fp32-matmul"],
+    TWIN: ["fp32-matmul", "pageable-copy"],
+    H100: [],
+    "cuda_resnet50_train_2021-01_oldest.json.gz": ["pageable-copy"],
+    "cuda_v100_train_nccl_2022.json.gz": ["fp32-matmul"],
+    "cuda_a100_train_cudagraphs_2023.json.gz": ["exposed-communication"],
+    "cuda_a100_ddp_train_nccl_args_2024.json.gz": ["launch-bound"],
+    "cuda_b200_llm_serving_2026.json.gz": ["launch-bound"],
+    "cuda_dlrm_8ranks_2023": ["launch-bound", "exposed-communication", "straggler", "host-sync"],
+    "cuda_rtx2080ti_train_id_collision_2023.json.gz": ["launch-bound"],
+    "cuda_a100_stream_sync_tiny.json.gz": [],
+    "cuda_a100_triton_tiny.json.gz": [],
+    "mtia_inference_2026.json.gz": [],
+    "rocm_mi210_device_only_2025.json.gz": [],
+    "rocm_mi300x_norms_train_memory_stacks_2026.json.gz": [],
+    "rocm_mi300x_resnet_ddp_train_stacks_2026.json.gz": ["exposed-communication"],
+    "rocm_vllm_decode_hipgraph_2026.json.gz": [],
+}
+
+MODEL = """
+model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256))
+opt, x, kept = torch.optim.Adam(model.parameters()), torch.ones(256, 256), []
+def learn(x):
+    loss = model(x).sum(); loss.backward(); opt.step(); opt.zero_grad()
+    return loss
+class Samples(torch.utils.data.Dataset):
+    def __init__(self, delay): self.delay = delay
+    def __len__(self): return 9
+    def __getitem__(self, _):
+        if self.delay: time.sleep(self.delay)
+        return x
+def loader(delay): return torch.utils.data.DataLoader(Samples(delay), batch_size=None)
+"""
+
+
+@cache
+def summary_of(name):
+    return profmagic.load(recording(name)).summary()
+
+
+def altered(tmp_path, name, change):
+    """The summary of a real recording with one thing changed in its text."""
+    (tmp_path / "trace.json").write_text(
+        change(gzip.decompress(recording(name).read_bytes()).decode())
+    )
+    return profmagic.load(tmp_path / "trace.json").summary()
+
+
+@pytest.mark.parametrize("name", SAID)
+def test_what_is_said_of_each_recording(name):
+    summary = summary_of(name)
+    found = [each for each in summary["findings"] if each["saving_us"] is not None]
+    assert [each["id"] for each in found] == SAID[name]
+    savings = [each["saving_us"] for each in found]
+    assert savings == sorted(savings, reverse=True)
+    assert all(0 < each < (summary["step_time_us"] or float("inf")) for each in savings)
+
+
+def test_the_slow_loader_is_named_with_its_figures():
+    text = finding(summary_of(SLOW_LOADER), "input-bound")
+    assert all(each in text for each in ("59.3 ms", "33%", "num_workers"))
+
+
+@pytest.mark.parametrize(
+    ("model", "major", "minor", "advice"),
+    [
+        ("Tesla T4", 7, 5, "torch.float16"),
+        ("NVIDIA A40", 8, 6, "torch.bfloat16"),
+        ("GeForce GTX 1660", 7, 5, None),
+        ("Tesla P100", 6, 0, None),
+    ],
+)
+def test_advice_on_precision_fits_the_device(tmp_path, model, major, minor, advice):
+    def on_that_device(text):
+        trace = json.loads(text)
+        for each in trace["deviceProperties"]:
+            each.update(name=model, computeMajor=major, computeMinor=minor)
+        return json.dumps(trace)
+
+    summary = altered(tmp_path, TWIN, on_that_device)
+    assert ("fp32-matmul" in ids(summary)) == bool(advice)
+    if advice:
+        assert advice in finding(summary, "fp32-matmul")
+        assert ("bfloat16" in finding(summary, "fp32-matmul")) == (major >= 8)
+
+
+def test_pinned_copies_are_no_finding(tmp_path):
+    assert "pin_memory=True" in finding(summary_of(TWIN), "pageable-copy")
+    assert "pageable-copy" not in ids(
+        altered(tmp_path, TWIN, lambda text: text.replace("Pageable", "Pinned"))
+    )
+
+
+def test_an_odd_size_is_named_with_the_next_good_one(tmp_path):
+    summary = altered(tmp_path, H100, lambda text: re.sub(r" 2816(?=,?\n)", " 2817", text))
+    assert "Pad 2,817 to 2,824" in finding(summary, "unaligned-shapes")
+
+
+@pytest.fixture
+def run(kernel):
+    kernel.run(MODEL)
+    return kernel.profile
+
+
+def test_a_healthy_cell_has_no_finding(run):
+    assert ids(run("for batch_ in loader(0):\n    kept.append(learn(batch_).item())")) == []
+
+
+def test_a_slow_loader_is_found_on_its_line(run):
+    summary = run("unused = 1\nfor batch_ in loader(0.05):\n    learn(batch_)")
+    assert ids(summary, "warning") == ["input-bound"]
+    assert (summary["findings"][0]["line"], summary["findings"][0]["saving_us"] >= 50_000) == (
+        2,
+        True,
+    )
+
+
+def test_a_generator_that_runs_the_model_is_no_loader(run):
+    assert "input-bound" not in ids(run("for out in (model(x) for _ in range(9)):\n    out.sum()"))
+
+
+def test_reading_values_one_by_one_is_found_on_a_cpu_too(run):
+    summary = run(
+        "for n in range(9):\n    learn(x)\n    total = sum(each.item() for each in x.view(-1)[:2000])"
+    )
+    assert "2,000 times a step on line 3" in finding(summary, "host-sync")
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("for n in range(9):\n    learn(x[: 100 + 10 * n])", ["varying-shapes"]),
+        ("for n in range(9):\n    learn(x[: 100 if n == 4 else 256])", []),
+        ("for n in range(9):\n    learn(x); torch.ones(n + 1).sum()", []),
+    ],
+    ids=["every step", "one small batch", "a trifle"],
+)
+def test_varying_shapes_are_harmless_in_eager_code(run, cell, expected):
+    summary = run(cell)
+    assert ids(summary) == ids(summary, "info") == expected
+
+
+def test_varying_shapes_warn_when_they_recompile(run):
+    summary = run("""
+        compiled = torch.compile(lambda x: (x @ x.T).cos(), backend="eager", dynamic=False)
+        for n in range(7):
+            compiled(x[: 100 + n])
+    """)
+    assert "varying-shapes" in ids(summary, "warning")
+    assert "dynamic=True" in finding(summary, "varying-shapes")
+
+
+def test_a_leak_is_found_with_its_line_and_size(run):
+    summary = run("for n in range(9):\n    learn(x)\n    kept.append(x * 2)")
+    assert ids(summary, "warning") == ["memory-growth"]
+    assert all(
+        each in finding(summary, "memory-growth")
+        for each in ("256 KiB more", "aten::mul on line 3")
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("kept.append(x * 2); del kept[:-1]", []),
+        ("kept.append(x * 2 if n == 4 else None)", []),
+        ("kept[:] = [torch.cat([*kept, x])]", ["memory-growth"]),
+    ],
+    ids=["replaced", "once", "a cache"],
+)
+def test_what_is_no_leak_is_no_warning(run, body, expected):
+    summary = run(f"for n in range(9):\n    learn(x)\n    {body}")
+    assert [each for each in ids(summary, "info") if each == "memory-growth"] == expected
+    assert ids(summary, "warning") == []
+
+
+@pytest.mark.parametrize("step", [0, 4, 12])
+def test_running_out_of_memory_says_what_was_asked_for_and_what_was_held(kernel, step):
+    kernel.run(MODEL)
+    cell = f"for n in range(20):\n    learn(x)\n    if n == {step}: x.repeat(2**20, 2**12)"
+    assert kernel.attempt(f"%%profile -o p --quiet\n{cell}").error == "RuntimeError"
+    summary = kernel.value("p.summary()")
+    assert (summary["status"], ids(summary)[0]) == ("error", "out-of-memory")
+    text = finding(summary, "out-of-memory")
+    assert "1.00 PiB" in text
+    assert "line 3" in text
+    assert ("the recorded peak" if step > 6 else "aten::repeat (256×256)") in text
+    assert summary["peak_memory_bytes"]["cpu"] > 0
+
+
+def test_other_errors_and_survived_allocations_are_not_running_out(kernel):
+    kernel.attempt("%%profile -o p --quiet\nwork(0)\nraise ValueError('bad memory layout')")
+    assert "out-of-memory" not in ids(kernel.value("p.summary()"))
+    summary = kernel.profile("try: torch.empty(2**48)\nexcept RuntimeError: pass\nwork(0)")
+    assert ids(summary, "warning", "error") == []

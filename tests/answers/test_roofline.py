@@ -1,0 +1,58 @@
+"""Arithmetic from shapes, and the roofline."""
+
+import json
+
+import pytest
+from support import recording
+
+import profmagic
+
+COUNTED = """
+from torch.utils.flop_counter import FlopCounterMode, flop_registry
+aten = torch.ops.aten
+# The counter knows the formulas of fused attention, but not the CPU's name for it.
+same = {
+    aten._scaled_dot_product_flash_attention_for_cpu: aten._scaled_dot_product_flash_attention,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward: aten._scaled_dot_product_flash_attention_backward,
+}
+for ours, theirs in same.items():
+    flop_registry.setdefault(ours, flop_registry[theirs])
+q, k, v = (torch.ones(2, 4, length, 16, requires_grad=True) for length in (24, 40, 40))
+def attend():
+    nn.functional.scaled_dot_product_attention(q, k, v).sum().backward()
+with FlopCounterMode(display=False) as counter:
+    attend()
+"""
+
+
+def test_attention_forward_and_backward_match_the_flop_counter(kernel):
+    kernel.run(COUNTED)
+    kernel.profile("attend()")
+    assert (
+        kernel.value("p.operators(by_shape=True).flops.sum()")
+        == kernel.value("counter.get_total_flops()")
+        > 0
+    )
+    figure = json.loads(kernel.value("p.figure('roofline').to_json()"))
+    assert [each["mode"] for each in figure["data"]] == ["markers", "markers"]
+    assert "not known" in figure["layout"]["title"]["text"]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("cuda_h100_qwen_infer_memory_stacks_2025.json.gz", "NVIDIA's H100 datasheet"),
+        ("rocm_mi300x_resnet_ddp_train_stacks_2026.json.gz", "AMD's MI300X datasheet"),
+        ("cuda_b200_llm_serving_2026.json.gz", None),
+    ],
+)
+def test_a_peak_is_drawn_only_with_its_source_and_nothing_exceeds_it(name, source):
+    figure = profmagic.load(recording(name)).figure("roofline")
+    roofs, dots = (
+        [each for each in figure.data if each.mode == mode] for mode in ("lines", "markers")
+    )
+    assert (source or "not known") in figure.layout.title.text
+    assert dots
+    assert bool(roofs) == bool(source)
+    if roofs:
+        assert max(max(each.y) for each in dots) < max(roofs[0].y)
