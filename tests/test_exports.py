@@ -3,12 +3,9 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import nbformat
 import numpy as np
 import pytest
-from support import ROOT, cli
 from traces import figures, gpu_events, operator, write
 
 import profmagic
@@ -70,33 +67,6 @@ def test_export_refuses_what_would_do_harm(profile, tmp_path):
     ]:
         with pytest.raises(profmagic.ProfileError, match=message):
             profile.export(path)
-
-
-def execute(notebook, folder):
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    }
-    output = folder / "executed.ipynb"
-    command = [sys.executable, "-m", "jupyter", "execute", notebook, f"--output={output}"]
-    subprocess.run(command, check=True, cwd=folder, env=environment, timeout=300)
-    return [each for cell in nbformat.read(output, 4).cells for each in cell.get("outputs", [])]
-
-
-def test_the_analysis_notebook_executes(profile, tmp_path):
-    assert cli("report", profile.path, "-o", tmp_path / "n.ipynb").returncode == 0
-    outputs = execute(tmp_path / "n.ipynb", tmp_path)
-    assert "A step takes 1.00 ms" in outputs[0].data["text/html"]
-    assert not [each for each in outputs if each.output_type in ("error", "stream")]
-
-
-def test_the_quickstart_executes_headless(tmp_path):
-    source = nbformat.read(ROOT / "notebooks" / "quickstart.ipynb", 4)
-    assert "widgets" not in source.metadata
-    nbformat.write(source, tmp_path / "quickstart.ipynb")
-    outputs = execute(tmp_path / "quickstart.ipynb", tmp_path)
-    assert not [each for each in outputs if each.get("name") == "stderr"]
-    (run,) = (tmp_path / "profmagic-runs").iterdir()
-    assert len(profmagic.load(run).steps()) == 5
 
 
 def test_a_terminal_gets_text(tmp_path):

@@ -17,7 +17,6 @@ export interface Finding {
   title: string;
   evidence: string;
   fix: string;
-  line?: number;
   span_ns?: Span;
   slice_name?: string;
 }

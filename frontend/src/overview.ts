@@ -136,6 +136,10 @@ function showEvidence(state: State, { slice_name: name, span_ns: span }: Finding
   if (span && !name) state.setRange(span);
 }
 
+function withCode(text: string): Child[] {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
+}
+
 function findings(state: State): Child {
   const cards = state.content.findings.map((finding) =>
     el(
@@ -156,8 +160,8 @@ function findings(state: State): Child {
         el("span", "spacer"),
         el("code", "muted", finding.id),
       ),
-      el("div", {}, finding.evidence),
-      el("div", "muted", `→ ${finding.fix}`),
+      el("div", {}, ...withCode(finding.evidence)),
+      el("div", "muted", "→ ", ...withCode(finding.fix)),
     ),
   );
   return cards.length > 0 && el("div", "findings", ...cards);

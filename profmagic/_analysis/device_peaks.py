@@ -53,3 +53,10 @@ def fast_types(device: Device) -> tuple[str, ...]:
     if capability >= (8, 0):
         return ("bfloat16", "float16", "tf32")
     return ("float16",) if capability >= (7, 0) and not _NO_TENSOR_CORES.search(model) else ()
+
+
+def most_gain_from_16_bits(device: Device) -> float:
+    """As a factor on float32. Volta and Turing have 8, and no later model listed has over 16."""
+    if peak := peak_of(device):
+        return peak.half / peak.float32
+    return 8 if (device.compute_capability or (0, 0))[0] == 7 else 16

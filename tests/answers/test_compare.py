@@ -29,7 +29,7 @@ def test_the_real_pair_is_faster_because_of_its_loader():
     assert comparison.breakdown().set_index("part").change_us["data_us"] == pytest.approx(
         1186 - 59_262, abs=1
     )
-    assert any("--no-memory" in each for each in comparison.warnings)
+    assert comparison.warnings == []
     assert profmagic.compare(recording(AFTER), recording(BEFORE)).verdict == "slower"
     assert profmagic.compare(recording(AFTER), recording(AFTER)).verdict == "unclear"
 

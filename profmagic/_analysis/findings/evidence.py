@@ -41,10 +41,10 @@ class Scale:
         return total_us / self.total_us if self.total_us > 0 else 0
 
     def time(self, total_us: float) -> str:
-        """Such as "3.00 ms of a 12.0 ms step (25%)"."""
+        """Such as "3.00 ms of a mean step of 12.0 ms (25%)"."""
         part, whole = (wording.duration(each / self.steps) for each in (total_us, self.total_us))
-        what = "step" if self._is_stepped else "recording"
-        return f"{part} of the {whole} {what} ({self.share(total_us):.0%})"
+        what = f"a mean step of {whole}" if self._is_stepped else f"the {whole} recorded"
+        return f"{part} of {what} ({self.share(total_us):.0%})"
 
     def count(self, total: int, noun: str) -> str:
         return wording.counted(max(round(total / self.steps), 1), noun) + self.per_step

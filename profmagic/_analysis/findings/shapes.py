@@ -81,7 +81,7 @@ def fp32_matmul(seen: Digest) -> Finding | None:
         f"They take {scale.time(spent_us)} on the {device.model or device.name}, whose matrix "
         f"units are fastest with 16 bits.{gain}",
         in_torch(trace, fix, f"Use mixed precision, with {types[0]}."),
-        spent_us * (1 - peak.float32 / peak.half if peak else 1),
+        spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device)),
         place,
         main_name(trace, rows),
     )

@@ -1,0 +1,93 @@
+"""The example notebooks, and the one that a Profile exports, run from top to bottom."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from support import ROOT, cli, ids, missing, need_packages, numbers
+from traces import gpu_events, write
+
+import profmagic
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def execute(notebook, folder):
+    """Returns the outputs."""
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    copy, output = shutil.copy(notebook, folder / "copy.ipynb"), folder / "executed.ipynb"
+    command = [sys.executable, "-m", "jupyter", "execute", copy, f"--output={output}"]
+    subprocess.run(command, check=True, cwd=folder, env=environment, timeout=600)
+    return [each for cell in nbformat.read(output, 4).cells for each in cell.get("outputs", [])]
+
+
+def runs_in(folder):
+    """Oldest first."""
+    return [profmagic.load(path) for path in profmagic.runs(folder / "profmagic-runs").path[::-1]]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_saved_without_outputs_widgets_or_local_paths(path):
+    notebook = json.loads(path.read_text(encoding="utf-8"))
+    nbformat.validate(notebook)
+    assert "widgets" not in notebook["metadata"]
+    assert not any(cell.get("outputs") for cell in notebook["cells"])
+    assert not re.search(r"/(home|tmp|Users|root)/", json.dumps(notebook))
+
+
+def test_the_quickstart(tmp_path):
+    outputs = execute(ROOT / "notebooks" / "quickstart.ipynb", tmp_path)
+    assert not [each for each in outputs if each.get("name") == "stderr"]
+    (run,) = runs_in(tmp_path)
+    assert len(run.steps()) == 5
+
+
+def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
+    outputs = execute(ROOT / "notebooks" / "investigation.ipynb", tmp_path)
+    faults = {"input-bound", "host-sync", "memory-growth"}
+    assert [set(ids(run.summary())) & faults for run in runs_in(tmp_path)] == [
+        faults,
+        {"host-sync", "memory-growth"},
+        {"memory-growth"},
+        set(),
+    ]
+    assert outputs[-1].text.endswith("faster\n")
+
+
+def test_opening_traces(tmp_path):
+    outputs = execute(ROOT / "notebooks" / "opening-traces.ipynb", tmp_path)
+    assert any("steps 1–3" in each.get("data", {}).get("text/plain", "") for each in outputs)
+    assert (tmp_path / "report.html").stat().st_size > 10**6
+
+
+@pytest.mark.libraries
+@pytest.mark.slow
+def test_transformers(tmp_path):
+    need_packages("transformers", "accelerate")
+    probe = (
+        "import huggingface_hub as hub; hub.hf_hub_download('distilbert/distilgpt2', 'config.json')"
+    )
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode:
+        missing("distilgpt2 cannot be downloaded")
+    execute(ROOT / "notebooks" / "transformers.ipynb", tmp_path)
+    generation, training = runs_in(tmp_path)
+    assert (generation.summary()["step_signal"], numbers(training.summary())) == ("forward", [1, 2])
+    assert "model.transformer.h.5.attn.c_proj" in set(generation.modules().module)
+    peak = training.memory().max(numeric_only=True)
+    assert peak.optimizer_bytes == 2 * peak.parameters_bytes == 2 * 4 * 81_912_576
+
+
+def test_the_analysis_notebook(tmp_path):
+    trace = write(tmp_path / "it's.json", gpu_events())
+    assert cli("report", trace, "-o", tmp_path / "n.ipynb").returncode == 0
+    outputs = execute(tmp_path / "n.ipynb", tmp_path)
+    assert "A step takes 1.00 ms" in outputs[0].data["text/html"]
+    assert not [each for each in outputs if each.output_type in ("error", "stream")]
