@@ -81,6 +81,7 @@ def tables(report: Report) -> list[_Cells]:
                 operator | shapes | counts | {"self_us": "Self host"} | rate,
             ),
         ]
+    found = found if report.trace.inputs or len(digest.kernels["name"]) else found[:1]
     every = [_lines(report), _modules(report), *found, _at_peak(report)]
     return [table for table in every if len(table[0]) > 1]
 

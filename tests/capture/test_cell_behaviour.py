@@ -238,7 +238,7 @@ def test_a_quote_in_torchs_own_label_still_stores_valid_json(kernel):
 
 def test_no_operators_is_said(kernel):
     for cell in ("x = 1", "for n in range(9): str(n)"):
-        assert "No PyTorch operator" in finding(kernel.profile(cell), "no-operators")
+        assert "No operator ran" in finding(kernel.profile(cell), "no-operators")
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_an_untraced_device_reads_not_recorded(cuda):
 
 def test_a_device_that_the_cell_leaves_alone_is_not_named(cuda):
     cuda.run("Cuda.use(0)")
-    summary = cuda.profile("for n in range(9): work(n)")
+    summary = cuda.profile("for n in range(9): work(0)")
     assert (summary["devices"], summary["kernel_count"], ids(summary)) == (["cpu"], 0, [])
 
 

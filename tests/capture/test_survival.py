@@ -286,7 +286,7 @@ def test_forked_workers_do_not_keep_recording(kernel):
     "victim",
     [
         "_capture.counters.Counter.end_step",
-        "_readers.kineto.write_clean_copy",
+        "_readers.kineto._step_events",
         "_views.text.profile_text",
     ],
 )

@@ -14,7 +14,6 @@ from ascend_files import KERNELS, STAMP, SUMMARY, as_csv, rows, span, torch_fold
 from support import RECORDINGS, finding, ids, recording
 
 import profmagic
-from profmagic._analysis.memory import live_at_peak
 from profmagic._readers import formats
 from profmagic._readers.unpack import Source
 
@@ -129,7 +128,7 @@ class TestSamples:
         assert (work.kind == "copy").sum() == 24
         assert work.query("kind == 'kernel'").launch_delay_us.count() == 191
         assert set(events[events.name == "ReluBackward0"].forward) == {"aten::relu_"}
-        live = live_at_peak(digest.trace, digest.curves[0])
+        live = digest.at_peak[digest.curves[0].device]
         assert live["bytes"].sum() == 1245688832
         assert 19268096 in live["bytes"][live["name"] == "aten::_to_copy"]
 

@@ -63,7 +63,8 @@ def test_the_figures_are_exact(name, tmp_path):
     profile, expected = profmagic.load(recording(name, "paddle")), EXPECTED[name]
     summary, events = profile.summary(), profile.events()
     assert (summary["source"], summary["status"]) == ("paddle", "complete")
-    assert ids(summary) == ["no-shapes"] + ["trace-repaired"] * (not expected["valid_json"])
+    about_the_file = [each["id"] for each in summary["findings"] if each["saving_us"] is None]
+    assert about_the_file == ["no-shapes"] + ["trace-repaired"] * (not expected["valid_json"])
     assert numbers(summary) == expected["steps"]
     assert summary["operator_count"] == expected["op_count"]
     assert profile.operators().total_us.sum() == close(expected["op_total_us"])

@@ -28,7 +28,7 @@ def test_a_run_folder(kernel):
     folder = Path(summary["path"])
     assert folder.parent == kernel.folder / "profmagic-runs"
     (trace,) = folder.glob("*.pt.trace.json.gz")
-    assert sorted(folder.iterdir()) == [folder / "run.json", trace]
+    assert sorted(folder.iterdir()) == [folder / "context.json.gz", folder / "run.json", trace]
     manifest = json.loads((folder / "run.json").read_text())
     assert (manifest["format"], manifest["cell_source"].strip()) == (1, "train(9)")
     assert manifest["options"]["active"] == 5
@@ -118,7 +118,7 @@ def test_a_killed_kernel_leaves_its_window_and_nothing_that_was_replaced(own_ker
     summary = profmagic.load(folder).summary()
     assert (summary["status"], summary["step_signal"]) == ("unfinished", "optimizer")
     assert numbers(summary) == [2, 3, 4, 5, 6]
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.iterdir())) == 3
 
 
 @pytest.mark.parametrize("errno", [5, 28, 107])

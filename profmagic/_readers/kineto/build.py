@@ -44,13 +44,14 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
     marks = _take_marks(spans, list(columns.names))
 
     kinds = np.array([vocabulary.kind_of(category) for _, category in columns.types], np.int8)
-    kind = kinds[spans["type"]]
+    spans["kind"] = kinds[spans["type"]]
+    has_module_frames = modules.add_module_spans(spans, names)
+    kind = spans["kind"]
     places.claim_device_spans(spans, kind)
-    has_module_frames = modules.claim_module_frames(spans, kind, names)
     calls = np.unique(spans["name"][kind == Kind.RUNTIME])
     launched = any("Launch" in names[name] for name in calls)
     memory_device = places.find_devices(spans, kind, memory, launched)
-    spans["kind"], spans["lane"] = kind, places.span_lanes(spans, kind)
+    spans["lane"] = places.span_lanes(spans, kind)
     spans["flags"] = _flags(spans, list(columns.names))
     steps = _take_steps(spans, names)
 

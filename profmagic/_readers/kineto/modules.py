@@ -6,18 +6,22 @@ import numpy as np
 
 from profmagic._readers.kineto.columns import Table
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import NONE, Ints, Kind, Slices
+from profmagic._trace.model import NONE, Kind, Slices
 
 _PREFIX = "nn.Module: "
 _DEEPEST_PATH = 32
 
 
-def claim_module_frames(spans: Table, kind: Ints, names: list[str]) -> bool:
-    """Returns whether there were any."""
+def add_module_spans(spans: Table, names: list[str]) -> bool:
+    """Repeats each module's frame as a module. Returns whether there were any."""
     is_module = np.array([name.startswith(_PREFIX) for name in names], bool)[spans["name"]]
-    is_module &= kind == Kind.PYTHON
-    kind[is_module] = Kind.MODULE
-    return bool(is_module.any())
+    rows = np.flatnonzero(is_module & (spans["kind"] == Kind.PYTHON))
+    if not len(rows) or np.any(spans["kind"] == Kind.MODULE):
+        return False
+    for key, column in spans.items():
+        spans[key] = np.append(column, column[rows])
+    spans["kind"][-len(rows) :] = Kind.MODULE
+    return True
 
 
 def name_by_callers(slices: Slices, names: list[str]) -> None:
