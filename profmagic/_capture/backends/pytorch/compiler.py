@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import torch
 
+from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Function
-from profmagic._capture.backends.pytorch.patches import patched
 from profmagic._capture.imports import when_imported
 
 _EVAL_FRAME: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import torch
 
-_STDERR = 2
+from profmagic._capture.backends import native_log
+
 _LOG_LINE = re.compile(
     rb"(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d "
     rb"|\[[WEI]\d+ .*(kineto|profiler|collection|CPUAlloc)"
@@ -22,32 +22,13 @@ _ROUTINE = (b"USDT", b"STAGE", b"INFO")
 _ERRORS_ONLY = 2
 
 
-@contextmanager
-def log_diverted(complaints: list[str]) -> Iterator[None]:
+def log_diverted(complaints: list[str]) -> AbstractContextManager[None]:
     """Collects the profiler's warnings and errors. Anything else is passed on afterwards.
 
     KINETO_LOG_LEVEL would do only before the process's first recording, and would hide the
     reason why a GPU is not traced.
     """
-    with ExitStack() as undo:
-        try:
-            log = undo.enter_context(tempfile.TemporaryFile())
-            original = os.dup(_STDERR)
-        except OSError:
-            yield
-            return
-        undo.callback(os.close, original)
-        os.dup2(log.fileno(), _STDERR)
-        try:
-            yield
-        finally:
-            os.dup2(original, _STDERR)
-            log.seek(0)
-            for line in log:
-                if not _LOG_LINE.match(line):
-                    os.write(_STDERR, line)
-                elif not line.startswith(_ROUTINE):
-                    complaints.append(line.decode(errors="replace").strip())
+    return native_log.diverted(_LOG_LINE, _ROUTINE, complaints)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import profiler as autograd_profiler
 
-from profmagic._capture.backends.pytorch.patches import patched
+from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.pytorch.profiler import Profiler
 from profmagic._errors import ProfileError
 

@@ -16,9 +16,9 @@ from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
+from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Listener
 from profmagic._capture.backends.pytorch import compiler
-from profmagic._capture.backends.pytorch.patches import patched
 from profmagic._capture.backends.pytorch.profiler import in_backward
 from profmagic._capture.frames import callers, program_frame
 from profmagic._capture.modules import ModuleLog

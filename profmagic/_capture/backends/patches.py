@@ -1,4 +1,4 @@
-"""Temporary replacements of torch's attributes."""
+"""Temporary replacements of a framework's attributes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def patched(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    """Does nothing if this version of torch has no such attribute."""
+    """Does nothing if this version of the framework has no such attribute."""
     original = getattr(owner, name, None)
     if original is None:
         yield
