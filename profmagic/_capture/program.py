@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
+import linecache
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -17,6 +19,7 @@ class Program:
         """`frame` is that of the `with` block, and counts only if there is no cell."""
         self._cell = cell
         self._frame = None if cell else frame
+        self._line = frame.f_lineno
 
     def forget(self) -> None:
         """A frame keeps its variables alive."""
@@ -31,7 +34,21 @@ class Program:
         """A score for each framework."""
         if self._cell:
             return usage.in_cell(self._cell.tree, self.variables())
-        return usage.in_code(self._frame.f_code, self.variables()) if self._frame else Counter()
+        if self._frame is None:
+            return Counter()
+        block, variables = _block_at(self._frame, self._line), self.variables()
+        in_block = usage.in_cell(block, variables) if block else None
+        return in_block or usage.in_code(self._frame.f_code, variables)
+
+
+def _block_at(frame: FrameType, line: int) -> ast.With | None:
+    """A script may have one block for each framework."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except (SyntaxError, ValueError):
+        return None
+    blocks = (each for each in ast.walk(tree) if isinstance(each, ast.With))
+    return next((each for each in blocks if each.lineno <= line <= each.body[0].lineno), None)
 
 
 def _variables_in(frame: FrameType) -> dict[str, object]:

@@ -13,6 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import cast
 
+from profmagic._capture import mentions
+from profmagic._capture.mentions import Mention
+
 _LIBRARIES = {
     "torch": "torch torch_npu torch_xla transformers lightning pytorch_lightning timm accelerate "
     "diffusers peft sentence_transformers ppq",
@@ -21,7 +24,14 @@ _LIBRARIES = {
 }
 _FRAMEWORK_OF = {name: each for each, names in _LIBRARIES.items() for name in names.split()}
 # Programs of every framework borrow these to load their data.
-_DATA_ONLY = ("torch.utils.data", "torchvision.datasets", "torchvision.transforms")
+_DATA_ONLY = (
+    "torch.utils.data",
+    "torchvision.datasets",
+    "torchvision.transforms",
+    "paddle.io",
+    "paddle.vision.datasets",
+    "paddle.vision.transforms",
+)
 _WEIGHT, _WEIGHT_OF_DATA = 100, 1
 _DEEPEST = 3
 _MOST_ITEMS, _MOST_OBJECTS = 20, 2000
@@ -29,43 +39,20 @@ _MOST_ITEMS, _MOST_OBJECTS = 20, 2000
 
 def in_cell(tree: ast.AST, variables: Mapping[str, object]) -> Counter[str]:
     """How often the cell mentions each framework, directly or through its variables."""
-    imported = dict(_imports(tree))
-    looker, uses = _Looker(), _Uses()
-    for name in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
-        if name.id in imported:
-            uses.note(imported[name.id])
-        elif isinstance(name.ctx, ast.Load) and name.id in variables:
-            uses.note_each(looker.modules_behind(variables[name.id], _DEEPEST))
-    return uses
+    return _score(mentions.in_tree(tree), variables)
 
 
 def in_code(code: CodeType, variables: Mapping[str, object]) -> Counter[str]:
-    looker, uses = _Looker(), _Uses()
-    for name in {*_names_in(code), *code.co_varnames} & variables.keys():
-        uses.note_each(looker.modules_behind(variables[name], _DEEPEST))
+    return _score(mentions.in_code(code), variables)
+
+
+def _score(found: Iterable[Mention], variables: Mapping[str, object]) -> Counter[str]:
+    looker, uses = _Looker(), Counter[str]()
+    for mention in found:
+        for module in looker.modules_meant(mention, variables, _DEEPEST):
+            weight = _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT
+            uses[_FRAMEWORK_OF[module.partition(".")[0]]] += weight
     return uses
-
-
-class _Uses(Counter[str]):
-    def note(self, module: str) -> None:
-        if framework := _FRAMEWORK_OF.get(module.partition(".")[0]):
-            self[framework] += _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT
-
-    def note_each(self, modules: Iterable[str]) -> None:
-        for module in modules:
-            self.note(module)
-
-
-def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for each in node.names:
-                top = each.name.partition(".")[0]
-                yield (each.asname, each.name) if each.asname else (top, top)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (
-                (each.asname or each.name, f"{node.module}.{each.name}") for each in node.names
-            )
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -83,14 +70,42 @@ class _Looker:
     def __init__(self) -> None:
         self._found: dict[int, frozenset[str]] = {}
 
+    def modules_meant(
+        self, mention: Mention, variables: Mapping[str, object], depth: int
+    ) -> frozenset[str]:
+        value = variables.get(mention.name)
+        module = mention.name if mention.is_imported else _known_module(value)
+        if module is None:
+            return self.modules_behind(value, depth)
+        return frozenset(filter(_is_known, [module + mention.attributes]))
+
     def modules_behind(self, value: object, depth: int) -> frozenset[str]:
         if id(value) not in self._found and len(self._found) < _MOST_OBJECTS:
             self._found[id(value)] = frozenset()  # Values can refer to themselves.
             own = next(filter(_is_known, _homes(value)), None)
-            inner = () if own or not depth else _parts(value)
-            found = (self.modules_behind(each, depth - 1) for each in inner)
-            self._found[id(value)] = frozenset([own] if own else []).union(*found)
+            inner = () if own or not depth else self._inside(value, depth - 1)
+            self._found[id(value)] = frozenset([own] if own else []).union(*inner)
         return self._found.get(id(value), frozenset())
+
+    def _inside(self, value: object, depth: int) -> Iterator[frozenset[str]]:
+        if type(value) is FunctionType:
+            scope = value.__globals__
+            yield from (self.modules_meant(each, scope, depth) for each in _mentions_of(value))
+        yield from (self.modules_behind(each, depth) for each in _parts(value))
+
+
+def _known_module(value: object) -> str | None:
+    return next(
+        filter(_is_known, _homes(value) if issubclass(type(value), ModuleType) else ()), None
+    )
+
+
+def _mentions_of(function: FunctionType) -> list[Mention]:
+    """Reading bytecode is slow, and tells more only if a framework's module is named."""
+    scope, names = function.__globals__, list(_names_in(function.__code__))
+    if any(_is_known(name) or _known_module(scope.get(name)) for name in names):
+        return mentions.in_code(function.__code__)
+    return [Mention(name, False) for name in names if name in scope]
 
 
 def _homes(value: object) -> list[str]:
@@ -104,11 +119,9 @@ def _homes(value: object) -> list[str]:
 
 
 def _parts(value: object) -> list[object]:
-    """What a function names, or what a container or an object holds."""
+    """What a function, a container or an object holds."""
     if type(value) is FunctionType:
-        scope = value.__globals__
-        named = [scope[name] for name in _names_in(value.__code__) if name in scope]
-        return named + _cell_contents(value) + list(_attributes(value).values())
+        return _cell_contents(value) + list(_attributes(value).values())
     if type(value) is functools.partial:
         return [value.func, *value.args]
     if type(value) is list or type(value) is tuple:
