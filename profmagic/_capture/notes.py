@@ -110,7 +110,8 @@ def work_elsewhere(work: Elsewhere) -> Finding | None:
         "unrecorded-work",
         "info",
         "Work on other threads or in child processes was not recorded",
-        f"{' '.join(places)} Only the cell's own thread is recorded.",
+        f"{' '.join(places)} Only the cell's own {'thread' if work.threads else 'process'} "
+        "is recorded.",
         "Run that work on the cell's thread (num_workers=0 for a DataLoader), or use "
         "profmagic.profile() inside each process.",
     )

@@ -69,6 +69,10 @@ class Reporter:
             found.append(notes.time_outside_steps(counter, statements, end_ns, self._cell))
         if counter and not stopped and (doubt := self._doubts.get(counter)):
             found.append(notes.not_stopped(doubt, counter))
+        exports = [segment.export for segment in selection.segments]
+        found += exports[-1].limits if exports else ()
+        if elsewhere and any(export.has_all_threads for export in exports):
+            elsewhere = elsewhere._replace(threads=[])
         if elsewhere:
             found.append(notes.work_elsewhere(elsewhere))
         failure = None if status == "complete" else error

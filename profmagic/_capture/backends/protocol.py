@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from profmagic._capture.modules import ModuleCalls
 from profmagic._capture.options import Options
 from profmagic._trace.context import Tensors
-from profmagic._trace.facts import UsedDevice
+from profmagic._trace.facts import Finding, UsedDevice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,6 +27,8 @@ class Export:
     tensors: Tensors | None = None
     modules: ModuleCalls = field(default_factory=ModuleCalls)
     host_totals_are_whole: bool = False  # The profiler's own include earlier tensors.
+    has_all_threads: bool = False  # Not only the one that started the profiler.
+    limits: tuple[Finding, ...] = ()  # What was asked for, and this profiler cannot do.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
     log: str = ""
