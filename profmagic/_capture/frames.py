@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 # Their frames stand between the program and the call that we are told of.
-_GO_BETWEENS = ("torch.", "accelerate.", "profmagic.")
+_GO_BETWEENS = ("torch.", "accelerate.", "paddle.nn.", "paddle.amp.", "profmagic.")
 _TRAINING = re.compile(r"(^|_)(train|fit|backward|training_(step|loop))(_|$)")
 
 

@@ -27,7 +27,10 @@ class Entry(NamedTuple):
 
 
 # For one framework, a later entry that is in use replaces an earlier one.
-ENTRIES = (Entry("pytorch", "torch", "torch", ("cpu", "cuda", "xpu", "mps")),)
+ENTRIES = (
+    Entry("pytorch", "torch", "torch", ("cpu", "cuda", "xpu", "mps")),
+    Entry("paddle", "paddle", "paddle", ("cpu", "cuda", "xpu", "npu")),
+)
 
 
 def _allowed(options: Options) -> list[Entry]:

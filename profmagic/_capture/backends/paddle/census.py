@@ -1,0 +1,56 @@
+"""What Paddle keeps no list of, and what its tensors are for."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from typing import Any
+
+import paddle
+
+from profmagic._capture.backends.paddle.devices import name_of
+from profmagic._trace.context import Block, Tensors
+
+
+def instances_of(base: type) -> list[Any]:
+    objects = gc.get_objects()
+    types = list(map(type, objects))
+    wanted = {each for each in set(types) if issubclass(each, base)}
+    return list(compress(objects, map(wanted.__contains__, types)))
+
+
+def optimizers() -> list[Any]:
+    return instances_of(paddle.optimizer.Optimizer)
+
+
+def model_tensors(layers: list[Any], stepped: Iterable[Any], alive: list[Any]) -> Tensors | None:
+    """Those of the layers and optimizers in use. A model left idle is other memory."""
+    own = {id(each): each for layer in layers for each in paddle.nn.Layer.parameters(layer)}
+    in_use = list(stepped) or [each for each in alive if own.keys() & map(id, parameters_of(each))]
+    own |= {id(each): each for optimizer in in_use for each in parameters_of(optimizer)}
+    state = [
+        each
+        for optimizer in in_use
+        for table in (*optimizer._accumulators.values(), optimizer._master_weights)
+        for each in table.values()
+    ]
+    gradients = [each._grad_ivar() for each in own.values() if isinstance(each, paddle.Tensor)]
+    found = Tensors(_blocks(own.values()), _blocks(gradients), _blocks(state))
+    return found if found.parameters else None
+
+
+def parameters_of(optimizer: Any) -> Iterator[Any]:
+    listed = getattr(optimizer, "_parameter_list", None) or ()
+    groups = (each["params"] if isinstance(each, dict) else [each] for each in listed)
+    return (each for group in groups for each in group)
+
+
+def _blocks(tensors: Iterable[Any]) -> list[Block]:
+    return sorted(
+        {
+            (name_of(each.place), each.data_ptr(), int(each.size) * each.element_size())
+            for each in tensors
+            if isinstance(each, paddle.Tensor) and each.is_dense() and each._is_initialized()
+        }
+    )
