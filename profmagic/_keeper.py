@@ -7,6 +7,7 @@ import platform
 import shutil
 import sys
 import tempfile
+from collections.abc import Container, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
@@ -57,6 +58,8 @@ class RunKeeper:
         if not segments:
             return []
         trace = run.on_one_clock(self._files(segments), [self._trace(each) for each in segments])
+        if not _are_marked(steps, trace.marks):
+            return [1] * len(steps)  # Unknown, so none may be passed over as idle.
         starts_ns = np.sort(trace.slices.start_ns[trace.slices.are_operations])
         edges_ns = [(trace.marks[step.first_mark], trace.marks[step.last_mark]) for step in steps]
         return [int(last - first) for first, last in np.searchsorted(starts_ns, edges_ns)]
@@ -87,8 +90,9 @@ class RunKeeper:
             shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _keep(self, outcome: Outcome) -> None:
+        files = self._files(outcome.selection.segments)
+        outcome = self._as_far_as_traced(outcome, files)
         selection = outcome.selection
-        files = self._files(selection.segments)
         changed = {
             file.name
             for file, segment in zip(files, selection.segments, strict=True)
@@ -129,6 +133,29 @@ class RunKeeper:
         self._kept = self._folder.publish(facts, changed), selection.segments
         if self._listed:
             roots.remember(self.path.parent)
+
+    def _as_far_as_traced(self, outcome: Outcome, files: list[TraceFile]) -> Outcome:
+        """A profiler may fail to export, or export a trace without our marks."""
+        segments = outcome.selection.segments
+        failures = [
+            notes.with_raw_data(segment.export.failure, self.path / file.name)
+            for file, segment in zip(files, segments, strict=True)
+            if segment.export.failure
+        ]
+        traces = [self._trace(each) for each in segments]
+        marks = {name for trace in traces for name in trace.marks}
+        if _are_marked([*files, *outcome.selection.steps], marks):
+            return replace(outcome, findings=[*failures, *outcome.findings])
+        findings = [each for each in outcome.findings if each.id != "short-run"]
+        if not failures or any(len(trace.slices) for trace in traces):
+            findings.append(notes.STEPS_NOT_LOCATED)
+        return replace(
+            outcome,
+            selection=Selection(None, [], segments),
+            meaning="the whole recording",
+            findings=[*failures, *findings],
+            unrecorded_steps_us=[],
+        )
 
     def _trace(self, segment: Segment) -> Trace:
         if segment.index not in self._traces:
@@ -200,6 +227,10 @@ class RunKeeper:
             )
         self._written[file.name] = spans
         return True
+
+
+def _are_marked(spans: Iterable[RecordedStep | TraceFile], marks: Container[str]) -> bool:
+    return all(each.first_mark in marks and each.last_mark in marks for each in spans)
 
 
 def _scratch_folder(root: Path) -> Path:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -28,7 +29,11 @@ _FASTEST_BYTES_PER_S = 500 * _MB
 
 
 def cost_of_file(path: Path) -> int:
-    return path.stat().st_size * _PEAK_PER_EXPORTED_BYTE
+    size_bytes = path.stat().st_size
+    with path.open("rb") as file:
+        if file.read(4) == b"PK\3\4":
+            size_bytes = sum(each.file_size for each in zipfile.ZipFile(file).infolist())
+    return size_bytes * _PEAK_PER_EXPORTED_BYTE
 
 
 def release_freed_memory() -> None:

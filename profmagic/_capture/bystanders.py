@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import psutil
@@ -36,6 +37,7 @@ class Bystanders:
         self._local = threading.local()
         self._threads_before = self._thread_seconds()
         self._children_before = self._children_seconds()
+        self._excusing = False
         self._watching = threading.getprofile() is None
         if self._watching:
             threading.setprofile(self._on_new_thread)
@@ -43,6 +45,16 @@ class Bystanders:
     def close(self) -> None:
         if threading.getprofile() == self._on_new_thread:
             threading.setprofile(None)
+
+    @contextmanager
+    def excused(self) -> Iterator[None]:
+        """The threads and processes that a profiler starts and waits for are not the program's."""
+        forks, seconds, self._excusing = self.forks, self._ended_children_seconds(), True
+        try:
+            yield
+        finally:
+            self.forks, self._excusing = forks, False
+            self._children_before += self._ended_children_seconds() - seconds
 
     def report(self) -> Elsewhere:
         busy = [(name, seconds) for name, seconds in self._ended if seconds >= _LEAST_THREAD_S]
@@ -61,7 +73,8 @@ class Bystanders:
 
     def _on_new_thread(self, *_: object) -> None:
         sys.setprofile(None)
-        if _is_the_programs(thread := threading.current_thread(), on_it=True):
+        thread = threading.current_thread()
+        if not self._excusing and _is_the_programs(thread, on_it=True):
             self._local.farewell = _Farewell(thread.name, self._ended)
 
     def _thread_seconds(self) -> dict[int | None, float]:
@@ -69,9 +82,12 @@ class Bystanders:
             return {each.id: each.user_time + each.system_time for each in self._process.threads()}
         return {}
 
-    def _children_seconds(self) -> float:
+    def _ended_children_seconds(self) -> float:
         own = self._process.cpu_times()
-        seconds = own.children_user + own.children_system
+        return float(own.children_user + own.children_system)
+
+    def _children_seconds(self) -> float:
+        seconds = self._ended_children_seconds()
         with suppress(psutil.Error):
             for child in self._process.children(recursive=True):
                 with suppress(psutil.Error):

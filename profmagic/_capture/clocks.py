@@ -13,7 +13,7 @@ def context_of(segment: Segment, marks: dict[str, int]) -> FileContext:
     """`marks` holds the trace's own time of each mark."""
     anchors = [(ns, marks[name]) for name, ns in segment.anchors if name in marks]
     export = segment.export
-    if not anchors:
+    if not anchors or segment.first_mark not in marks or segment.last_mark not in marks:
         return FileContext([], [], [], export.tensors)
     python_ns, trace_ns = np.array(anchors, np.int64).T
     zero_ns = marks[segment.first_mark]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import traceback
 from itertools import pairwise
+from pathlib import Path
+
+from msgspec import structs
 
 from profmagic._capture.bystanders import Elsewhere
 from profmagic._capture.cell import Cell
@@ -136,6 +139,20 @@ DEVICE_BUFFER_FULL = Finding(
     "It then drops device events, so late kernels are missing and device times are too low.",
     "Record fewer steps with --active.",
 )
+
+
+STEPS_NOT_LOCATED = Finding(
+    "steps-not-located",
+    "warning",
+    "The recording is shown whole, because its steps could not be located",
+    "The profiler's trace lacks the marks that profmagic put at the steps' edges. The figures "
+    "cover all that it holds, warm-up included, and not the cell's lines or modules.",
+    "Record again. If it recurs, run %profile_doctor to check the profiler.",
+)
+
+
+def with_raw_data(failure: Finding, file: Path) -> Finding:
+    return structs.replace(failure, evidence=f"{failure.evidence} The raw data is kept in {file}.")
 
 
 def other_profiler(evidence: str) -> Finding:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
@@ -51,6 +53,7 @@ class Recorder:
         self.live = False
         self.stretch = 0
         self.own_ns = 0  # Time that the program spent waiting for us.
+        self.while_stopping: Callable[[], AbstractContextManager[None]] = nullcontext
         self._folder = folder
         self._budget = budget
         self._lines = lines
@@ -100,7 +103,8 @@ class Recorder:
             self.stretch += 1
             self._budget.rest()
             path = self._folder / f"segment-{index}.json"
-            export = self.backend.stop(path)
+            with self.while_stopping():
+                export = self.backend.stop(path)
             release_freed_memory()
             self.segments.append(
                 Segment(

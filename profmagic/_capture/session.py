@@ -92,6 +92,7 @@ class Session:
         self._watchdog.start()
         self._undo.callback(self._watchdog.stop)
         self._bystanders = Bystanders()
+        self._recorder.while_stopping = self._bystanders.excused
         self._undo.callback(self._bystanders.close)
         self._undo.callback(self._attached.close)
         self._undo.callback(self._chooser.close)

@@ -20,6 +20,8 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
     """`traces` are those of `facts.files`, in order."""
     trace = on_one_clock(facts.files, traces)
     stretch, last_files = _stretches(trace, facts)
+    # A reader can only guess at the cause of a failure that the recording process saw.
+    known = {each.id for each in facts.findings if each.severity == "error"}
     trace = replace(
         trace,
         slices=_without_idle_threads(trace),
@@ -27,7 +29,7 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
         devices=_devices(trace, facts),
         rank=facts.rank,
         run=facts,
-        notes=(*facts.findings, *trace.notes),
+        notes=(*facts.findings, *(note for note in trace.notes if note.id not in known)),
     )
     spans = [
         (step.number, trace.marks[step.first_mark], trace.marks[step.last_mark])
@@ -38,7 +40,7 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
         raise Unreadable(
             "does not match the trace files beside it. They open on their own, by their paths."
         )
-    steps = Steps.of(spans)
+    steps = Steps.of(spans if facts.steps else _as_one_span(trace.slices))
     trace = with_scopes(trace, facts, context, steps)
     # What is held in a step was often allocated before it, so this comes ahead of the cut.
     censuses = [context[file.name].tensors if file.name in context else None for file in last_files]
@@ -46,6 +48,11 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
     refusals = tuple(explained(trace, held, each) for each in trace.refusals[-1:])
     trace = replace(trace, holdings=held, refusals=refusals)
     return _without_stale_notes(cut_to(trace, steps) if spans else replace(trace, steps=steps))
+
+
+def _as_one_span(slices: Slices) -> list[tuple[int, int, int]]:
+    """A run whose steps could not be located is all one step."""
+    return [(0, int(slices.start_ns.min()), int(slices.end_ns.max()))] if len(slices) else []
 
 
 def _without_stale_notes(trace: Trace) -> Trace:

@@ -32,6 +32,7 @@ class Export:
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
     log: str = ""
+    failure: Finding | None = None  # Why the file holds raw data, and less of a trace or none.
 
 
 class Listener(Protocol):

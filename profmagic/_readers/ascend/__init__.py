@@ -107,7 +107,8 @@ def _read_folder(folder: Folder | None, device: int | None, progress: Progress |
     if folder is None:
         raise Unreadable("holds no whole Ascend recording. Copy or zip the whole folder.")
     contents = gather(folder, progress)
-    if contents.is_empty and contents.damage and not diagnosis.unfinished_note(folder):
+    can_be_explained = diagnosis.unfinished_note(folder) or folder.having("framework")
+    if contents.is_empty and contents.damage and not can_be_explained:
         raise Unreadable(f"has nothing that can be read: {' '.join(contents.damage[:3])}")
     contents.rank = contents.rank if folder.rank is None else folder.rank
     if asked := [task for task in contents.tasks if device is not None and task.device == device]:

@@ -48,6 +48,8 @@ def diagnose(folder: Folder, contents: Contents) -> Diagnosis | None:
         return Diagnosis(_not_exported(folder))
     if is_unfinished:
         return Diagnosis(_cut_short(folder))
+    if contents.damage and folder.having("framework") and has_device_data:
+        return Diagnosis(_not_exported(folder))  # A failed parse leaves the timeline unclosed.
     if contents.damage:
         return _unknown("What is left of the files lists no kernel.", "Copy or export them again.")
     if ran := sum(counts_in(folder, "op_statistic").values()):
