@@ -29,6 +29,7 @@ class Entry(NamedTuple):
 # For one framework, a later entry that is in use replaces an earlier one.
 ENTRIES = (
     Entry("pytorch", "torch", "torch", ("cpu", "cuda", "xpu", "mps")),
+    Entry("npu", "torch", "torch_npu", ("npu",)),
     Entry("paddle", "paddle", "paddle", ("cpu", "cuda", "xpu", "npu")),
 )
 

@@ -9,10 +9,13 @@ import torch
 
 from profmagic._trace.facts import UsedDevice
 
-_FAMILIES = ("cuda", "xpu", "mps")  # ROCm calls itself cuda.
+_FAMILIES = ("cuda", "xpu", "mps", "npu")  # ROCm calls itself cuda.
+_ASKED_OF_A_DEVICE = ("is_initialized", "memory_reserved", "memory_stats", "get_device_name")
 
 
 def _is_present(family: str) -> bool:
+    if family == "cuda" and _is_present("npu"):
+        return False  # torch_npu runs beside no GPU, but its transfer_to_npu poses as one.
     module = torch.backends.mps if family == "mps" else getattr(torch, family, None)
     return family in _FAMILIES and module is not None and bool(module.is_available())
 
@@ -32,6 +35,7 @@ class Devices:
     def __init__(self, asked: str) -> None:
         self._family = present_family(asked)
         self._module: Any = getattr(torch, self._family) if self._family else None
+        self._can_be_asked = all(hasattr(self._module, name) for name in _ASKED_OF_A_DEVICE)
         self._allocations: dict[int, int] = {}
         self._times_steps = False
         # Tracing starts whether or not the device is in use yet, since the cell may turn to it.
@@ -40,7 +44,7 @@ class Devices:
         self.traced_family = self._family if traceable else None
 
     def _is_initialized(self) -> bool:
-        return self._family in ("cuda", "xpu") and bool(self._module.is_initialized())
+        return self._can_be_asked and bool(self._module.is_initialized())
 
     def _in_use(self) -> list[int]:
         if self._family == "mps":

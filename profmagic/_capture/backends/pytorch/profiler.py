@@ -138,7 +138,7 @@ class Profiler:
             profile.__exit__(None, None, None)
             census = self._take_census()
             for each in census.ranges:
-                _close(each)
+                close_range(each)
             self._stopped_in_native_range = in_native_range()
             _export(profile, path)
         del profile
@@ -205,7 +205,7 @@ class Profiler:
             self._profile.entered = False
 
 
-def _close(range_: Any) -> None:
+def close_range(range_: Any) -> None:
     """Safe with no recording live, and closing twice does nothing."""
     if getattr(range_, "record", None) is not None:
         with suppress(AttributeError, RuntimeError), torch._C.DisableTorchFunction():
@@ -218,7 +218,7 @@ def _export(profile: Any, path: Path) -> None:
         raise ProfileError("Another profiler cancelled the recording.")
     profile.export_chrome_trace(str(path))
     # The native exporter fails silently, and turns names that are not ASCII into "unknown".
-    if not path.exists() or _holds(path, b'"name": "unknown"'):
+    if not path.exists() or holds(path, b'"name": "unknown"'):
         spare = path.with_suffix(".python.json")
         with suppress(Exception):
             profile.export_chrome_trace(str(spare), use_python_export=True)
@@ -227,7 +227,7 @@ def _export(profile: Any, path: Path) -> None:
         raise ProfileError(f"The profiler could not write {path}. Is that disk full?")
 
 
-def _holds(path: Path, needle: bytes) -> bool:
+def holds(path: Path, needle: bytes) -> bool:
     if not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:

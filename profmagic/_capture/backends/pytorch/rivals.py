@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,18 @@ from profmagic._capture.backends.pytorch.profiler import Profiler
 from profmagic._errors import ProfileError
 
 
+def npu_folder_owner() -> Any:
+    """What each of torch_npu's recordings first asks for a folder; None without torch_npu.
+
+    Its profiler takes the same place in a thread as Kineto, so it is a rival of either.
+    """
+    module = sys.modules.get("torch_npu.profiler._profiler_path_creator")
+    return getattr(module, "ProfPathCreator", lambda: None)()
+
+
 def already_running() -> str | None:
+    if getattr(npu_folder_owner(), "is_prof_inited", False):
+        return "A torch_npu profiler was started earlier and never stopped."
     if getattr(torch.autograd, "_profiler_enabled", lambda: False)():
         return "A torch profiler was started earlier and never stopped."
     # That check is blind to a profiler that is warming up, or on another thread. The module's
@@ -68,5 +80,6 @@ def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
         patched(autograd_profiler.profile, "_prepare_trace", wrap),
         patched(autograd_profiler, "_prepare_profiler", wrap),
         patched(autograd_profiler, "_enable_profiler", wrap),  # Also emit_nvtx and emit_itt.
+        patched(npu_folder_owner(), "create_prof_dir", wrap),
     ):
         yield
