@@ -354,3 +354,8 @@ def test_a_trace_without_our_marks_is_shown_whole(own_kernel, tmp_path):
     assert "the whole recording" in own_kernel.value("repr(p)")
     assert b"node7" not in archive(summary).read_bytes()
     assert profmagic.load(summary["path"]).summary()["kernel_count"] == 4
+
+    (finished / "ASCEND_PROFILER_OUTPUT/trace_view.json").unlink()
+    summary = own_kernel.profile(LOOP)
+    assert (summary["kernel_count"], ids(summary, "error")) == (4, [])
+    assert "lacks a whole trace_view.json" in finding(summary, "not-exported")

@@ -40,11 +40,11 @@ def judge(folder: Path, printed: list[str]) -> Finding | None:
     ]
     if not lacking:
         return None
-    cause, fix = _cause(folder, printed)
+    cause, fix = _as_it_said(folder, printed) if has_kernels else _cause(folder, printed)
     return Finding(
         "not-exported",
-        "error",
-        "The NPU was recorded, but torch_npu could not parse the data",
+        "warning" if has_kernels else "error",
+        f"The NPU was recorded, but torch_npu could not parse {'all ' * has_kernels}the data",
         f"{cause} The output lacks {', '.join(lacking)}.",
         f"{fix} {_PARSE_AGAIN}",
     )
@@ -67,6 +67,10 @@ def _cause(folder: Path, printed: list[str]) -> tuple[str, str]:
     # The parser's handler of SIGINT has the wrong signature, and this is all that it says.
     if any("finalize() takes 1 positional argument" in each for each in printed):
         return "The parse was interrupted.", "It can take minutes."
+    return _as_it_said(folder, printed)
+
+
+def _as_it_said(folder: Path, printed: list[str]) -> tuple[str, str]:
     logs = [each.relative_to(folder) for each in folder.glob("PROF_*/mindstudio_profiler_log")]
     where = " and ".join(map(str, ["logs", *logs]))
     return quoted(printed), f"The details are in the recording, under {where}."

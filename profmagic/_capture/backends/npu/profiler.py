@@ -89,7 +89,7 @@ class NpuProfiler(Profiler):
         if folder is None:
             shutil.rmtree(self._home, ignore_errors=True)
             raise ProfileError(f"torch_npu's profiler wrote nothing. {failures.quoted(printed)}")
-        if not folders.is_parsed(folder):
+        if not any(folder.glob(f"{folders.OUTPUT}/*")):  # A parse begins by deleting those.
             _parse(folder, printed)
         failure, timeline = failures.judge(folder, printed), folders.timeline(folder)
         has_backward = timeline.exists() and holds(timeline, b"autograd::engine::evaluate_function")
