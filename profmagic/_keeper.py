@@ -162,6 +162,9 @@ class RunKeeper:
             self._traces[segment.index] = formats.read(Source(segment.path))
         return self._traces[segment.index]
 
+    def _stored(self, segment: Segment) -> formats.Stored:
+        return formats.stored(Source(segment.path), self._trace(segment))
+
     def _files(self, segments: list[Segment]) -> list[TraceFile]:
         stretches: list[list[Segment]] = []
         for segment in segments:
@@ -171,7 +174,7 @@ class RunKeeper:
                 stretches.append([segment])
         return [
             TraceFile(
-                f"window-{each.index}{formats.STORED[self._trace(each).source].suffix}",
+                f"window-{each.index}{self._stored(each).suffix}",
                 each is not stretch[0],
                 each.first_mark,
                 each.last_mark,
@@ -222,7 +225,7 @@ class RunKeeper:
             if file.name.endswith(".gz"):
                 # No name in the gzip header, where it would be one more thing to go stale.
                 target = opened.enter_context(gzip.GzipFile("", "wb", _FAST_COMPRESSION, target))
-            formats.STORED[trace.source].write_clean_copy(
+            self._stored(segment).write_clean_copy(
                 Source(segment.path), target, replace(trace, steps=Steps.of(spans))
             )
         self._written[file.name] = spans

@@ -54,3 +54,9 @@ STORED = {
     "xla": Stored(".xplane.pb", xla.write_clean_copy),
     "ascend": Stored("_ascend_pt.zip", _copy),
 }
+
+
+def stored(source: Source, trace: Trace) -> Stored:
+    if trace.source == "xla" and xla.is_json(source):  # Recorded without protobuf.
+        return Stored(".trace.json.gz", _copy)
+    return STORED[trace.source]

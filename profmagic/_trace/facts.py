@@ -17,6 +17,12 @@ MANIFEST = "run.json"
 MARK_PREFIX = "profmagic::mark#"
 """Starts the name of an instant that profmagic put into a recording."""
 
+WAIT = "profmagic::wait"
+"""A range in which profmagic waited for the work that the program had started."""
+
+FENCE = "profmagic_fence"
+"""An empty program that profmagic queued behind that work, to learn when it is done."""
+
 _TEXT_PREFIX = "profmagic::text#"
 
 
@@ -104,6 +110,10 @@ def armoured(label: str) -> str:
     plain = label.isascii() and label.isprintable() and not set('"\\#') & set(label)
     if plain and label and not label.startswith(("profmagic::", "$", "end: ")):
         return label
+    return in_hex(label)
+
+
+def in_hex(label: str) -> str:
     return _TEXT_PREFIX + label.encode(errors="replace").hex()
 
 

@@ -269,6 +269,14 @@ def test_a_loop_on_a_tpu_is_not_counted_with_its_body(load):
     assert profile.summary()["device_busy_us"] == 25
 
 
+def test_what_profmagic_does_to_wait_is_not_the_programs_work(load):
+    waiting = [event("profmagic::wait", 5, 20), event("tpu::System::Execute", 6, 1)]
+    programs = [event("f(1)", 2, 10), event("profmagic_fence(2)", 13, 1)]
+    on_tpu = {"XLA Ops": [event("negate", 2, 10)], "XLA Modules": programs}
+    profile = load(xplane({"/host:CPU": {"python": waiting}, "/device:TPU:0": on_tpu}))
+    assert set(profile.events().name) == {"f(1)", "negate", "Waiting for the step's work"}
+
+
 def test_an_operator_that_goes_on_in_the_thread_pool_is_pointed_out(load):
     whole = [operator("add", 0, 10), event("end: add", 9, 1)]
     assert "operators-timed-in-part" not in ids(load(on_host(*whole)).summary())

@@ -10,15 +10,19 @@ from profmagic._readers.xla.build import build
 from profmagic._readers.xla.xplane import write_clean_copy
 from profmagic._trace.model import Trace
 
-__all__ = ["claims", "read", "write_clean_copy"]
+__all__ = ["claims", "is_json", "read", "write_clean_copy"]
 
 
 def claims(start: bytes) -> bool:
     return xplane.claims(start) or trace_json.claims(start)
 
 
+def is_json(source: Source) -> bool:
+    return not xplane.claims(next(iter(Text(source))))
+
+
 def read(source: Source, progress: Progress | None = None) -> Trace:
-    form = xplane if xplane.claims(next(iter(Text(source)))) else trace_json
+    form = trace_json if is_json(source) else xplane
     space = form.read(source, progress)
     trace = build(space)
     if (space.truncated or space.lost_events) and not len(trace.slices):

@@ -13,8 +13,11 @@ from profmagic._readers.kineto.vocabulary import flags_of
 from profmagic._readers.xla import planes
 from profmagic._readers.xla.planes import Event, Line, whole
 from profmagic._readers.xla.programs import Programs
+from profmagic._trace.facts import WAIT
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import HOST, NONE, Flag, Kind, Lane
+
+WAITING = "Waiting for the step's work"
 
 _NOISE = "ThreadpoolListener::"
 _END = "end: "
@@ -64,9 +67,14 @@ class Host:
         is_worker = _WORKER.match(line.name) is not None
         around: list[tuple[Event, Kind]] = []
         unended: dict[int, Event] = {}  # By the operator's identity.
+        waited_until_ns = -planes.LONGEST_PS
         for event in events:
             start_ns, end_ns, name, stats = event
-            if name.startswith(_NOISE):
+            if name.startswith(_NOISE) or end_ns <= waited_until_ns:
+                continue
+            if name == WAIT:  # What lies inside is profmagic's doing.
+                self._draft.add(WAITING, Kind.OTHER, lane, start_ns, end_ns)
+                waited_until_ns = end_ns
                 continue
             if name.startswith("$"):
                 self._draft.add(name[1:], Kind.PYTHON, python, start_ns, end_ns)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from profmagic._readers.xla.host import WAITING
 from profmagic._readers.xla.planes import Space
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
@@ -18,6 +19,7 @@ _NEAR_THE_CAP = 950_000
 _NOTABLE_SHARE = 0.1
 _COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
 _OPEN_XPLANE = "Open the *.xplane.pb file that was written beside this one, or their folder."
+_GET_PROTOBUF = "Run `pip install protobuf` and record again: the full form needs it."
 _WAIT = "jax.block_until_ready() on the results (in torch_xla, torch_xla.sync(wait=True))"
 
 
@@ -27,14 +29,19 @@ def about(trace: Trace, space: Space, handed_off: list[tuple[int, int]]) -> Iter
         _no_device_activity(trace),
         _no_shapes(trace, space),
         _no_memory(trace, space),
-        _capped(space),
+        _capped(trace, space),
         _complaints(space),
         _compiled(trace),
         _not_awaited(trace),
+        _awaited(trace),
         _copies_as_kernels(trace),
         _handed_off(trace, handed_off, trace.origin_ns - space.epoch_ns),
     )
     return filter(None, found)
+
+
+def _for_the_xplane(trace: Trace) -> str:
+    return _GET_PROTOBUF if trace.marks else _OPEN_XPLANE
 
 
 def _no_operators(trace: Trace) -> Finding | None:
@@ -71,7 +78,7 @@ def _no_shapes(trace: Trace, space: Space) -> Finding | None:
     if not operations.any() or np.any(slices.inputs[operations] != NONE):
         return None
     cause, fix = (
-        ("the JSON form leaves out", _OPEN_XPLANE)
+        ("the JSON form leaves out", _for_the_xplane(trace))
         if space.is_json
         else ("this file lacks", "Record with enable_hlo_proto on, and without --no-shapes.")
     )
@@ -86,7 +93,7 @@ def _no_memory(trace: Trace, space: Space) -> Finding | None:
             "info",
             "This is the JSON form of the profile, which has less in it",
             "It leaves out memory, asynchronous operations, and all shapes but a TPU's.",
-            _OPEN_XPLANE,
+            _for_the_xplane(trace),
         )
     if len(trace.memory) or trace.accelerators or not trace.slices.of_kind(Kind.OPERATOR).any():
         return None
@@ -99,7 +106,7 @@ def _no_memory(trace: Trace, space: Space) -> Finding | None:
     )
 
 
-def _capped(space: Space) -> Finding | None:
+def _capped(trace: Trace, space: Space) -> Finding | None:
     if space.event_count < _NEAR_THE_CAP or space.truncated:
         return None
     return Finding(
@@ -108,7 +115,7 @@ def _capped(space: Space) -> Finding | None:
         "The trace may be incomplete",
         f"It has {space.event_count:,} events. The JSON form keeps only the earliest million (in "
         "some versions, five million) and does not say when it has dropped the rest.",
-        _OPEN_XPLANE,
+        _for_the_xplane(trace),
     )
 
 
@@ -172,6 +179,21 @@ def _not_awaited(trace: Trace) -> Finding | None:
     )
 
 
+def _awaited(trace: Trace) -> Finding | None:
+    if WAITING not in trace.names or not trace.slices.of_kind(Kind.OPERATOR, *DEVICE_WORK).any():
+        return None
+    return Finding(
+        "steps-awaited",
+        "info",
+        "Each recorded step waited for its work",
+        "A call returns before its work is done, so profmagic waited at each step's end. That "
+        "wait is in the step's time but in no line's or label's. Steps then cannot overlap: "
+        "unrecorded, the host prepares the next one meanwhile, which can hide data loading.",
+        f"For the speed with overlap, time the whole loop and end it with {_WAIT}.",
+        slice_name=WAITING,
+    )
+
+
 def _copies_as_kernels(trace: Trace) -> Finding | None:
     slices = trace.slices
     kernels = slices.of_kind(Kind.KERNEL)
@@ -201,7 +223,7 @@ def _handed_off(trace: Trace, spans: list[tuple[int, int]], origin_ns: int) -> F
         return None
     return Finding(
         "operators-timed-in-part",
-        "warning",
+        "info",
         "Some operators ran for longer than their times say",
         "XLA times an operator only until it has passed its work to the thread pool. Up to "
         f"{share:.0%} of the computing happened after that, and is counted as outside any "

@@ -12,6 +12,7 @@ from profmagic._readers.xla import planes, shapes
 from profmagic._readers.xla.host import Host
 from profmagic._readers.xla.planes import Event, Plane, Stats, nanoseconds, whole
 from profmagic._readers.xla.programs import COLLECTIVE, CONTROL_FLOW, Programs
+from profmagic._trace.facts import FENCE
 from profmagic._trace.model import NONE, Flag, Inputs, Kind, Lane
 
 _OPERATIONS, _PROGRAMS = "XLA Ops", "XLA Modules"
@@ -44,6 +45,8 @@ def add_tpu(draft: Draft, plane: Plane, device: str, host: Host, programs: Progr
         lane = draft.lane(Lane(f"{core} {title}".strip(), "stream", device))
         for index, event in enumerate(events):
             start_ns, end_ns, name, stats = event
+            if name.startswith(FENCE):
+                continue
             facts = None
             if title == _OPERATIONS:
                 key = name, stats.get("long_name"), stats.get("program_id")
