@@ -71,7 +71,7 @@ class Recorder:
         if not self.live:
             stamp = self.backend.device_stamp() if timed else None
             return Mark(self.now_ns(), self.stretch, device_stamp=stamp)
-        self.backend.finish_step()
+        self._finish_step(self.backend)
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
         return Mark(self.now_ns(), self.stretch, self._put_mark(self.backend), len(self.segments))
@@ -95,6 +95,7 @@ class Recorder:
         assert self.backend is not None
         with interrupts_deferred():
             stretch, index = self.stretch, len(self.segments)
+            self._finish_step(self.backend)
             last_mark = self._put_mark(self.backend)
             lines = self._lines.take()
             self._put_anchor(self.backend)
@@ -114,7 +115,7 @@ class Recorder:
                     self._continues,
                     self._first_mark,
                     last_mark,
-                    cost_of_file(path),
+                    export.cost_bytes or cost_of_file(path),
                     export,
                     lines,
                     anchors,
@@ -123,6 +124,12 @@ class Recorder:
 
     def set_aside(self) -> None:
         self.first_kept = len(self.segments)
+
+    def _finish_step(self, backend: Backend) -> None:
+        """A wait for earlier lines' work is not the fault of the line that ends the step."""
+        line = self._lines.pause()
+        backend.finish_step()
+        self._lines.resume(line)
 
     def _put_anchor(self, backend: Backend) -> None:
         """Of a few marks in a row, the quickest ties the two clocks together most closely."""

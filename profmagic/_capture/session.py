@@ -207,6 +207,9 @@ class Session:
     def model_returned(self, model: Hashable) -> None:
         self._from_a_call(self._tracker.model_returned, model)
 
+    def function_called(self, function: Hashable) -> None:
+        self._from_a_call(self._tracker.function_called, function)
+
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None:
         code = caller.f_code
         from_the_cell = (

@@ -226,6 +226,10 @@ class Tracker:
         elif self._allows("forward"):
             self._count_forward(model, caller)
 
+    def function_called(self, function: Hashable) -> None:
+        if self._running and self._allows("loop"):
+            self._credit_loop(function)
+
     def _credit_loop(self, model: Hashable) -> None:
         """The step is the innermost loop that calls the same model each time."""
         for loop in self._running:

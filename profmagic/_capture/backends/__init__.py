@@ -30,6 +30,8 @@ class Entry(NamedTuple):
 ENTRIES = (
     Entry("pytorch", "torch", "torch", ("cpu", "cuda", "xpu", "mps")),
     Entry("npu", "torch", "torch_npu", ("npu",)),
+    Entry("torch_xla", "torch", "torch_xla", ("xla",)),
+    Entry("jax", "jax", "jax", ("cpu", "cuda", "xla")),
     Entry("paddle", "paddle", "paddle", ("cpu", "cuda", "xpu", "npu")),
 )
 

@@ -33,6 +33,7 @@ class Export:
     device_buffer_full: bool = False
     log: str = ""
     failure: Finding | None = None  # Why the file holds raw data, and less of a trace or none.
+    cost_bytes: int | None = None  # Of memory, to read the file. None: as for JSON of its size.
 
 
 class Listener(Protocol):
@@ -41,6 +42,9 @@ class Listener(Protocol):
     def model_called(self, model: Hashable, caller: FrameType) -> None: ...
 
     def model_returned(self, model: Hashable) -> None: ...
+
+    def function_called(self, function: Hashable) -> None:
+        """A compiled one. It shows which loop has the steps, but makes none itself."""
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None: ...
 

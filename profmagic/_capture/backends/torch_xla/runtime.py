@@ -1,0 +1,84 @@
+"""torch_xla's runtime: learning that the program has started it, and waiting for it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch_xla import _XLAC
+
+from profmagic._capture.backends.patches import patched
+from profmagic._capture.backends.pytorch import compiler
+
+# Behind torch_xla.device(), torch_xla.devices() and torch_xla.sync(), and their older names.
+_DEVICE_QUERIES = ("_xla_get_default_device", "_xla_get_devices")
+_CALLS_THAT_REPORT_FAILURES = ("_xla_step_marker", "_xla_wait_device_ops", "_xla_sync_multi")
+
+
+def when_initialised(callback: Callable[[], None]) -> Callable[[], None]:
+    """The runtime starts in native code, so this looks after the calls that can start it."""
+    undo, thread = ExitStack(), threading.get_ident()
+    is_due = True
+
+    def cancel() -> None:
+        nonlocal is_due
+        is_due = False
+        undo.close()
+
+    @compiler.opaque
+    def check() -> None:
+        if is_due and threading.get_ident() == thread and _XLAC._xla_runtime_is_initialized():
+            cancel()
+            callback()
+
+    def wrap(original: Any) -> Any:
+        @functools.wraps(original)
+        def then_check(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            result = original(*args, **kwargs)
+            check()
+            return result
+
+        return compiler.never_compile(then_check)
+
+    for name in _DEVICE_QUERIES:
+        undo.enter_context(patched(_XLAC, name, wrap))
+    undo.enter_context(patched(torch.nn.Module, "to", wrap))
+    check()
+    return cancel
+
+
+class Waiter:
+    """Waits for the graphs that the program has launched. Pending tensors stay lazy."""
+
+    def __init__(self) -> None:
+        self._owes_a_failure = False
+
+    def wait(self) -> None:
+        if self._owes_a_failure:
+            return
+        try:
+            _XLAC._xla_wait_device_ops(devices=[])
+        except Exception as failure:
+            self._pass_on(failure)
+
+    def _pass_on(self, failure: Exception) -> None:
+        """A graph's failure is raised only once, to whoever next waits or launches.
+
+        That would have been the program, so it gets it there, even if that is in a later cell.
+        """
+        undo = ExitStack()
+
+        def fail(*_: Any, **__: Any) -> None:
+            __tracebackhide__ = True
+            undo.close()
+            self._owes_a_failure = False
+            raise failure.with_traceback(None)
+
+        self._owes_a_failure = True
+        for name in _CALLS_THAT_REPORT_FAILURES:
+            undo.enter_context(patched(_XLAC, name, lambda _: fail))

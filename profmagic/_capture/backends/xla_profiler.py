@@ -1,0 +1,163 @@
+"""XLA's profiler, of which JAX and torch_xla each have a copy, and what their back ends share.
+
+Its native session is used directly: `stop_trace` would also write the JSON form, which takes
+seconds, and `start_trace` would take the one slot that the program's own calls look at.
+"""
+
+from __future__ import annotations
+
+import gzip
+import re
+import shutil
+import sys
+import tempfile
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+from profmagic._capture.backends import native_log
+from profmagic._capture.backends.patches import patched
+from profmagic._capture.backends.protocol import Export
+from profmagic._capture.options import Options
+from profmagic._trace.facts import WAIT, UsedDevice, in_hex
+
+_LOG_LINE = re.compile(
+    rb"[IWE]\d{4} \d\d:\d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages before"
+)
+_ROUTINE = (b"I", b"WARNING: All")
+# Recording and reading a loop of tiny operators took 25 times the file's size, with jax 0.10.
+_PEAK_PER_XPLANE_BYTE = 30
+# XLA leaves these alone. It reads others, such as "a:b", as an operator's name and type.
+_PLAIN_LABEL = re.compile(r"profmagic::text#\w*|[^:]*[^:\s]")
+_UNTIMED = object()
+
+# Dropping a session stops it, and a forked child must not call the parent's device libraries.
+_abandoned: list[object] = []
+
+
+class XlaBackend(ABC):
+    def __init__(self, options: Options, native: Any, session_name: str) -> None:
+        """`native` is the module with TraceMe, and with a session class of the given name."""
+        self._options, self._native, self._session_name = options, native, session_name
+        self._session_class: Any = getattr(native, session_name, None)
+        self._session: Any = None
+        self._open_labels: list[Any] = []
+        self._complaints: list[str] = []
+        self._undo = ExitStack()
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for the work that the program has started, and starts none of it."""
+
+    @abstractmethod
+    def _new_session(self) -> Any: ...
+
+    @abstractmethod
+    def _used_devices(self) -> list[UsedDevice]: ...
+
+    def _give_way(self, make_way: Callable[[], bool]) -> None:
+        """Has our session stopped before any other starts, since a process can have only one."""
+
+        def wrap(original: Any) -> Any:
+            def new_session(*args: Any, **kwargs: Any) -> Any:
+                __tracebackhide__ = True
+                make_way()
+                return original(*args, **kwargs)
+
+            return new_session
+
+        self._undo.enter_context(patched(self._native, self._session_name, wrap))
+
+    def detach(self) -> None:
+        self._undo.close()
+
+    def abandon_after_fork(self) -> None:
+        _abandoned.append(self._session)
+        if self._options.stack:
+            sys.setprofile(None)
+
+    def can_start(self) -> bool:
+        return True
+
+    def can_resume_after_stop(self) -> bool:
+        return True
+
+    def start(self) -> None:
+        with self._log_diverted(), _new_threads_left_alone():
+            self._session = self._new_session()
+
+    def finish_step(self) -> None:
+        with self._native.TraceMe(WAIT):
+            self.synchronize()
+
+    def mark(self, name: str) -> int:
+        with self._native.TraceMe(name):
+            return perf_counter_ns()
+
+    @contextmanager
+    def label(self, name: str) -> Iterator[None]:
+        name = name if _PLAIN_LABEL.fullmatch(name) else in_hex(name)
+        # XLA would take a final "#" for the end of arguments. The space is dropped on reading.
+        range_ = self._native.TraceMe(name + " " * name.endswith("#"))
+        self._open_labels.append(range_)
+        try:
+            with range_:
+                yield
+        finally:
+            self._open_labels.remove(range_)
+
+    def stop(self, path: Path) -> Export:
+        session, self._session = self._session, None
+        # A range is written when it ends, so an open one would be lost. A second end does nothing.
+        for each in self._open_labels[::-1]:
+            each.__exit__(None, None, None)
+        cost_bytes = None
+        with self._log_diverted(), _new_threads_left_alone():
+            xplane = session.stop()
+            if _has_protobuf():
+                cost_bytes = path.write_bytes(xplane) * _PEAK_PER_XPLANE_BYTE
+            else:
+                _write_json(session, xplane, path)
+        log = "\n".join(dict.fromkeys(self._complaints))
+        return Export(self._used_devices(), log=log, cost_bytes=cost_bytes)
+
+    def device_stamp(self) -> object:
+        """Without a stamp, a step that nobody waited for would be timed by the host's clock."""
+        return _UNTIMED
+
+    def between_stamps_us(self, first: Any, second: Any) -> None:
+        return None
+
+    def _log_diverted(self) -> Any:
+        return native_log.diverted(_LOG_LINE, _ROUTINE, self._complaints)
+
+
+@contextmanager
+def _new_threads_left_alone() -> Iterator[None]:
+    """The Python tracer replaces the hook for new threads, and does not put it back."""
+    hook = threading.getprofile()
+    try:
+        yield
+    finally:
+        threading.setprofile(hook)
+
+
+def _has_protobuf() -> bool:
+    try:
+        import_module("google.protobuf.message")
+    except ImportError:
+        return False
+    return True
+
+
+def _write_json(session: Any, xplane: bytes, path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        session.export(xplane, folder)
+        (packed,) = Path(folder).rglob("*.trace.json.gz")
+        with gzip.open(packed) as text, path.open("wb") as file:
+            shutil.copyfileobj(text, file)
