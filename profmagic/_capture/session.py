@@ -276,6 +276,7 @@ class Session:
             self._way_made.set()
 
     def _guarded(self, work: Callable[..., None], *args: Any) -> None:
+        __tracebackhide__ = True
         if self._busy or threading.get_ident() != self._thread:
             return
         self._busy = True
@@ -283,6 +284,8 @@ class Session:
             work(*args)
             if self._options.stop and not self._stop_due:
                 self._stop_due = self._reporter.may_stop()
+        except KeyboardInterrupt as interrupt:  # Likely in a wait for the program's own work.
+            raise interrupt.with_traceback(None) from None
         except Exception as fault:
             self._thread = None  # What is still recording stops when the cell ends, or now.
             self._reporter.fault = fault

@@ -229,6 +229,21 @@ def test_an_interrupt_keeps_the_steps_before_it(kernel):
     assert kernel.value("[p.summary()['status'], held(p)]") == ["interrupted", own_steps([2, 3, 4])]
 
 
+def test_an_interrupt_during_our_wait_hides_how_we_wait(kernel):
+    kernel.run("""
+        import os, signal
+        timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
+        spin = jax.jit(lambda x, n: jax.lax.fori_loop(0, n, lambda _, x: jnp.tanh(x @ x), x))
+        big = jnp.ones((900, 900))
+    """)
+    cell = (
+        "for n in range(8):\n    timer.start() if n == 3 else None\n    spin(big, 100 * (n == 3))"
+    )
+    reply = kernel.attempt(f"%%profile -o p --quiet\n{cell}")
+    assert reply.error == "KeyboardInterrupt" and "finish_step" not in reply.traceback
+    assert kernel.value("[n, p.summary()['status']]") == [3, "interrupted"]
+
+
 def test_the_budget_stops_recording_and_not_the_cell(kernel):
     kernel.run("add = jax.jit(lambda x: x + 1); x = add(jnp.zeros(()))")
     summary = kernel.profile("for n in range(40_000): x = add(x)", "--step-on cell --budget 20")
@@ -241,7 +256,8 @@ def test_the_programs_own_trace_works(kernel, tmp_path, inside):
     begin = f"jax.profiler.start_trace({str(tmp_path)!r})\n"
     rest = "work(7).block_until_ready()\njax.profiler.stop_trace()"
     kernel.run("" if inside else begin)
-    assert "other-profiler" in ids(kernel.profile(f"work(0)\n{begin * inside}{rest}"))
+    kernel.run(f"%%profile -o p --quiet\nwork(0)\n{begin * inside}{rest}")  # Theirs may log.
+    assert ids(kernel.value("p.summary()"), "warning", "error")[0] == "other-profiler"
     shapes = f"profmagic.load({str(tmp_path)!r}).operators(by_shape=True).shapes.tolist()"
     assert "[[107, 256], [256, 256]]" in kernel.value(shapes)
 
@@ -306,13 +322,26 @@ def test_beside_torch(tmp_path):
         assert kernel.value("p.events().query('kind == \"operator\"').step.tolist()") == WINDOW
         assert "of jax" in finding(summary, "backend-chosen")
 
+        kernel.run("""
+            mesh = jax.sharding.Mesh(jax.devices(), "rows")
+            split = jax.device_put(x, jax.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")))
+            total = jax.jit(lambda x: (x @ x).sum())
+        """)
+        kernel.profile("for n in range(9):\n    total(split)")
+        reductions = (
+            'p.events().query(\'name.str.startswith("all-reduce") and kind == "operator"\')'
+        )
+        assert kernel.value(f"sorted({reductions}.step)") == sorted(WINDOW * 2)
+
         summary = kernel.profile(torch_cell)
         assert summary["source"] == "kineto" and "of torch" in finding(summary, "backend-chosen")
 
         kernel.run("""
             from torch.utils.data import DataLoader
             loader = DataLoader(torch.ones(160, 300), batch_size=16)
-            model = jax.jit(lambda batch: jax.nn.relu(batch @ x))
+            big = jax.numpy.ones((300, 10_000))
+            model = jax.jit(lambda batch: jax.nn.relu(batch @ big) @ big.T)
+
         """)
         summary = kernel.profile("for batch in loader:\n    y = model(batch.numpy())")
         assert (summary["source"], numbers(summary)) == ("xla", WINDOW)

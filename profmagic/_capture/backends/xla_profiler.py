@@ -88,7 +88,7 @@ class XlaBackend(ABC):
         return True
 
     def start(self) -> None:
-        with self._log_diverted(), _new_threads_left_alone():
+        with self._log_diverted(), _python_tracer_contained():
             self._session = self._new_session()
 
     def finish_step(self) -> None:
@@ -117,13 +117,15 @@ class XlaBackend(ABC):
         for each in self._open_labels[::-1]:
             each.__exit__(None, None, None)
         cost_bytes = None
-        with self._log_diverted(), _new_threads_left_alone():
+        with self._log_diverted(), _python_tracer_contained():
             xplane = session.stop()
             if _has_protobuf():
                 cost_bytes = path.write_bytes(xplane) * _PEAK_PER_XPLANE_BYTE
             else:
                 _write_json(session, xplane, path)
-        log = "\n".join(dict.fromkeys(self._complaints))
+        log = "\n".join(
+            each for each in dict.fromkeys(self._complaints) if "import tensorflow" not in each
+        )
         return Export(self._used_devices(), log=log, cost_bytes=cost_bytes)
 
     def device_stamp(self) -> object:
@@ -138,13 +140,18 @@ class XlaBackend(ABC):
 
 
 @contextmanager
-def _new_threads_left_alone() -> Iterator[None]:
-    """The Python tracer replaces the hook for new threads, and does not put it back."""
+def _python_tracer_contained() -> Iterator[None]:
+    """It replaces the hook for new threads for good, and jax 0.7 imports TensorFlow for it."""
     hook = threading.getprofile()
+    modules: dict[str, Any] = sys.modules
+    is_barred = "tensorflow" not in modules
+    modules.setdefault("tensorflow", None)
     try:
         yield
     finally:
         threading.setprofile(hook)
+        if is_barred:
+            del modules["tensorflow"]
 
 
 def _has_protobuf() -> bool:

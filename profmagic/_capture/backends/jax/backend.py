@@ -1,4 +1,4 @@
-"""Records JAX. It has no modules or optimizers to watch, so steps are loops or marked ones."""
+"""Records JAX. It has no modules or optimizers, so steps are loops or marked ones."""
 
 from __future__ import annotations
 

@@ -17,13 +17,16 @@ _EMPTY_PROGRAM = f"module @{FENCE} {{ func.func public @main() {{ return }} }}"
 
 class Devices:
     def __init__(self) -> None:
-        self._fences: dict[Any, Any] = {}
+        self._fences: dict[tuple[Any, ...], Any] = {}
         self._allocations: dict[UsedDevice, int | None] = {}
 
     def wait(self) -> None:
         """A failure stays with its arrays, so the program hears of it when it uses them."""
         for client in clients().values():
-            fences = [self._fence(each) for each in client.local_devices() if self._is_used(each)]
+            used = tuple(filter(self._is_used, client.local_devices()))
+            fences = [self._fence((each,)) for each in used]
+            if client.platform == "cpu" and len(used) > 1:
+                fences.append(self._fence(used))  # Sharded programs have a queue of their own.
             awaited = []
             for fence in filter(None, fences):
                 with suppress(Exception):
@@ -47,29 +50,28 @@ class Devices:
         ]
 
     def _is_used(self, device: Any) -> bool:
-        if device in self._fences or device.platform == "cpu":
+        if (device,) in self._fences or device.platform == "cpu":
             return True
         if stats := _memory_stats(device):
             return bool(stats.get("peak_bytes_in_use", 1))
         return any(device in each.sharding.device_set for each in device.client.live_arrays())
 
-    def _fence(self, device: Any) -> Any:
+    def _fence(self, devices: tuple[Any, ...]) -> Any:
         """A device runs programs in order, so an empty one ends when all before it have.
 
         Waiting for the live arrays would miss work whose result was dropped, as in a benchmark.
         `jax.jit` would be seen by the program's mesh, its compile log and its caches.
         """
-        if device not in self._fences:
-            self._fences[device] = None
+        if devices not in self._fences:
+            self._fences[devices] = None
             with suppress(Exception):  # These calls are private. Live arrays are the fallback.
-                options = xla_client.CompileOptions()
-                options.device_assignment = xla_client.DeviceAssignment.create(
-                    np.array([[device.id]])
+                options, ids = xla_client.CompileOptions(), [[each.id] for each in devices]
+                options.num_replicas = len(devices)
+                options.device_assignment = xla_client.DeviceAssignment.create(np.array(ids))
+                self._fences[devices] = devices[0].client.compile_and_load(
+                    _EMPTY_PROGRAM, xla_client.DeviceList(devices), options
                 )
-                self._fences[device] = device.client.compile_and_load(
-                    _EMPTY_PROGRAM, xla_client.DeviceList((device,)), options
-                )
-        return self._fences[device]
+        return self._fences[devices]
 
     def _allocation_counts(self) -> Iterator[tuple[UsedDevice, int | None]]:
         for client in clients().values():
