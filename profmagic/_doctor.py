@@ -59,6 +59,11 @@ def _try_recording(framework: str) -> Iterator[Check]:
     except Exception as error:
         yield Check("FAIL", f"{framework} cannot be imported ({error}). Install or repair it.")
         return
+    ready: list[object] = []
+    first.load().when_in_use(checked_options(), ready.append)()
+    if not ready:  # Starting it could claim the device's memory.
+        yield Check("note", f"{framework} is loaded but not in use yet, so it was not tried.")
+        return
     try:
         package.tiny_workload()  # Or the recording would hold start-up and compiling.
         with tempfile.TemporaryDirectory() as folder:

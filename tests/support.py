@@ -100,6 +100,10 @@ def finding(summary, id):
     return " ".join(each[key] for each in found for key in ("title", "evidence", "fix"))
 
 
+def calls(kernel, name):
+    return kernel.value(f"int((p.events().name.str.startswith({name!r})).sum())")
+
+
 def numbers(summary):
     return [step["step"] for step in summary["steps"]]
 

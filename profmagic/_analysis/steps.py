@@ -91,9 +91,11 @@ def _work_is_unclassified(trace: Trace) -> bool:
 def _host_causes(trace: Trace) -> dict[str, Intervals]:
     slices = trace.slices
     loading, talking = slices.flagged(Flag.DATA_LOADING), slices.flagged(Flag.COMMUNICATION)
+    continues_an_operator = slices.of_kind(Kind.OTHER) & (slices.operation != NONE)
+    computing = (counted_operators(trace) | continues_an_operator) & ~talking
     return {
         "data_us": Intervals.of(slices, loading),
-        "compute_us": Intervals.of(slices, counted_operators(trace) & ~talking),
+        "compute_us": Intervals.of(slices, computing),
         "communication_us": Intervals.of(slices, talking),
     }
 

@@ -49,8 +49,10 @@ def in_code(code: CodeType, variables: Mapping[str, object]) -> Counter[str]:
 def _score(found: Iterable[Mention], variables: Mapping[str, object]) -> Counter[str]:
     looker, uses = _Looker(), Counter[str]()
     for mention in found:
+        # A model or a compiled function says more than a tensor does.
+        is_called = not mention.is_imported and callable(variables.get(mention.name))
         for module in looker.modules_meant(mention, variables, _DEEPEST):
-            weight = _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT
+            weight = _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT * (1 + is_called)
             uses[_FRAMEWORK_OF[module.partition(".")[0]]] += weight
     return uses
 

@@ -132,5 +132,5 @@ def _windows(spans: Steps) -> tuple[Ints, Ints]:
 
 
 def _holds_an_operator(slices: Slices, start_ns: Ints, end_ns: Ints) -> Mask:
-    starts = np.sort(slices.start_ns[slices.kind == Kind.OPERATOR])
+    starts = np.sort(slices.start_ns[slices.are_operations])
     return np.less(np.searchsorted(starts, start_ns), np.searchsorted(starts, end_ns))

@@ -165,7 +165,7 @@ class Slices(Columns):
     inputs: Ints  # Into Trace.inputs. Device work without its own carries its operator's.
     config: Ints  # Into Trace.configs.
     size_bytes: Ints  # Of a copy or memset.
-    # Into Trace.names: a module's class, or the operator of device work if that has no slice.
+    # Into Trace.names: a module's class, or the operator that work belongs to and has no link to.
     operation: Ints
     parent: Ints  # The innermost slice around this one on the same host lane.
     launch: Ints  # For device work: the call that launched it.

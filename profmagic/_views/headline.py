@@ -152,7 +152,7 @@ def _device(report: Report) -> Figure:
     help = "Where the work ran. The host is the CPU, which launches work on a device."
     if not devices:
         return Figure("Device", "CPU", "no accelerator in use", help)
-    names = ", ".join(each.name + ("" if each.traced else " (not recorded)") for each in devices)
+    names = ", ".join(each.name + ("" if each.traced else ", not recorded") for each in devices)
     models = ", ".join(dict.fromkeys(each.model for each in devices if each.model))
     return Figure("Device", models or names, names if models else "", help)
 

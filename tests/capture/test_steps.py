@@ -1,7 +1,7 @@
 """What a step is, in cells that do not say."""
 
 import pytest
-from support import finding, ids, need_packages, numbers
+from support import calls, finding, ids, numbers
 
 from profmagic._capture.backends import stacks_crash
 
@@ -151,10 +151,6 @@ def test_a_plain_executor_records_exactly_iterations_4_to_9(kernel):
     shown = reply.displays[-1]["text/plain"]
     assert str(kernel.folder / "working" / "performance") in shown
     assert "one iteration of the loop on line 2" in shown
-
-
-def calls(kernel, name):
-    return kernel.value(f"int((p.events().name.str.startswith({name!r})).sum())")
 
 
 @pytest.mark.parametrize("wrap", ["{}", "def run():\n{}\nrun()"], ids=["cell", "function"])
@@ -321,136 +317,3 @@ def test_is_recording_follows_the_window(kernel):
     assert kernel.value("[n for n in range(9) if seen[n]]") == WINDOW
     kernel.profile("seen = profmagic.is_recording()")
     assert kernel.value("[seen, profmagic.is_recording()]") == [True, False]
-
-
-class TestStop:
-    @pytest.mark.parametrize(
-        "loop",
-        [
-            "for n in range(99):\n    begun.append(n); work(n); ended.append(n)",
-            "for n in range(99):\n    begun.append(n); train_step(n); ended.append(n)",
-            "for n in range(10):\n    begun.append(n); train_step(n); ended.append(n)",
-            "for n in range(99):\n    begun.append(n); work(n); ended.append(n); profmagic.step()",
-            "library_loop(train_step)",
-            "def main():\n    [model(batch(500)) for _ in range(30)]\n    library_loop(train_step)\nmain()",
-            "library_loop(lambda n: model(batch(n)))",
-            "for n in range(50):\n    work(500)\nlibrary_loop(train_step)",
-            "for n in range(50):\n    model(batch(500))\nlibrary_loop(train_step)",
-        ],
-    )
-    def test_ends_the_cell_after_the_last_step(self, kernel, loop):
-        kernel.run("""
-            begun, ended = [], []
-            def library_loop(step):
-                for n in range(99):
-                    try:
-                        begun.append(n); step(n); ended.append(n)
-                    except Exception:
-                        pass
-        """)
-        summary = kernel.profile(f"{loop}\nended.append('after')", "--steps 3:10 --stop")
-        assert kernel.value("begun") == kernel.value("ended") == list(range(10))
-        assert numbers(summary) == kernel.value("iterations(p)") == list(range(3, 10))
-        assert summary["status"] == "complete"
-        assert kernel.value("sys.gettrace() is None")
-
-    def test_waits_for_the_optimizer_through_accumulation(self, kernel):
-        cell = """
-            for n in range(999):
-                model(batch(n // 16)).sum().backward()
-                if n % 16 == 15:
-                    opt.step()
-        """
-        assert kernel.profile(cell, "--stop")["step_signal"] == "optimizer"
-        assert kernel.value("n") == 7 * 16 - 1
-
-    def test_clean_up_runs_whole_and_a_bare_except_cannot_hold_it(self, kernel):
-        cell = """
-            cleaned = []
-            try:
-                for n in range(99):
-                    try:
-                        train_step(n); profmagic.step()
-                    except:
-                        pass
-            finally:
-                for each in range(2):
-                    cleaned.append(each); model(batch(0))
-        """
-        assert numbers(kernel.profile(cell, "--stop")) == WINDOW
-        assert kernel.value("[n, cleaned]") == [6, [0, 1]]
-
-    def test_says_why_it_held_back(self, kernel):
-        summary = kernel.profile("for n in range(20):\n    work(n)\nbatch(0)", "--stop")
-        assert kernel.value("n") == 19
-        assert "--step-on loop:1" in finding(summary, "not-stopped")
-
-
-@pytest.mark.libraries
-class TestLibraries:
-    @pytest.fixture
-    def gpt(self, kernel):
-        need_packages("transformers", "accelerate")
-        kernel.run("""
-            import transformers
-            transformers.logging.set_verbosity_error()
-            config = transformers.GPT2Config(vocab_size=50, n_embd=8, n_layer=1, n_head=2)
-            gpt = transformers.GPT2LMHeadModel(config)
-        """)
-
-    @pytest.mark.parametrize(("options", "steps"), [("", 12), ("--stop", 7)])
-    def test_trainer(self, kernel, gpt, options, steps):
-        kernel.run("""
-            rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(8)) for _ in range(64)]
-            trainer = transformers.Trainer(gpt, transformers.TrainingArguments(
-                "out", max_steps=12, per_device_train_batch_size=2, gradient_accumulation_steps=2,
-                report_to=[], save_strategy="no", disable_tqdm=True, use_cpu=True), train_dataset=rows)
-        """)
-        summary = kernel.profile("trainer.train()", options)
-        assert (summary["step_signal"], numbers(summary)) == ("optimizer", WINDOW)
-        assert (calls(kernel, "Optimizer.step"), calls(kernel, "aten::cross_entropy_loss")) == (
-            5,
-            10,
-        )
-        assert kernel.value("trainer.state.global_step") == steps
-
-    def test_generate(self, kernel, gpt):
-        summary = kernel.profile(
-            "gpt.eval().generate(torch.ones(1, 10, dtype=torch.long), max_new_tokens=12)"
-        )
-        assert (summary["step_signal"], numbers(summary)) == ("forward", WINDOW)
-        attention = "p.events().query('name == \"aten::scaled_dot_product_attention\"').shapes"
-        assert kernel.value(f"[json.loads(each)[1][2] for each in {attention}]") == [
-            12,
-            13,
-            14,
-            15,
-            16,
-        ]
-
-    @pytest.mark.parametrize(("options", "steps"), [("", 12), ("--stop", 7)])
-    def test_lightning(self, kernel, options, steps):
-        need_packages("lightning")
-        kernel.run("""
-            import logging, warnings, lightning
-            for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-                logging.getLogger(name).setLevel(logging.ERROR)
-            warnings.filterwarnings("ignore", module="lightning")
-            class Lit(lightning.LightningModule):
-                def __init__(self):
-                    super().__init__()
-                    self.net = model
-                def training_step(self, _, n):
-                    return self.net(batch(n)).sum()
-                def validation_step(self, _, n):
-                    self.net(batch(500))
-                def configure_optimizers(self):
-                    return opt
-            loader = torch.utils.data.DataLoader(range(12))
-            trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", logger=False,
-                num_sanity_val_steps=10, enable_checkpointing=False, enable_progress_bar=False,
-                enable_model_summary=False)
-        """)
-        summary = kernel.profile("trainer.fit(Lit(), loader, loader)", options)
-        assert (summary["step_signal"], kernel.value("iterations(p)")) == ("optimizer", WINDOW)
-        assert kernel.value("trainer.global_step") == steps

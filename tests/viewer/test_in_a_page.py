@@ -5,7 +5,7 @@ from html import escape
 
 import pytest
 from browser import coloured_share, column, drag, picture, tab, watched_page
-from support import recording
+from support import ROOT, recording
 from traces import gpu_events, operator, span, write
 
 import profmagic
@@ -264,3 +264,23 @@ def test_the_h100_recording(show, expect):
     assert (column(viewer, 1)[0], column(viewer, 2)[0]) == ("aten::mm", "8944×1024, 1024×2816")
     tab(viewer, "Memory")
     expect(viewer).to_contain_text("Live at the peak of 1.95 GiB")
+
+
+def test_lines_modules_and_memory_by_purpose(show, expect):
+    viewer = show(profmagic.load(ROOT / "tests" / "fixtures" / "run-format-1"))
+    tab(viewer, "Lines")
+    lines = viewer.locator(".listing [role=rowgroup] .line")
+    expect(lines).to_have_count(5)
+    expect(lines.nth(1)).to_contain_text('profmagic.label("前向")')
+    heat = lines.evaluate_all("(all) => all.map((each) => each.style.background)")
+    viewer.locator(".listing").get_by_role("button", name="Allocated").click()
+    assert lines.evaluate_all("(all) => all.map((each) => each.style.background)") != heat
+    lines.nth(3).click()
+    expect(viewer.get_by_role("tab", name="Timeline")).to_have_attribute("aria-selected", "true")
+
+    tab(viewer, "Modules")
+    expect(viewer.locator(".rows:visible .row")).to_have_count(4)
+    assert sorted(column(viewer, 0)) == ["0", "1", "2", "model"]
+    tab(viewer, "Memory")
+    for text in ("Parameters 220 B", "Activations", "3: loss = model(batch(0)).sum()"):
+        expect(viewer.locator(".panel:visible")).to_contain_text(text)

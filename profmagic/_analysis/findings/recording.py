@@ -54,7 +54,7 @@ def no_device_activity(seen: Digest) -> Finding | None:
             f"Work on {unseen} was not recorded",
             "The program used the device, but the trace holds none of its work, so device times "
             "are unknown. Likely causes: the file is cut off, the profiler was asked for the CPU "
-            "only, the tracing library (CUPTI, roctracer or PTI) is missing or does not match the "
+            "only, the tracing library (CUPTI or its like) is missing or does not match the "
             "driver, another tool such as Nsight or DCGM holds it, or the container forbids it."
             + (
                 f" The profiler said: {log[:500]}"

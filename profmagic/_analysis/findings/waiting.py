@@ -56,6 +56,8 @@ def input_bound(seen: Digest) -> Finding | None:
     what = "The device sits idle for" if trace.accelerators else "Fetching batches takes"
     reason = " while a batch is fetched" if trace.accelerators else ""
     evidence = f"{what} {scale.time(waited_us)}{reason}{place.words}."
+    if any(note.id == "steps-awaited" for note in trace.notes):
+        evidence += " Without the profiler, some of that may overlap with the step before."
     return scale.finding(
         "input-bound", "The step waits for its data", evidence, fix, waited_us, place, name
     )

@@ -162,7 +162,13 @@ class Host:
                 if goes_on:
                     span = operator.end_ns, event.start_ns
                     pool = self._draft.lane(Lane("XLA's thread pool", "thread", HOST, "pool"))
-                    self._draft.add(f"{operator.name}, continued", Kind.OTHER, pool, *span)
+                    self._draft.add(
+                        f"{operator.name}, continued",
+                        Kind.OTHER,
+                        pool,
+                        *span,
+                        operation=operator.name,
+                    )
                     self.handed_off.append(span)
         for operator, lane in chain(*running.values()):  # Older versions mark no ends.
             self._add_operator(operator, lane)

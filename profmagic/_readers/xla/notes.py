@@ -226,8 +226,8 @@ def _handed_off(trace: Trace, spans: list[tuple[int, int]], origin_ns: int) -> F
         "info",
         "Some operators ran for longer than their times say",
         "XLA times an operator only until it has passed its work to the thread pool. Up to "
-        f"{share:.0%} of the computing happened after that, and is counted as outside any "
-        "operator. Those operators' times are too short to rank them by or to give a true FLOP/s. "
+        f"{share:.0%} of the computing happened after that, in no operator's own time. "
+        "Those operators' times are too short to rank them by or to give a true FLOP/s. "
         "Step times are unaffected.",
         'The lane "XLA\'s thread pool" shows which operators went on, and for how long at most.',
     )
