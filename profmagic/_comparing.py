@@ -92,7 +92,7 @@ def with_change_noted(profile: Profile) -> Profile:
         if earlier := _before(profile, _name_of(profile)):
             difference = Difference(_loading.load(earlier)._report, profile._report)
             line = comparison.sentence(difference, "the last run of this name", "this one")
-            line = " ".join([line, *difference.warnings[:1]])
+            line = " ".join([line, *(each for each in difference.warnings[:1] if "differ" in each)])
             return Profile(replace(profile._report, change=line))
     return profile
 

@@ -108,6 +108,6 @@ def _contents(profile: Profile) -> str:
 def _findings(profile: Profile) -> Iterator[Check]:
     """Those about the recording. How the program might be made faster is no fault of that."""
     for each in profile._report.findings:
-        if each.saving_us is None and each.id != "not-durable":
+        if each.saving_us is None and each.id not in ("not-durable", "compile-in-window"):
             verdict = "note" if each.severity == "info" else "FAIL"
             yield Check(verdict, f"{each.title} ({each.id}). {each.evidence} {each.fix}")

@@ -19,6 +19,7 @@ import numpy as np
 
 import profmagic
 from profmagic._capture import clocks, notes
+from profmagic._capture.cell import Cell
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcome, Selection
 from profmagic._capture.recorder import Segment
@@ -35,10 +36,10 @@ _FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the ti
 
 
 class RunKeeper:
-    def __init__(self, options: Options, root: Path, cell_source: str | None, listed: bool) -> None:
-        self._options, self._cell_source, self._listed = options, cell_source, listed
+    def __init__(self, options: Options, root: Path, cell: Cell | None, listed: bool) -> None:
+        self._options, self._cell, self._listed = options, cell, listed
         self._created = datetime.now().astimezone()
-        self._name = options.name or ("run" if cell_source is None else "cell")
+        self._name = options.name or ("run" if cell is None else "cell")
         name = folder_name(self._name, self._created)
         self.scratch = _scratch_folder(root)
         self._staging = self.scratch / name
@@ -110,7 +111,8 @@ class RunKeeper:
             status=outcome.status,
             error=outcome.error,
             error_line=outcome.error_line,
-            cell_source=self._cell_source,
+            cell_source=self._cell.source if self._cell else None,
+            fetch_lines=self._cell.fetch_lines if self._cell else [],
             options={**self._options.as_json(), "dir": None},
             versions={
                 "profmagic": profmagic.__version__,
@@ -125,6 +127,7 @@ class RunKeeper:
             step_meaning=outcome.meaning,
             steps=selection.steps,
             unrecorded_steps_us=outcome.unrecorded_steps_us,
+            core_wait_share=outcome.core_wait_share,
             files=files,
             context=CONTEXT if self._context else None,
             findings=outcome.findings,

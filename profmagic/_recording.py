@@ -52,9 +52,8 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._running:
             raise ProfileError("This recording is already running. Call profile() again.")
-        source = self._cell.source if self._cell else None
         try:
-            keeper = RunKeeper(self._options, self._root, source, self._listed)
+            keeper = RunKeeper(self._options, self._root, self._cell, self._listed)
         except OSError as error:
             raise OptionError(
                 f"No folder can be written for the recording: {error}. Free some disk space."

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from profmagic._analysis import noise
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.memory import peak_bytes
 from profmagic._analysis.report import Report
@@ -18,11 +19,6 @@ from profmagic._trace.model import Floats
 Verdict = Literal["faster", "slower", "unclear"]
 
 _LEAST_UNRECORDED_STEPS = 5
-_LEAST_STEPS = 3
-# Two runs differ by more than the steps within each do, as the machine's load and clocks drift.
-_MARGIN_ON_A_DEVICE, _MARGIN_ON_A_CPU, _MARGIN_FOR_FEW_STEPS = 1.05, 1.1, 1.5
-_MARGIN_FOR_THE_SAME_WORK_ON_A_CPU = 1.6
-_LEAST_AGREEMENT = 0.85
 _OPTIONS_THAT_COST_TIME = ("shapes", "memory", "stack")
 
 
@@ -60,43 +56,16 @@ class Difference:
         """Why there is no verdict, if there is none."""
         if self.step_ratio is None:
             return "one of them has no time to compare"
-        slow, quick = self.samples_us[:: 1 if self.step_ratio < 1 else -1]
-        ratio, on_device = max(self.step_ratio, 1 / self.step_ratio), self.b.trace.accelerators
-        margin = _MARGIN_ON_A_DEVICE if on_device else _MARGIN_ON_A_CPU
-        if ratio < margin:
-            return "that is within the usual noise between two runs"
-        if min(len(slow), len(quick)) < _LEAST_STEPS:
-            if ratio < _MARGIN_FOR_FEW_STEPS or self._is_the_same_work:
-                return "there are too few steps to tell that from noise or a cold start"
-            return None
-        if self._is_the_same_work and not on_device:
-            margin = _MARGIN_FOR_THE_SAME_WORK_ON_A_CPU
-        if ratio < margin:
-            return "they ran the same code on the same shapes, and a CPU's speed varies that much"
-        agreement = np.searchsorted(np.sort(quick), slow).mean() / len(quick)
-        # Noise only ever adds time, so the quickest steps must differ too.
-        if (
-            agreement < _LEAST_AGREEMENT
-            or np.quantile(slow, 0.1) < np.quantile(quick, 0.1) * margin
-        ):
-            return "their step times overlap"
-        return None
+        order = slice(None, None, 1 if self.step_ratio < 1 else -1)
+        slow, quick = (self.a.digest, self.b.digest)[order]
+        slow_us, quick_us = self.samples_us[order]
+        return noise.doubt(
+            slow, quick, slow_us, quick_us, max(self.step_ratio, 1 / self.step_ratio)
+        )
 
     @property
     def verdict(self) -> Verdict:
         return "unclear" if self.doubt else "faster" if (self.step_ratio or 0) < 1 else "slower"
-
-    @cached_property
-    def _is_the_same_work(self) -> bool:
-        def work(report: Report) -> tuple[object, ...]:
-            rows = records(report.digest.operators_by_shape, "name", "shapes", "dtypes", "calls")
-            run, steps = report.trace.run, _step_count(report.digest)
-            calls = {
-                (row["name"], row["shapes"], row["dtypes"]): row["calls"] / steps for row in rows
-            }
-            return calls, run and run.cell_source, run and run.versions, report.trace.accelerators
-
-        return work(self.a) == work(self.b)
 
     @cached_property
     def breakdown(self) -> Table:
@@ -149,6 +118,10 @@ class Difference:
         found = [f"{key} differ: {first[key]} against {second[key]}." for key in differing]
         for side, report in (("A", self.a), ("B", self.b)):
             found += [f"The status of {side} is {report.status}."] * (report.status != "complete")
+            if (share := noise.core_wait_share(report.digest)) >= noise.BUSY_SHARE:
+                found.append(
+                    f"The machine was busy: {side} waited {share:.0%} of its time for a core."
+                )
         return found
 
     def _joined(

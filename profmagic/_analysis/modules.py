@@ -8,17 +8,15 @@ from profmagic._analysis.lines import device_share_unknown, own_durations_ns, su
 from profmagic._analysis.memory import Curve, allocating_modules, allocating_operators
 from profmagic._analysis.tables import Groups, Table, texts
 from profmagic._trace import scopes
-from profmagic._trace.interning import follow
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Kind, Trace
-from profmagic._trace.nesting import nearest, subtree_sums
+from profmagic._trace.intervals import Intervals
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Kind, Mask, Trace
+from profmagic._trace.nesting import subtree_sums
 
 
 def module_table(trace: Trace, curve: Curve | None) -> Table:
     """In the order of their first calls, outer first. Memory is that of `curve`'s device."""
     slices = trace.slices
-    is_module = slices.kind == Kind.MODULE
-    # A module that calls itself, or a compiled one around its original, makes one call.
-    rows = np.flatnonzero(is_module & (follow(slices.name, slices.parent) != slices.name))
+    rows = _outermost_calls(trace)
     groups = Groups.by(slices.name[rows])
     first = rows[groups.first]
 
@@ -26,11 +24,10 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
         own = sums_by(module, values, len(slices)).astype(np.int64)
         return groups.sum(subtree_sums(slices.parent, own)[rows]) if len(rows) else np.zeros(0)
 
-    is_linked = slices.forward != NONE
-    outermost = follow(nearest(slices.parent, is_linked), slices.parent) == NONE
-    nodes = np.flatnonzero(is_linked & outermost) if len(rows) else rows
-    has_no_links = slices.flagged(Flag.BACKWARD).any() and not is_linked.any()
-    backward_unknown = np.nan if has_no_links else 0
+    nodes = np.flatnonzero(scopes.backward_nodes(trace)) if len(rows) else rows
+    backward_ns = summed(scopes.module_of(trace, nodes), own_durations_ns(trace, nodes))
+    is_hidden = groups.sum(_hides_its_backward(trace, rows, nodes)) > 0
+    backward_unknown = np.where(is_hidden & (backward_ns == 0), np.nan, 0)
 
     work = np.flatnonzero(slices.of_kind(*DEVICE_WORK)) if len(rows) else rows
     cause = scopes.host_side(trace, work)
@@ -43,8 +40,7 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
         "type": texts(trace.names, slices.operation[first]),
         "calls": groups.count(),
         "forward_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
-        "backward_us": summed(scopes.module_of(trace, nodes), own_durations_ns(trace, nodes)) / 1000
-        + backward_unknown,
+        "backward_us": backward_ns / 1000 + backward_unknown,
         "forward_device_us": summed(module, work_ns * ~is_backward) / 1000 + device_unknown,
         "backward_device_us": summed(module, work_ns * is_backward) / 1000
         + (device_unknown + backward_unknown),
@@ -53,6 +49,30 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
     }
     order = np.lexsort((first, slices.start_ns[first]))
     return {key: values[order] for key, values in table.items()}
+
+
+def _outermost_calls(trace: Trace) -> Ints:
+    """A module that is called again within its own call, however deep, makes one call."""
+    slices = trace.slices
+    rows = np.flatnonzero(slices.kind == Kind.MODULE)
+    is_repeat, ancestor = np.zeros(len(rows), bool), slices.parent[rows]
+    while len(climbing := np.flatnonzero((ancestor != NONE) & ~is_repeat)):
+        is_repeat[climbing] = slices.name[ancestor[climbing]] == slices.name[rows[climbing]]
+        ancestor[climbing] = slices.parent[ancestor[climbing]]
+    return rows[~is_repeat]
+
+
+def _hides_its_backward(trace: Trace, rows: Ints, nodes: Ints) -> Mask:
+    """Whether each call's gradients may have been computed without any link to it."""
+    slices = trace.slices
+    backward_ns = Intervals.of(slices, slices.flagged(Flag.BACKWARD)).total_ns if len(rows) else 0
+    # Adding to `.grad` has no link either, but takes far less than the rest.
+    if Intervals.of(slices, nodes).total_ns < backward_ns / 2:
+        return np.ones(len(rows), bool)
+    # Inside one forward operator, such as a checkpoint, modules have no nodes of their own.
+    forward = Intervals.of(slices, slices.forward[nodes])
+    start_ns, end_ns = slices.start_ns[rows], slices.end_ns[rows]
+    return np.asarray(forward.within(start_ns, end_ns) == end_ns - start_ns)
 
 
 _Blocks = tuple[Ints, Ints]

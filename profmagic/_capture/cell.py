@@ -35,6 +35,17 @@ class Cell:
     def loop_lines(self) -> list[int]:
         return sorted({node.lineno for node in self._own_nodes() if isinstance(node, LOOPS)})
 
+    @property
+    def fetch_lines(self) -> list[int]:
+        """Those that do nothing but take the next item: a `for`, or `x = next(it)`."""
+        return sorted(
+            {
+                node.lineno
+                for node in self._own_nodes()
+                if isinstance(node, ast.stmt) and _only_fetches(node)
+            }
+        )
+
     @cached_property
     def is_one_pass(self) -> bool:
         """One backward pass and optimizer step after all loops, which are then part of it."""
@@ -107,6 +118,13 @@ class Cell:
 def _method_calls(nodes: Iterable[ast.AST], name: str) -> list[int]:
     calls = (node for node in nodes if isinstance(node, ast.Call))
     return [call.lineno for call in calls if getattr(call.func, "attr", None) == name]
+
+
+def _only_fetches(node: ast.stmt) -> bool:
+    if isinstance(node, ast.For | ast.AsyncFor):
+        return node.body[0].lineno > node.lineno
+    call = node.value if isinstance(node, ast.Assign) else None
+    return isinstance(call, ast.Call) and getattr(call.func, "id", None) == "next"
 
 
 def _may_step(call: ast.Call) -> bool:

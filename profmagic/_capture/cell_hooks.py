@@ -64,6 +64,7 @@ class _Iteration(_Loop):
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         __tracebackhide__ = True
         if failure is None:
+            self._hooks.lines.at(self._line)  # A `finally` may have run since the `continue`.
             self._hooks.report(self._ended)
 
     def _ended(self) -> None:

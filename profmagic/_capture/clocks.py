@@ -31,6 +31,7 @@ def context_of(segment: Segment, marks: dict[str, int]) -> FileContext:
     calls = [
         (modules[names[number]], start_ns, end_ns)
         for number, start_ns, end_ns in _paired(moved(export.modules.events), span_ns)
+        if number in names
     ]
     return FileContext(moved(segment.lines), list(modules), calls, export.tensors)
 

@@ -18,6 +18,7 @@ HOOKS_NAME = "__profmagic__"
 
 # Each reporting loop costs two of the 20 nested blocks that Python allows.
 _DEEPEST_LOOP = 4
+_WITH = (ast.With, ast.AsyncWith)
 _MODEL_PARTS = re.compile(r"\.(named_)?(parameters|modules|children|buffers)\(|\.param_groups")
 
 _Loops = tuple[int | None, ...]
@@ -35,7 +36,7 @@ def instrumented(statement: ast.stmt, every_loop: bool) -> list[ast.stmt]:
 
 
 def _noting_returns(node: ast.stmt, loop: ast.stmt | None = None) -> ast.stmt:
-    """Has each loop note its own line when it goes round, which is when `for` fetches."""
+    """Has a loop note its own line as it goes round and fetches, and a `with` as it exits."""
     if not isinstance(node, SCOPES):
         for owner, part, block in _blocks_of(node):
             is_body = isinstance(node, LOOPS) and part == "body"
@@ -44,7 +45,7 @@ def _noting_returns(node: ast.stmt, loop: ast.stmt | None = None) -> ast.stmt:
                 if isinstance(statement, ast.Continue) and around:
                     noted.append(_note(around))
                 noted.append(_noting_returns(statement, around))
-            setattr(owner, part, noted + [_note(node)] * is_body)
+            setattr(owner, part, noted + [_note(node)] * (is_body or isinstance(node, _WITH)))
     return node
 
 

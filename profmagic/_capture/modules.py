@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from types import ModuleType
@@ -28,9 +29,9 @@ class ModuleCalls:
 
 
 class ModuleLog:
-    def __init__(self, base: type, parts_of: Callable[[Any], Iterable[tuple[str, Any]]]) -> None:
-        """`parts_of` gives a module itself under "", and all inside it under their paths."""
-        self._base, self._parts_of = base, parts_of
+    def __init__(self, base: type, children: str) -> None:
+        """`children` is the attribute in which a module keeps its own, by name."""
+        self._base, self._children = base, children
         self._by_id: dict[int, _Known] = {}
         self._known: list[_Known] = []
         self._events: list[tuple[int, int]] = []
@@ -47,6 +48,11 @@ class ModuleLog:
         alive = (self._known[number].module() for number in self._numbers_called())
         return [module for module in alive if module is not None]
 
+    def in_use(self) -> list[Any]:
+        """Those called, and all inside them."""
+        seen: set[int] = set()
+        return [part for module in self.called() for _, part in self._parts_of(module, seen)]
+
     def take(self, variables: Mapping[str, object]) -> ModuleCalls:
         numbers = self._numbers_called()
         paths = self._paths(variables) if numbers else {}
@@ -56,6 +62,8 @@ class ModuleLog:
             known = self._known[number]
             root = self._known[known.root]
             if (path := paths.get(id(known.module()))) is None:
+                if root.kind.startswith("GraphModule"):
+                    continue  # A compiler's copy of a module that has its own row.
                 # Modules that are made anew for each call count as one.
                 namesakes = nameless.setdefault(root.kind, [])
                 if root.module() is not None and root.number not in namesakes:
@@ -65,6 +73,21 @@ class ModuleLog:
             names[number] = path, known.kind
         events, self._events = self._events, []
         return ModuleCalls(names, events)
+
+    def _parts_of(self, module: Any, seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+        """Itself under "", and all inside it under their paths.
+
+        The framework's own walk would run the program's overrides, and hash each module.
+        """
+        seen, waiting = set() if seen is None else seen, [("", module)]
+        while waiting:
+            path, part = waiting.pop()
+            if id(part) not in seen and self._is_module(part):
+                seen.add(id(part))
+                yield path, part
+                with suppress(Exception):
+                    inside = list(object.__getattribute__(part, self._children).items())
+                    waiting += ((f"{path}.{name}".lstrip("."), each) for name, each in inside[::-1])
 
     def _numbers_called(self) -> list[int]:
         return sorted({max(number, ~number) for number, _ in self._events})

@@ -29,6 +29,7 @@ class Outcome:
     meaning: str = ""
     findings: list[Finding] = field(default_factory=list)
     unrecorded_steps_us: list[tuple[int, float]] = field(default_factory=list)
+    core_wait_share: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
     place_in_job: tuple[int | None, int | None] = (None, None)
 

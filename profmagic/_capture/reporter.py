@@ -9,6 +9,7 @@ from profmagic._capture import backends, notes
 from profmagic._capture.budget import Budget
 from profmagic._capture.bystanders import Elsewhere
 from profmagic._capture.cell import Cell
+from profmagic._capture.contention import Contention
 from profmagic._capture.counters import Counter, ForwardCounter, Rank
 from profmagic._capture.director import Director
 from profmagic._capture.options import Options
@@ -35,6 +36,7 @@ class Reporter:
         self._recorder, self._director, self._budget = recorder, director, budget
         self.other_profiler: str | None = None
         self.fault: BaseException | None = None
+        self._contention = Contention()
         self._choice: Finding | None = None
         self._doubts: dict[Counter, str | None] = {}
 
@@ -142,6 +144,7 @@ class Reporter:
                 counter.meaning if counter else whole,
                 found,
                 self._unrecorded_steps_us(counter) if counter else [],
+                self._contention.share(),
                 backend.versions() if backend else {},
                 backend.place_in_job() if backend else (None, None),
             )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
@@ -32,6 +33,7 @@ _DATA_ONLY = (
     "paddle.vision.datasets",
     "paddle.vision.transforms",
 )
+_SETS_UP = re.compile(r"seed|\.set_|\.config\b|__version__|is_available")
 _WEIGHT, _WEIGHT_OF_DATA = 100, 1
 _DEEPEST = 3
 _MOST_ITEMS, _MOST_OBJECTS = 20, 2000
@@ -52,7 +54,11 @@ def _score(found: Iterable[Mention], variables: Mapping[str, object]) -> Counter
         # A model or a compiled function says more than a tensor does.
         is_called = not mention.is_imported and callable(variables.get(mention.name))
         for module in looker.modules_meant(mention, variables, _DEEPEST):
-            weight = _WEIGHT_OF_DATA if module.startswith(_DATA_ONLY) else _WEIGHT * (1 + is_called)
+            weight = (
+                _WEIGHT_OF_DATA
+                if module.startswith(_DATA_ONLY) or _SETS_UP.search(module)
+                else _WEIGHT * (1 + is_called)
+            )
             uses[_FRAMEWORK_OF[module.partition(".")[0]]] += weight
     return uses
 
@@ -129,8 +135,13 @@ def _parts(value: object) -> list[object]:
     if type(value) is list or type(value) is tuple:
         return list(value[:_MOST_ITEMS])
     items = value if type(value) is dict else _attributes(value)
-    most = _MOST_OBJECTS // 10 if issubclass(type(value), ModuleType) else _MOST_ITEMS
-    methods = [each for each in vars(type(value)).values() if type(each) is FunctionType]
+    most = _MOST_OBJECTS // 10
+    methods = [
+        each
+        for owner in type(value).__mro__
+        for each in vars(owner).values()
+        if type(each) is FunctionType
+    ]
     return [each for each, _ in zip(items.values(), range(most), strict=False)] + methods[:most]
 
 

@@ -18,16 +18,17 @@ from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, S
 from profmagic._trace.nesting import nested, nesting_order
 
 _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
-_FOR = re.compile(r"\s*(async\s+)?for\b[^#]*:\s*(#.*)?$")
-# Below this, a `for` line's time is that of Python itself or of a progress bar.
+_ARITHMETIC = re.compile(r"aten::(matmul|\w*mm|conv)|dot|conv")
+# Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
 
 
 def read(source: Source) -> Context:
     try:
         context = msgspec.json.decode(b"".join(Text(source)), type=Context)
-        if any(row >= len(each.modules) for each in context.values() for row, *_ in each.calls):
-            raise ValueError("a call names no module")
+        for each in context.values():
+            if any(row >= len(each.modules) or end < start for row, start, end in each.calls):
+                raise ValueError("a call has no module, or ends before it starts")
     except (msgspec.DecodeError, ValueError) as error:
         raise Unreadable(f"is damaged ({error}), so lines and modules are unknown.") from None
     return context
@@ -58,9 +59,10 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
     texts = [text[each] if 0 < each < len(text) else "" for each in numbers.tolist()]
     titles_of = offset + names.column(map(line_name, numbers.tolist(), texts))
     lines = _slices(Kind.LINE, 0, titles_of[which], start_ns, end_ns)
-    for index, each in enumerate(texts):
-        if _FOR.match(each):
-            _flag_fetching(lines, np.flatnonzero(which == index), modules, steps)
+    for number in set(facts.fetch_lines) & set(numbers.tolist()):
+        rows = np.flatnonzero((line == number) & (lines.duration_ns >= _LEAST_FETCH_NS))
+        if _loads_data(trace, Intervals.of(lines, rows), modules, steps):
+            lines.flags[rows] |= Flag.DATA_LOADING
 
     added = Slices.concatenate([lines, modules])
     added = nested(added.take(nesting_order(added.lane, added.start_ns, added.end_ns)))
@@ -93,10 +95,12 @@ def _within(steps: Steps, line: Ints, since_ns: Ints) -> tuple[Ints, Ints, Ints]
     return line[note][kept], start_ns[kept], end_ns[kept]
 
 
-def _flag_fetching(lines: Slices, rows: Ints, modules: Slices, steps: Steps) -> None:
-    """A `for` line that takes its time in most steps is loading data, unless it runs the model."""
-    stays = Intervals.of(lines, rows)
-    usual_ns = np.median(stays.within(steps.start_ns, steps.end_ns)) if len(steps) else 0
-    runs_a_model = stays.within(modules.start_ns, modules.end_ns).any()
-    if usual_ns >= _LEAST_FETCH_NS and not runs_a_model:
-        lines.flags[rows] |= Flag.DATA_LOADING
+def _loads_data(trace: Trace, fetches: Intervals, modules: Slices, steps: Steps) -> bool:
+    """Slow fetches in most steps are loading data, unless they run the model or its arithmetic."""
+    if not len(steps) or not np.median(fetches.within(steps.start_ns, steps.end_ns)):
+        return False
+    is_arithmetic = np.array([bool(_ARITHMETIC.match(name)) for name in trace.names], bool)
+    computing = Intervals.of(trace.slices, is_arithmetic[trace.slices.name])
+    computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
+    runs_a_model = fetches.within(modules.start_ns, modules.end_ns).any()
+    return bool(not runs_a_model and computing_ns < fetches.total_ns / 2)

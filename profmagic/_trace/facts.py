@@ -71,6 +71,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     error: str | None = None  # How the cell failed.
     error_line: int | None = None
     cell_source: str | None
+    fetch_lines: list[int] = []  # Those of the cell that only take an iterator's next item.
     options: dict[str, Any]
     versions: dict[str, str]
     devices: list[UsedDevice]  # The accelerators that the cell used.
@@ -80,6 +81,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     step_meaning: str
     steps: list[RecordedStep]
     unrecorded_steps_us: list[tuple[int, float]]  # Step number and duration.
+    core_wait_share: float | None = None  # Of the cell's time, in which it waited for a core.
     files: list[TraceFile]
     context: str | None = None  # The file with lines, modules and tensors.
     findings: list[Finding]

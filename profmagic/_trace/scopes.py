@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._trace.interning import follow
-from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Trace
-from profmagic._trace.nesting import enclosing
+from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Trace
+from profmagic._trace.nesting import enclosing, nearest
+
+_CLOCK_ERROR_NS = 10_000
 
 
 def line_at(trace: Trace, time_ns: Ints) -> Ints:
@@ -17,7 +19,9 @@ def line_at(trace: Trace, time_ns: Ints) -> Ints:
     return np.where(time_ns < follow(slices.end_ns, row), row, NONE)
 
 
-def around(trace: Trace, kind: Kind, lane: Ints, time_ns: Ints) -> Ints:
+def around(
+    trace: Trace, kind: Kind, lane: Ints, time_ns: Ints, until_ns: Ints | None = None
+) -> Ints:
     """The innermost slice of a kind that was under way on each lane's thread, or NONE."""
     slices = trace.slices
     among = slices.kind == kind
@@ -25,7 +29,9 @@ def around(trace: Trace, kind: Kind, lane: Ints, time_ns: Ints) -> Ints:
     # Our own lanes name no thread, and stand for any.
     partner = [beside.get(each.thread, beside.get("", NONE)) for each in trace.lanes]
     partner.append(beside.get("", NONE))
-    return enclosing(slices, among, np.array(partner)[lane], time_ns, time_ns)
+    return enclosing(
+        slices, among, np.array(partner)[lane], time_ns, time_ns if until_ns is None else until_ns
+    )
 
 
 def host_side(trace: Trace, rows: Ints) -> Ints:
@@ -45,15 +51,22 @@ def module_of(trace: Trace, rows: Ints) -> Ints:
     from_forward = forward_of(trace, rows)
     is_backward = np.append(trace.slices.flagged(Flag.BACKWARD), False)[rows]
     rows = np.where(is_backward | (from_forward != NONE), from_forward, rows)
-    found = around(trace, Kind.MODULE, follow(trace.slices.lane, rows), middle_ns(trace, rows))
+    # An operator can have modules inside it, as a checkpoint does, so all of it must fit.
+    slices, middle = trace.slices, middle_ns(trace, rows)
+    reach_ns = np.maximum(follow(slices.duration_ns, rows) // 2 - _CLOCK_ERROR_NS, 0)
+    found = around(
+        trace, Kind.MODULE, follow(slices.lane, rows), middle - reach_ns, middle + reach_ns
+    )
     return np.where(rows == NONE, NONE, found)
 
 
 def forward_of(trace: Trace, rows: Ints) -> Ints:
     """For host slices: the forward operator whose gradient they help to compute, or NONE."""
-    slices, rows = trace.slices, rows.copy()
-    climbing = np.flatnonzero(rows != NONE)
-    while len(climbing := climbing[slices.forward[rows[climbing]] == NONE]):
-        rows[climbing] = slices.parent[rows[climbing]]
-        climbing = climbing[rows[climbing] != NONE]
-    return follow(slices.forward, rows)
+    slices = trace.slices
+    return follow(slices.forward, follow(nearest(slices.parent, backward_nodes(trace)), rows))
+
+
+def backward_nodes(trace: Trace) -> Mask:
+    """The outermost slices that name a forward operator."""
+    parent, is_linked = trace.slices.parent, trace.slices.forward != NONE
+    return np.asarray(is_linked & (follow(nearest(parent, is_linked), parent) == NONE))

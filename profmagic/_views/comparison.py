@@ -56,7 +56,8 @@ def _moved(row: dict[str, Any]) -> str:
 
 
 def _part_labels(difference: Difference) -> dict[str, str]:
-    sides = (difference.a, difference.b)
+    # A device's words also fit a CPU, but not the other way round.
+    sides = sorted((difference.a, difference.b), key=lambda side: bool(side.trace.accelerators))
     return {part.column: part.label for side in sides for part in headline.parts(side)}
 
 

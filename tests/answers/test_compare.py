@@ -52,6 +52,17 @@ def test_the_verdict_respects_noise(tmp_path, a, b, verdict):
     )
 
 
+def test_the_same_work_in_one_step_is_slower_only_by_far(tmp_path):
+    paths = []
+    for folder, duration in (("a", 100_000), ("b", 200_000), ("c", 400_000)):
+        (tmp_path / folder).mkdir()
+        paths.append(timed(tmp_path / folder / "same.json", [duration]))
+    assert [profmagic.compare(paths[0], each).verdict for each in paths[1:]] == [
+        "unclear",
+        "slower",
+    ]
+
+
 def test_the_command_line_fails_only_beyond_the_limit(tmp_path):
     a, b = timed(tmp_path / "a.json", [100] * 5), timed(tmp_path / "b.json", [130] * 5)
     runs = [

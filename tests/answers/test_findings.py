@@ -133,8 +133,20 @@ def test_a_slow_loader_is_found_on_its_line(run):
     )
 
 
-def test_a_generator_that_runs_the_model_is_no_loader(run):
-    assert "input-bound" not in ids(run("for out in (model(x) for _ in range(9)):\n    out.sum()"))
+@pytest.mark.parametrize(
+    ("cell", "fires"),
+    [
+        ("for n, b in enumerate(\n    slowly('#')\n):\n    learn(b)", True),
+        ("it = slowly('')\nfor n in range(9):\n    b = next(it)\n    learn(b)", True),
+        ("for out in (model(x) for _ in range(9)):\n    out.sum()", False),
+        ("for out in (x @ x @ x @ x for _ in range(9)):\n    out.sum()", False),
+        ("for n in range(9):\n    learn(x[:1])\n    for j in range(9000):\n        n += j", False),
+    ],
+    ids=["several lines", "next", "runs the model", "multiplies", "a hot inner loop"],
+)
+def test_which_fetches_are_loading_data(kernel, run, cell, fires):
+    kernel.run("def slowly(_):\n    for n in range(9): time.sleep(0.05); yield x")
+    assert ("input-bound" in ids(run(cell))) == fires
 
 
 def test_reading_values_one_by_one_is_found_on_a_cpu_too(run):
@@ -207,7 +219,7 @@ def test_running_out_of_memory_says_what_was_asked_for_and_what_was_held(kernel,
 
 
 def test_other_errors_and_survived_allocations_are_not_running_out(kernel):
-    kernel.attempt("%%profile -o p --quiet\nwork(0)\nraise ValueError('bad memory layout')")
+    kernel.attempt("%%profile -o p --quiet\nwork(0)\nraise KeyError('out of memory bank range')")
     assert "out-of-memory" not in ids(kernel.value("p.summary()"))
     summary = kernel.profile("try: torch.empty(2**48)\nexcept RuntimeError: pass\nwork(0)")
     assert ids(summary, "warning", "error") == []

@@ -202,3 +202,62 @@ def test_an_opened_trace_has_the_modules_of_its_stacks():
     assert net.forward_us == pytest.approx(sum(each["dur"] for each in frames))
     assert net.backward_device_us > net.forward_device_us > 0
     assert profmagic.load(recording("cuda_a100_triton_tiny.json.gz")).modules().empty
+
+
+def test_leaving_a_with_block_and_a_finally_block_blame_no_other_line(kernel):
+    kernel.run("""
+        import contextlib
+        @contextlib.contextmanager
+        def flushing():
+            yield; time.sleep(0.02)
+    """)
+    kernel.profile("""
+        for n in (time.sleep(0.02) or n for n in range(9)):
+            with flushing():
+                work(0)
+            try:
+                continue
+            finally:
+                n += 1
+    """)
+    lines = table(kernel, "lines", "line")
+    assert min(lines[1]["total_us"], lines[2]["total_us"]) >= 100_000
+
+
+def test_odd_modules_cost_neither_the_cell_nor_the_recording(kernel):
+    kernel.run("""
+        class Odd(nn.Module):
+            __eq__ = lambda self, other: 1 / 0  # Which also makes it unhashable.
+            named_modules = parameters = lambda self, *_, **__: 1 / 0
+            def forward(self, x): return x * 2
+        class Bare(nn.Module):
+            def __init__(self): pass
+        odd, bare = nn.Sequential(Odd(), model), Bare()
+    """)
+    kernel.profile("for n in range(9): odd(batch(0))")
+    assert {"odd.0", "odd.1.2"} <= set(table(kernel, "modules", "module"))
+    assert kernel.value("int(p.memory().parameters_bytes.max())") == 220
+    kernel.run("del odd, bare")
+
+
+def test_a_recursive_module_counts_its_outermost_calls(kernel):
+    kernel.run("""
+        class Tree(nn.Module):
+            def forward(self, x, depth): return self.hop(self, x.cos(), depth) if depth else x
+        class Hop(nn.Module):
+            def forward(self, tree, x, depth): return tree(x, depth - 1)
+        tree = Tree(); tree.hop = Hop()
+    """)
+    summary = kernel.profile("for n in range(9): tree(batch(0), 4)")
+    root = table(kernel, "modules", "module")["tree"]
+    assert root["calls"] == 5
+    assert root["forward_us"] <= sum(step["duration_us"] for step in summary["steps"])
+
+
+def test_backward_time_inside_a_reentrant_checkpoint_is_unknown_not_zero(kernel):
+    kernel.run(NET + "from torch.utils.checkpoint import checkpoint; x.requires_grad_()")
+    kernel.profile(
+        "for n in range(9):\n    checkpoint(model, x, use_reentrant=True).sum().backward(); opt.step()"
+    )
+    modules = table(kernel, "modules", "module")
+    assert [modules[f"model.encoder.layers.{n}.attn"]["backward_us"] for n in (0, 1)] == [None] * 2

@@ -19,12 +19,15 @@ from profmagic._trace.model import NONE, Purpose, Refusal, Trace
 _LEAST_STEPS = 3
 _LEAST_GROWTH_BYTES = 16 * 1024  # In each step.
 _OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|RESOURCE_EXHAUSTED"
-    r"|^[\w.]*(MemoryError|ResourceExhausted)",
-    re.IGNORECASE,
+    r"^[\w.]*(MemoryError|ResourceExhausted)"
+    r"|^[\w.]*(Runtime|OS|System|Accelerator|Value)Error: .*?"
+    r"((CUDA|HIP|XPU|NPU|backend|error:) out of memory|can't allocate memory|not enough memory"
+    r"|RESOURCE_EXHAUSTED|ResourceExhausted)",
+    re.DOTALL,
 )
 _ASKED = re.compile(
-    r"allocat(?:e|ing) (\d+(?:\.\d+)?)\.? ?([KMGTPE]?)i?(?:B\b|bytes|\b)", re.IGNORECASE
+    r"alloc(?:ate|ating| memory of) (\d+(?:\.\d+)?)\.? ?([KMGTPE]?)i?(?:B\b|bytes|\b)",
+    re.IGNORECASE,
 )
 _WORDS = ("parameters", "gradients", "optimizer state", "activations")  # By Purpose.
 _ADVICE = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings.evidence import place_at
 from profmagic._trace import wording
 from profmagic._trace.context import UNKNOWN_LINE, line_name
 from profmagic._trace.facts import Finding
@@ -120,11 +121,12 @@ def lines_incomplete(seen: Digest) -> Finding | None:
     unknown = Intervals.of(trace.slices, trace.slices.name == trace.names.index(name))
     if not unknown.total_ns:
         return None
+    place = place_at(trace, unknown.start_ns - 1, unknown.end_ns - unknown.start_ns)
     return Finding(
         "lines-incomplete",
         "info",
         "Some of the cell's time is in no line",
-        f"It ran too many statements to note them all, so the lines lack "
+        f"A loop ran too many statements to note them all{place.words}, so the lines lack "
         f"{wording.duration(unknown.total_ns / 1000)}. Operators and steps are complete.",
         "Move the hot loop into a function, which then counts as one line. %%prun sees inside it.",
         slice_name=name,

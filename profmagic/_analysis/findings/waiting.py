@@ -96,6 +96,8 @@ def _syncs(seen: Digest) -> tuple[Ints, float]:
     """The calls in which the host waited, and the most that not waiting would gain."""
     trace, slices = seen.trace, seen.trace.slices
     waiting: Mask = slices.flagged(Flag.WAITS_FOR_DEVICE)
+    if not slices.of_kind(Kind.RUNTIME).any():  # Without the calls, only this is known to wait.
+        waiting |= _reads_a_value(trace) & ~slices.flagged(Flag.OPTIMIZER)
     # A copy to the host holds up its caller too.
     reads = slices.launch[slices.flagged(Flag.TO_HOST)]
     waiting[reads[reads != NONE]] = True
@@ -109,6 +111,10 @@ def _syncs(seen: Digest) -> tuple[Ints, float]:
     return waits, min(float(seen.breakdown["host_wait_us"].sum()), blocked_us)
 
 
+def _reads_a_value(trace: Trace) -> Mask:
+    return np.array([name == "aten::item" for name in trace.names], bool).take(trace.slices.name)
+
+
 def _outermost_operators(trace: Trace) -> Ints:
     slices = trace.slices
     is_operator = slices.of_kind(Kind.OPERATOR) & ~slices.flagged(Flag.FRAMING)
@@ -119,7 +125,7 @@ def _outermost_operators(trace: Trace) -> Ints:
 def _scalar_reads(seen: Digest) -> Finding | None:
     """A CPU has no queue to wait for, but reading values one by one costs all the same."""
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
-    is_read = np.array([name == "aten::item" for name in trace.names], bool)[slices.name]
+    is_read = _reads_a_value(trace)
     is_read &= ~slices.flagged(Flag.OPTIMIZER | Flag.BACKWARD | Flag.DATA_LOADING | Flag.COMPILING)
     reads = np.flatnonzero(is_read & (slices.parent == NONE))
     if not scale.steps or len(reads) < _LEAST_SCALAR_READS * scale.steps:

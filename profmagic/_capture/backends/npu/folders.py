@@ -31,7 +31,10 @@ def make_home() -> Path:
         with suppress(OSError):
             home = Path(tempfile.mkdtemp(prefix="profmagic_npu_", dir=place))
             found = home.stat()  # A shared mount may force an owner or a mode.
-            if found.st_uid in (0, os.getuid()) and not found.st_mode & _OTHERS_WRITE:
+            if (
+                found.st_uid in (0, getattr(os, "getuid", int)())
+                and not found.st_mode & _OTHERS_WRITE
+            ):
                 return home
             home.rmdir()
     raise ProfileError(

@@ -123,7 +123,7 @@ class PaddleBackend:
         optimizers, tensors = census.optimizers(), None
         with suppress(Exception):  # A strange tensor may cost the memory split, but not the run.
             if self._options.memory:
-                tensors = census.model_tensors(signals.layers.called(), signals.stepped, optimizers)
+                tensors = census.model_tensors(signals.layers.in_use(), signals.stepped, optimizers)
         return Export(
             self._devices.in_use(),
             tensors=tensors,

@@ -26,7 +26,8 @@ def optimizers() -> list[Any]:
 
 def model_tensors(layers: list[Any], stepped: Iterable[Any], alive: list[Any]) -> Tensors | None:
     """Those of the layers and optimizers in use. A model left idle is other memory."""
-    own = {id(each): each for layer in layers for each in paddle.nn.Layer.parameters(layer)}
+    held = (each for layer in layers for each in vars(layer).get("_parameters", {}).values())
+    own = {id(each): each for each in held if each is not None}
     in_use = list(stepped) or [each for each in alive if own.keys() & map(id, parameters_of(each))]
     own |= {id(each): each for optimizer in in_use for each in parameters_of(optimizer)}
     state = [

@@ -42,7 +42,7 @@ class Signals:
         self._wants_models = self._wants_optimizers = False
         self._in_model = self._in_step = self._in_compiled = self.in_backward = False
         self.saw_backward = False
-        self.layers = ModuleLog(paddle.nn.Layer, _parts_of)
+        self.layers = ModuleLog(paddle.nn.Layer, "_sub_layers")
         self.stepped = weakref.WeakSet[Any]()
         self._report_call = compiler.opaque(listener.model_called)
         self._report_return = compiler.opaque(listener.model_returned)
@@ -210,10 +210,6 @@ def _through(around: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> C
 def _family_of(base: type) -> list[type]:
     children: list[type] = base.__subclasses__()
     return [base, *(each for child in children for each in _family_of(child))]
-
-
-def _parts_of(layer: Any) -> Any:
-    return paddle.nn.Layer.named_sublayers(layer, include_self=True)
 
 
 def _is_a_model(layer: Any) -> bool:

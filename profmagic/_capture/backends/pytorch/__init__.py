@@ -101,7 +101,7 @@ class TorchBackend:
         signals = self._signals
         signals.log_modules(False)
         self.synchronize()
-        in_use = [*signals.modules.called(), *signals.optimizers]
+        in_use = [*signals.modules.in_use(), *signals.optimizers]
         export = self._profiler.stop(path, self._devices.used_since_noted, in_use)
         return replace(export, modules=signals.modules.take(self._listener.variables()))
 

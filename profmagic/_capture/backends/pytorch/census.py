@@ -31,12 +31,18 @@ class Census:
         """Address to size of each storage in host memory."""
         with torch._C.DisableTorchFunction():
             blocks = _blocks([*self.tensors, *_gradients(self.tensors)])
-        return {address: size for device, address, size in blocks if device == "cpu"}
+        # Views of one NumPy array are storages of their own, which overlap.
+        sizes, reach = dict[int, int](), 0
+        for address, size in ((at, size) for device, at, size in blocks if device == "cpu"):
+            sizes[address] = sizes.get(address, 0) + max(address + size - max(address, reach), 0)
+            reach = max(reach, address + size)
+        return sizes
 
     def model_tensors(self, in_use: list[Any]) -> Tensors | None:
         """Those of the modules and optimizers `in_use`. A model left idle is other memory."""
         modules = [each for each in in_use if isinstance(each, torch.nn.Module)]
-        own = [each for module in modules for each in torch.nn.Module.parameters(module)]
+        tables = (getattr(module, "_parameters", {}) for module in modules)
+        own = [each for table in tables for _, each in table.items() if each is not None]
         ids = set(map(id, own))
         optimizers = [each for each in in_use if isinstance(each, torch.optim.Optimizer)] or [
             each for each in self.optimizers if not own or ids & set(map(id, _parameters(each)))
@@ -46,6 +52,7 @@ class Census:
         own = own or [each for each in self.tensors if type(each) is torch.nn.Parameter]
         states = (each for optimizer in optimizers for each in optimizer.state.values())
         values = (each for state in states if isinstance(state, dict) for each in state.values())
+        values = (each for one in values for each in (one if isinstance(one, list) else [one]))
         with torch._C.DisableTorchFunction():
             # A step counter is a tensor too, but no state that grows with the model.
             state = [each for each in values if isinstance(each, torch.Tensor) and each.dim()]

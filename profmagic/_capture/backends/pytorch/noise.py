@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
@@ -44,6 +45,8 @@ def allocator_hushed() -> Iterator[None]:
 
 @cache
 def _log_level() -> ctypes.c_int:
+    if sys.platform == "win32":
+        return ctypes.c_int()
     for name in ("libc10.so", "libc10.dylib"):
         for path in (str(Path(torch.__file__).parent / "lib" / name), name):
             with suppress(AttributeError, OSError, ValueError):

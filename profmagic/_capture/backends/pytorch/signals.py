@@ -32,7 +32,7 @@ class Signals:
         self._optimizer_hooks: list[RemovableHandle] = []
         self._wants_optimizers = self._wants_models = self._hidden = False
         self._logs_modules = False
-        self.modules = ModuleLog(torch.nn.Module, torch.nn.Module.named_modules)
+        self.modules = ModuleLog(torch.nn.Module, "_modules")
         self.optimizers = weakref.WeakSet[Any]()
         self._outermost: object | None = None
         self._reentries = 0

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -13,6 +11,7 @@ from torch_xla import _XLAC
 
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.pytorch import compiler
+from profmagic._capture.backends.start_up import when_started
 
 # Behind torch_xla.device(), torch_xla.devices() and torch_xla.sync(), and their older names.
 _DEVICE_QUERIES = ("_xla_get_default_device", "_xla_get_devices")
@@ -21,35 +20,9 @@ _CALLS_THAT_REPORT_FAILURES = ("_xla_step_marker", "_xla_wait_device_ops", "_xla
 
 def when_initialised(callback: Callable[[], None]) -> Callable[[], None]:
     """The runtime starts in native code, so this looks after the calls that can start it."""
-    undo, thread = ExitStack(), threading.get_ident()
-    is_due = True
-
-    def cancel() -> None:
-        nonlocal is_due
-        is_due = False
-        undo.close()
-
-    @compiler.opaque
-    def check() -> None:
-        if is_due and threading.get_ident() == thread and _XLAC._xla_runtime_is_initialized():
-            cancel()
-            callback()
-
-    def wrap(original: Any) -> Any:
-        @functools.wraps(original)
-        def then_check(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            result = original(*args, **kwargs)
-            check()
-            return result
-
-        return compiler.never_compile(then_check)
-
-    for name in _DEVICE_QUERIES:
-        undo.enter_context(patched(_XLAC, name, wrap))
-    undo.enter_context(patched(torch.nn.Module, "to", wrap))
-    check()
-    return cancel
+    calls = [*((_XLAC, name) for name in _DEVICE_QUERIES), (torch.nn.Module, "to")]
+    has_started = _XLAC._xla_runtime_is_initialized
+    return when_started(has_started, calls, callback, compiler.opaque, compiler.never_compile)
 
 
 class Waiter:
