@@ -74,9 +74,9 @@ def compare(a: Profile | str | os.PathLike[str], b: Profile | str | os.PathLike[
     return Comparison(Difference(first._report, second._report))
 
 
-def compare_with_last(a: Profile | str | None) -> Comparison:
-    """The last run against `a`, or against the run before it."""
-    last = _loading.last()
+def compare_runs(a: Profile | str | None, b: Profile | str | None) -> Comparison:
+    """`b`, or else the last run, against `a`. If that is its own name, against the run before."""
+    last = b if isinstance(b, Profile) else _loading.last() if b is None else _loading.load(b)
     if a is None or (isinstance(a, str) and a == _name_of(last)):
         if (earlier := _before(last, name=a)) is None:
             raise ProfileError(

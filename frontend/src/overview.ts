@@ -85,6 +85,9 @@ function breakdown(state: State): Child {
   );
 }
 
+const overSteps = ({ content: { steps } }: State) =>
+  steps.number.length > 1 ? ", all steps together" : "";
+
 function topRows(state: State): Child {
   const table = state.content.tables.slice(0, 2).find((each) => each.parent.length);
   if (!table) return null;
@@ -106,7 +109,11 @@ function topRows(state: State): Child {
     });
   });
   const measure = `${sortedBy.title.toLowerCase().replace(" time", "")} time`;
-  return section(`Top ${table.id} by ${measure}`, sortedBy.help, el("div", "bars named", ...bars));
+  return section(
+    `Top ${table.id} by ${measure}${overSteps(state)}`,
+    sortedBy.help,
+    el("div", "bars named", ...bars),
+  );
 }
 
 function topLines(state: State): Child {
@@ -122,7 +129,7 @@ function topLines(state: State): Child {
       state.showTab("Lines"),
     );
   });
-  const title = `Top lines by ${sortedBy.title.toLowerCase()}`;
+  const title = `Top lines by ${sortedBy.title.toLowerCase()}${overSteps(state)}`;
   return section(title, sortedBy.help, el("div", "bars named", ...bars));
 }
 

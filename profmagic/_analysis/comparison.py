@@ -19,7 +19,6 @@ from profmagic._trace.model import Floats
 Verdict = Literal["faster", "slower", "unclear"]
 
 _LEAST_UNRECORDED_STEPS = 5
-_OPTIONS_THAT_COST_TIME = ("shapes", "memory", "stack")
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,20 @@ class Difference:
         """Why there is no verdict, if there is none."""
         if self.step_ratio is None:
             return "one of them has no time to compare"
-        order = slice(None, None, 1 if self.step_ratio < 1 else -1)
-        slow, quick = (self.a.digest, self.b.digest)[order]
-        slow_us, quick_us = self.samples_us[order]
+        sides = list(zip((self.a.digest, self.b.digest), self.samples_us, strict=True))
+        (slow, slow_us), (quick, quick_us) = sides if self.step_ratio < 1 else sides[::-1]
         return noise.doubt(
             slow, quick, slow_us, quick_us, max(self.step_ratio, 1 / self.step_ratio)
         )
+
+    @property
+    def arithmetic_ratio(self) -> float | None:
+        """Of the FLOPs in a step, where both have some."""
+        a, b = (
+            np.nansum(each.digest.operators_by_shape["flops"]) / _step_count(each.digest)
+            for each in (self.a, self.b)
+        )
+        return float(b / a) if a and b else None
 
     @property
     def verdict(self) -> Verdict:
@@ -109,13 +116,17 @@ class Difference:
         whole_us = sign * (self.step_us[1] - self.step_us[0]) if self.step_us else 0
         if self.verdict == "unclear" or not len(changes) or not changes.max() > whole_us / 3 > 0:
             return None
-        return records(table)[int(np.argmax(changes))]
+        # An edited line shows as one that came and one that went, and neither is the change.
+        is_offset = -changes.min() > changes.max() / 4 and "source" in table
+        row = records(table)[int(np.argmax(changes))]
+        return None if is_offset and not (row["a_us"] and row["b_us"]) else row
 
     @cached_property
     def warnings(self) -> list[str]:
         first, second = (_conditions(each) for each in (self.a, self.b))
         differing = [key for key in first if key in second and first[key] != second[key]]
         found = [f"{key} differ: {first[key]} against {second[key]}." for key in differing]
+        found += ["A and B are the same recording."] * (self.a.path == self.b.path)
         for side, report in (("A", self.a), ("B", self.b)):
             found += [f"The status of {side} is {report.status}."] * (report.status != "complete")
             if (share := noise.core_wait_share(report.digest)) >= noise.BUSY_SHARE:
@@ -174,7 +185,7 @@ def _conditions(report: Report) -> dict[str, str]:
         has_stacks = any(lane.role == "python" for lane in trace.lanes)
         switches = (bool(trace.inputs), bool(len(trace.memory)), has_stacks)
     else:
-        switches = tuple(bool(run.options.get(name)) for name in _OPTIONS_THAT_COST_TIME)  # type: ignore[assignment]
+        switches = tuple(bool(run.options.get(name)) for name in noise.COSTLY_OPTIONS)  # type: ignore[assignment]
         found["Versions"] = ", ".join(
             f"{name} {number}"
             for name, number in run.versions.items()
@@ -185,6 +196,6 @@ def _conditions(report: Report) -> dict[str, str]:
             f"--{word.replace('_', '-')} {run.options.get(word)}"
             for word in ("skip_first", "wait", "warmup", "active", "repeat")
         )
-    named = zip(_OPTIONS_THAT_COST_TIME, switches, strict=True)
+    named = zip(noise.COSTLY_OPTIONS, switches, strict=True)
     found["Options"] = " ".join(f"--{name}" if is_on else f"--no-{name}" for name, is_on in named)
     return found | {"Spans": "steps" if report.digest.is_stepped else "a whole recording"}

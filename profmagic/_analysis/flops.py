@@ -131,7 +131,9 @@ def of_operators(trace: Trace, among: Mask) -> Work:
     has_formula |= ~np.isnan(_stated(trace)[slices.inputs, 0])
     has_formula &= among & (slices.inputs != NONE)
     # A batched product may be carried out as plain ones, which must not count again.
-    has_formula &= follow(nearest(slices.parent, has_formula), slices.parent) == NONE
+    outer = follow(nearest(slices.parent, has_formula), slices.parent)
+    is_repeat = has_formula & (follow(slices.name, outer) == slices.name)
+    has_formula &= outer == NONE
     rows = np.flatnonzero(has_formula)
     groups = Groups.by(slices.name[rows], slices.inputs[rows])
     each = [
@@ -140,7 +142,21 @@ def of_operators(trace: Trace, among: Mask) -> Work:
     ]
     work = np.full((len(slices), 2), np.nan)
     work[rows] = np.array(each).reshape(-1, 2)[groups.of_row]
+    work[is_repeat] = 0  # A dispatch mode runs the same operator again inside itself.
     return Work(work[:, 0], work[:, 1])
+
+
+def of_convolution_back_ends(trace: Trace, work: Work) -> Floats:
+    """A convolution's FLOPs for the inner operator that has its time, to give that a rate too."""
+    slices = trace.slices
+    is_named = np.array(["conv" in name for name in trace.names], bool)[slices.name]
+    outer = nearest(slices.parent, ~np.isnan(work.flops))
+    is_all_of_it = is_named & (slices.duration_ns >= follow(slices.duration_ns, outer) / 2)
+    return np.where(is_all_of_it, np.append(work.flops, np.nan)[outer], np.nan)
+
+
+def rate(flops: Floats, time_us: Floats) -> Floats:
+    return flops / np.where(time_us > 0, time_us / 1e6, np.nan)
 
 
 def of_kernels(trace: Trace, operators: Mask) -> Work:
@@ -170,5 +186,5 @@ def columns(groups: Groups, flops: Floats, moved_bytes: Floats, time_us: Floats)
     return {
         "flops": total,
         "bytes": groups.sum(moved_bytes),
-        "flops_per_s": total / np.where(time_us > 0, time_us / 1e6, np.nan),
+        "flops_per_s": rate(total, time_us),
     }

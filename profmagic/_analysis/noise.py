@@ -11,6 +11,8 @@ from profmagic._trace.model import Floats
 BUSY_SHARE = 0.15
 """A process that waited for a core this much of the time shared its machine."""
 
+COSTLY_OPTIONS = ("shapes", "memory", "stack")
+
 _LEAST_STEPS = 3
 # Two runs differ by more than the steps within each do, as the machine's load and clocks drift.
 _MARGIN_ON_A_DEVICE, _MARGIN_ON_A_CPU = 1.05, 1.1
@@ -44,6 +46,9 @@ def doubt(
         margin = _MARGIN_FOR_THE_SAME_CELL if same_cell else _MARGIN_FOR_THE_SAME_OPERATORS
     if ratio < margin:
         return "they ran the same operators on the same shapes, and a CPU's speed varies that much"
+    recorded_us = [each.breakdown["duration_us"].min(initial=np.inf) for each in (slow, quick)]
+    if same_operators and recorded_us[0] < recorded_us[1] and _cost_alike(slow, quick):
+        return "the recorded steps moved the other way"
     agreement = np.searchsorted(np.sort(quick_us), slow_us).mean() / len(quick_us)
     # Noise only ever adds time, so the quickest steps must differ too.
     floors_differ = np.quantile(slow_us, 0.1) >= np.quantile(quick_us, 0.1) * margin
@@ -52,6 +57,13 @@ def doubt(
 
 def core_wait_share(digest: Digest) -> float:
     return (digest.trace.run and digest.trace.run.core_wait_share) or 0
+
+
+def _cost_alike(first: Digest, second: Digest) -> bool:
+    """Whether recording them added about the same."""
+    runs = first.trace.run, second.trace.run
+    switches = [run and [run.options.get(each) for each in COSTLY_OPTIONS] for run in runs]
+    return switches[0] == switches[1]
 
 
 def _work(digest: Digest) -> object:

@@ -27,7 +27,10 @@ class Costs:
 def counted_operators(trace: Trace) -> Mask:
     """Operators that did the program's work: not a compiler's trial runs, nor mere ranges."""
     slices = trace.slices
-    return slices.of_kind(Kind.OPERATOR) & ~slices.flagged(Flag.FRAMING | Flag.COMPILING)
+    stands_for_one = slices.of_kind(Kind.LABEL) & (slices.operation != NONE)
+    return (slices.of_kind(Kind.OPERATOR) | stands_for_one) & ~slices.flagged(
+        Flag.FRAMING | Flag.COMPILING
+    )
 
 
 def costs(trace: Trace) -> Costs:
@@ -89,4 +92,6 @@ def operator_table(trace: Trace, cost: Costs, by_shape: bool) -> Table:
         if not trace.accelerators:  # An operator that went on unseen would seem too fast.
             time_us = np.where(groups.sum(slices.flagged(Flag.CLIPPED)[rows]), np.nan, time_us)
         table |= flops.columns(groups, work.flops[rows], work.moved_bytes[rows], time_us)
+        inherited = groups.sum(flops.of_convolution_back_ends(trace, work)[rows])
+        table["flops_per_s"] = np.fmax(table["flops_per_s"], flops.rate(inherited, time_us))
     return largest_first(table, "total_us")

@@ -4,7 +4,8 @@ No profiler says how much it holds, and the process's size also counts the user'
 this only estimates, from two upper bounds: how much the process has grown, and how much a
 profiler could have gathered in the time that the program was not inside a long native call.
 When the estimate passes the limit, the session stops, measures the real trace, and goes on if
-the alarm was false.
+the alarm was false. From then on it knows what this program's mix of calls gathers, and charges
+the worst case only for time in which the calls are shorter than they were.
 """
 
 from __future__ import annotations
@@ -26,6 +27,9 @@ _DEFAULT_BYTES = 2000 * _MB
 _PEAK_PER_RECORDED_BYTE = 16
 _PEAK_PER_EXPORTED_BYTE = 9
 _FASTEST_BYTES_PER_S = 500 * _MB
+# Plain Python is always prompt and gathers nothing, and must not excuse what follows it.
+_MOST_USUAL_PROMPTNESS, _PROMPTNESS_MARGIN = 0.6, 0.15
+_RATE_MARGIN = 2
 
 
 def cost_of_file(path: Path) -> int:
@@ -54,21 +58,39 @@ class Budget:
         self._spent_bytes = 0
         self._lowest_bytes = 0
         self._held_bytes = 0.0
-        self._sampled_at = 0.0
+        self._began_at = self._sampled_at = self._ended_at = 0.0
+        self._answers = [0, 0]  # Slow ones and prompt ones.
+        self._usual_promptness = self._usual_bytes_per_s = self._unusual_bytes = 0.0
 
     def watch(self, spent_bytes: int) -> None:
-        self._spent_bytes, self._held_bytes = spent_bytes, 0
-        self._lowest_bytes, self._sampled_at = self._process.memory_info().rss, perf_counter()
+        self._spent_bytes, self._held_bytes, self._unusual_bytes = spent_bytes, 0, 0
+        self._lowest_bytes, self._answers = self._process.memory_info().rss, [0, 0]
+        self._began_at = self._sampled_at = perf_counter()
         self.watching = True
 
     def rest(self) -> None:
-        self.watching = False
+        self.watching, self._ended_at = False, perf_counter()
 
-    def sample(self, in_long_call: bool) -> None:
+    def learn(self, cost_bytes: int) -> None:
+        """From what the recording that has just ended really cost."""
+        if asked := sum(self._answers):
+            promptness = self._answers[True] / asked + _PROMPTNESS_MARGIN
+            self._usual_promptness = min(promptness, _MOST_USUAL_PROMPTNESS)
+            rate = cost_bytes / _PEAK_PER_RECORDED_BYTE / (self._ended_at - self._began_at)
+            self._usual_bytes_per_s = max(self._usual_bytes_per_s, rate * _RATE_MARGIN)
+
+    def sample(self, is_prompt: bool | None) -> None:
+        """`is_prompt` is False inside a long native call, and None if that was not asked."""
         size_bytes, now = self._process.memory_info().rss, perf_counter()
         self._lowest_bytes = min(self._lowest_bytes, size_bytes)
-        gathered = 0 if in_long_call else (now - self._sampled_at) * _FASTEST_BYTES_PER_S
-        self._held_bytes = min(self._held_bytes + gathered, size_bytes - self._lowest_bytes)
+        grown_bytes, usual = size_bytes - self._lowest_bytes, self._usual_promptness
+        if is_prompt is not None:
+            self._answers[is_prompt] += 1
+        excess = ((is_prompt is not False) - usual) / (1 - usual)
+        gathered = (now - self._sampled_at) * _FASTEST_BYTES_PER_S * excess
+        self._unusual_bytes = min(max(self._unusual_bytes + gathered, 0), grown_bytes)
+        usual_bytes = (now - self._began_at) * self._usual_bytes_per_s
+        self._held_bytes = min(self._unusual_bytes + usual_bytes, grown_bytes)
         self._sampled_at = now
 
     @property

@@ -18,6 +18,7 @@ from profmagic._trace import wording
 from profmagic._trace.facts import Finding
 
 _LEAST_OUTSIDE_NS = 10_000_000
+_LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
 
 
 def short_run(selection: Selection, options: Options, ended_early: bool) -> Finding | None:
@@ -95,6 +96,23 @@ def time_outside_steps(
     )
 
 
+def slow_first_step(selection: Selection, end_ns: int) -> Finding | None:
+    counter = selection.counter
+    if counter is None or selection.steps[0].number == 0:
+        return None
+    first_ns, whole_ns = counter.warm_ns - counter.first_ns, end_ns - counter.first_ns
+    if first_ns < max(whole_ns / 2, _LEAST_SLOW_FIRST_STEP_NS):
+        return None
+    return Finding(
+        "slow-first-step",
+        "info",
+        "Step 0 took longer than all the others together, and is not shown",
+        f"It took {wording.duration(first_ns / 1000)} of {wording.duration(whole_ns / 1000)}. A "
+        "first step pays for compiling and starting up, and in generation for the whole prompt.",
+        "To see it, use --steps 0:1.",
+    )
+
+
 def work_elsewhere(work: Elsewhere) -> Finding | None:
     places = []
     if work.threads:
@@ -115,8 +133,8 @@ def work_elsewhere(work: Elsewhere) -> Finding | None:
         "Work on other threads or in child processes was not recorded",
         f"{' '.join(places)} Only the cell's own {'thread' if work.threads else 'process'} "
         "is recorded.",
-        "Run that work on the cell's thread (num_workers=0 for a DataLoader), or use "
-        "profmagic.profile() inside each process.",
+        "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
+        "the cell's thread once (num_workers=0), or use profmagic.profile() inside each process.",
     )
 
 

@@ -121,6 +121,7 @@ class Recorder:
                     anchors,
                 )
             )
+            self._budget.learn(self.segments[-1].cost_bytes)
 
     def set_aside(self) -> None:
         self.first_kept = len(self.segments)

@@ -69,6 +69,8 @@ class Reporter:
         if counter and self._cell and status == "complete":
             statements = self._director.tracker.statements
             found.append(notes.time_outside_steps(counter, statements, end_ns, self._cell))
+        if status == "complete":
+            found.append(notes.slow_first_step(selection, end_ns))
         if counter and not stopped and (doubt := self._doubts.get(counter)):
             found.append(notes.not_stopped(doubt, counter))
         exports = [segment.export for segment in selection.segments]

@@ -174,13 +174,13 @@ class Session:
         if leader is None:
             return "recording" if self._recorder.live else "not recording"
         phase = schedule.phase(leader.count)
-        if phase is Phase.ACTIVE and self._recorder.live:
+        if leader.finished or self._director.stood_down:
+            return "recording" if self._recorder.live else "recorded; the cell is still running"
+        if phase is Phase.ACTIVE and leader.paused_until <= leader.count:
             return (
                 f"recording step {schedule.place_in_window(leader.count) + 1} of {schedule.active}"
             )
-        if phase in (Phase.WAIT, Phase.WARMUP) and not (
-            leader.finished or self._director.stood_down
-        ):
+        if phase in (Phase.WAIT, Phase.WARMUP):
             return f"waiting (step {leader.count})"
         return "recorded; the cell is still running"
 

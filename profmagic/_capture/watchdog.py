@@ -87,10 +87,10 @@ class Watchdog:
 
     def _sample(self) -> None:
         if self._former_handler is None or self._budget.share_used < _SHARE_WORTH_ASKING:
-            self._budget.sample(in_long_call=False)
+            self._budget.sample(is_prompt=None)
             return
         unanswered = self._asked_at is not None
-        self._budget.sample(in_long_call=unanswered or not self._was_prompt)
+        self._budget.sample(is_prompt=self._was_prompt and not unanswered)
         if not unanswered:
             self._asked_at = process_time()
         _thread.interrupt_main(signal.Signals(_SIGNAL))

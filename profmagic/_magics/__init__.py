@@ -168,8 +168,7 @@ class ProfileMagics(magic.Magics):
         given = arguments.COMPARE.parse_intermixed_args(arguments.words_of(line))
         a, b = (self._profile_or_path(word) for word in (given.a, given.b))
         try:
-            both = a is not None and b is not None
-            result = profmagic.compare(a, b) if both else _comparing.compare_with_last(a)
+            result = _comparing.compare_runs(a, b)
         except ProfileError as error:
             raise UsageError(str(error)) from None
         present(self.shell, result, argparse.Namespace(**vars(given), widget=False))

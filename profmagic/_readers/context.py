@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -37,17 +38,7 @@ def read(source: Source) -> Context:
 def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -> Trace:
     names = Interner[str]()
     offset = len(trace.names)
-    notes: list[tuple[int, int]] = []
-    calls: list[tuple[int, int, int, int]] = []
-    for file in facts.files:
-        if (own := context.get(file.name)) and {file.first_mark, file.last_mark} <= {*trace.marks}:
-            zero_ns = trace.marks[file.first_mark]
-            notes += [(line, zero_ns + time_ns) for line, time_ns in own.lines]
-            notes.append((NO_LINE, trace.marks[file.last_mark]))
-            titles = [(offset + names[path], offset + names[kind]) for path, kind in own.modules]
-            calls += [
-                (*titles[row], zero_ns + start, zero_ns + end) for row, start, end in own.calls
-            ]
+    notes, calls = _on_one_clock(trace, facts, context, lambda name: offset + names[name])
     if not notes:
         return trace
     name, kind, start_ns, end_ns = np.array(calls, np.int64).reshape(-1, 4).T
@@ -77,6 +68,32 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
         names=[*trace.names, *names],
         lanes=[*_LANES, *trace.lanes],
     )
+
+
+def _on_one_clock(
+    trace: Trace, facts: RunFacts, context: Context, number_of: Callable[[str], int]
+) -> tuple[list[tuple[int, int]], list[tuple[int, int, int, int]]]:
+    """Each line with its time, and each call's path, class, start and end."""
+    notes: list[tuple[int, int]] = []
+    calls: list[tuple[int, int, int, int]] = []
+    for file in facts.files:
+        if (own := context.get(file.name)) and {file.first_mark, file.last_mark} <= {*trace.marks}:
+            zero_ns = trace.marks[file.first_mark]
+            notes += [(line, zero_ns + time_ns) for line, time_ns in own.lines]
+            notes.append((NO_LINE, trace.marks[file.last_mark]))
+            titles = [(number_of(path), number_of(kind)) for path, kind in own.modules]
+            # A call that was under way when recording paused goes on in the next file.
+            paused = (
+                {call[0]: at for at, call in enumerate(calls) if call[3] == zero_ns}
+                if file.continues
+                else {}
+            )
+            for row, start_ns, end_ns in own.calls:
+                if start_ns == 0 and (at := paused.pop(titles[row][0], None)) is not None:
+                    calls[at] = (*calls[at][:3], zero_ns + end_ns)
+                else:
+                    calls.append((*titles[row], zero_ns + start_ns, zero_ns + end_ns))
+    return notes, calls
 
 
 def _slices(

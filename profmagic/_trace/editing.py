@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from profmagic._trace.interning import Interner, follow
+from profmagic._trace.interning import Interner, follow, lookup
 from profmagic._trace.model import (
     NONE,
     ON_DEVICE,
@@ -30,7 +30,7 @@ from profmagic._trace.nesting import nesting_order
 def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
     """One trace from successive ones, each moved later by its shift. Steps are not carried."""
     if len(traces) == 1:
-        return traces[0]
+        return replace(traces[0], sequence=None)
     names, inputs = Interner[str](), Interner[Inputs]()
     configs, lanes, device_rows = Interner[LaunchConfig](), Interner[Lane](), Interner[str]()
     devices: dict[str, Device] = {}
@@ -64,6 +64,10 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
             if device.traced or device.name not in devices:
                 devices[device.name] = device
     slices = Slices.concatenate(all_slices)
+    if len(numbers := [each.sequence for each in traces if each.sequence is not None]) == len(
+        traces
+    ):
+        _link_across_files(slices, np.concatenate(numbers))
     return replace(
         traces[0],
         slices=slices.take(nesting_order(slices.lane, slices.start_ns, slices.end_ns)),
@@ -75,9 +79,22 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
         lanes=list(lanes),
         devices=list(devices.values()),
         marks=marks,
+        sequence=None,
         refusals=tuple(refusals),
         damaged=any(trace.damaged for trace in traces),
         notes=tuple({note.id: note for trace in traces for note in trace.notes}.values()),
+    )
+
+
+def _link_across_files(slices: Slices, sequence: Ints) -> None:
+    """Recording can pause between a forward pass and its backward pass."""
+    is_backward, numbered = slices.flagged(Flag.BACKWARD), sequence != NONE
+    loose = np.flatnonzero(numbered & is_backward & (slices.forward == NONE))
+    # Of the operators that share a number, the last one made the backward node.
+    forward = np.flatnonzero(numbered & ~is_backward)[::-1]
+    found = follow(forward, lookup(sequence[forward], sequence[loose]))
+    slices.forward[loose] = np.where(
+        follow(slices.start_ns, found) < slices.start_ns[loose], found, NONE
     )
 
 

@@ -275,6 +275,9 @@ class Trace:
     devices: list[Device]  # The host comes first.
     marks: dict[str, int] = field(default_factory=dict)  # The times of profmagic's own marks.
     holdings: Holdings | None = None  # Where the reader knows more than the events tell.
+    # For each slice of a file that may be continued: the number that ties a forward operator to
+    # its backward one.
+    sequence: Ints | None = None
     refusals: tuple[Refusal, ...] = ()
     rank: int | None = None
     damaged: bool = False

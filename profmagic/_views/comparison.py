@@ -27,12 +27,15 @@ def sentence(difference: Difference, a: str = "A", b: str = "B") -> str:
     if difference.step_us is None or difference.step_ratio is None:
         return f"Unclear: {difference.doubt}."
     before, after = map(wording.duration, difference.step_us)
-    per_step = " a step" * difference.b.digest.is_stepped
+    per_step = " an unrecorded step" if difference.uses_unrecorded_steps else " a mean step"
+    per_step *= difference.b.digest.is_stepped
     times = f"{before} → {after}{per_step} ({difference.step_ratio - 1:+.0%})"
     if difference.doubt:
         return f"No clear change from {a} to {b}: {times}, but {difference.doubt}."
     opening = f"{b[0].upper()}{b[1:]} is {difference.verdict} than {a}"
-    return f"{opening}: {times}.{_reason(difference)}"
+    work = difference.arithmetic_ratio or 1
+    also = f" It does {work:.2g} times the arithmetic." * (abs(work - 1) > 0.1)
+    return f"{opening}: {times}.{_reason(difference)}{also}"
 
 
 def _reason(difference: Difference) -> str:

@@ -176,7 +176,9 @@ def _time(report: Report) -> Figure:
     detail = f"median of {len(durations)}" if len(durations) > 1 else ""
     if time.unrecorded_us and time.unrecorded_count >= 3:
         inflation = time.recorded_us / time.unrecorded_us - 1
-        added = f"recording added {inflation:.0%}" if inflation >= 0.005 else "no slower recorded"
+        added = (
+            f"recording added {inflation:.0%}" if inflation >= 0.005 else "recording added nothing"
+        )
         detail = f"{wording.duration(time.unrecorded_us)} unrecorded; {added}"
     return Figure(
         "Step time",

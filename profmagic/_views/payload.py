@@ -199,11 +199,10 @@ class Payloads:
 
     def _table_rows(self, table: table_content.TreeTable, sorts: Ints) -> Ints:
         rows = self._sorts.groups.first[sorts]
-        belongs, width = (
-            self._trace.slices.kind[rows] == table.kind,
-            3 + (table.kind == Kind.KERNEL),
-        )
+        kind, width = self._trace.slices.kind[rows], 3 + (table.kind == Kind.KERNEL)
+        belongs = kind == table.kind
         if table.kind in (Kind.OPERATOR, Kind.KERNEL):
+            belongs |= (kind == Kind.LABEL) & (table.kind == Kind.OPERATOR)
             belongs &= self._sorts.calls[rows] == 1
         found = table.row_of_key
         places = [

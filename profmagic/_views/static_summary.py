@@ -32,6 +32,7 @@ def summary_html(report: Report, rows: Rows) -> str:
         f"<ul>{findings}</ul>" if findings else "",
         _image(pictures.timeline(trace, rows), "Timeline") if len(trace.slices) else "",
         *(_image(pictures.memory(trace, curve), "Memory") for curve in report.digest.curves[:1]),
+        f"<p>{text.sums_note(report)}</p>",
         *(_table(*table) for table in text.tables(report)),
         "<p>This is the static summary. Trust the notebook for the interactive viewer, or run "
         f"<code>{escape(headline.open_line(report))}</code></p>",

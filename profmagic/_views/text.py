@@ -29,6 +29,7 @@ def profile_text(report: Report) -> str:
     blocks = [
         [head, *(f"  {label:<13} {value}" for label, value in facts(report))],
         _findings(report),
+        [sums_note(report)] * bool(sums_note(report)),
         *(aligned(*table) for table in tables(report)),
         _others(report),
     ]
@@ -39,6 +40,12 @@ def paragraphs(blocks: list[list[str]]) -> str:
     # Names come from files, and must not reach a terminal as escape sequences.
     lines = ([_CONTROL.sub("�", line) for line in block] for block in blocks if block)
     return headline.printable("\n\n".join("\n".join(each) for each in lines))
+
+
+def sums_note(report: Report) -> str:
+    count = len(report.trace.steps)
+    covers = f"the {count:,} recorded steps" if report.trace.run else "the whole file"
+    return f"Times, calls and allocations below are sums over {covers}." * (count > 1)
 
 
 def facts(report: Report) -> list[tuple[str, str]]:

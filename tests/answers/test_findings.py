@@ -223,3 +223,9 @@ def test_other_errors_and_survived_allocations_are_not_running_out(kernel):
     assert "out-of-memory" not in ids(kernel.value("p.summary()"))
     summary = kernel.profile("try: torch.empty(2**48)\nexcept RuntimeError: pass\nwork(0)")
     assert ids(summary, "warning", "error") == []
+
+
+def test_a_slow_first_step_is_named(kernel):
+    cell = "for n in range(9):\n    work(0); time.sleep({} if n == 0 else 0)"
+    assert "--steps 0:1" in finding(kernel.profile(cell.format(1.5)), "slow-first-step")
+    assert "slow-first-step" not in ids(kernel.profile(cell.format(1.5), "--steps 0:1"))

@@ -261,3 +261,32 @@ def test_backward_time_inside_a_reentrant_checkpoint_is_unknown_not_zero(kernel)
     )
     modules = table(kernel, "modules", "module")
     assert [modules[f"model.encoder.layers.{n}.attn"]["backward_us"] for n in (0, 1)] == [None] * 2
+
+
+def test_a_pause_inside_a_step_splits_neither_calls_nor_links(kernel):
+    kernel.run(
+        NET
+        + """
+from profmagic._capture import active
+def pause(*_):
+    recorder = active.session._recorder
+    if profmagic.is_recording():
+        recorder.stop(); recorder.start(0, continues=True)
+model.encoder.layers[1].register_forward_pre_hook(pause)
+"""
+    )
+    kernel.profile("for n in range(5):\n    model(x).sum().backward(); opt.step()", "--active 2")
+    assert kernel.value("len(list(p.path.glob('window-*')))") > 2
+    modules = table(kernel, "modules", "module")
+    assert {each["calls"] for each in modules.values()} == {2}
+    assert modules["model.encoder.layers.0.attn"]["backward_us"] > 0
+
+
+def test_fused_kernels_are_in_an_operator_row(tmp_path):
+    name = "## Call CompiledFxGraph f00 ##"
+    events = [operator("CompiledFunction", 0, 100), span("user_annotation", name, 5, 90)]
+    profile = profmagic.load(write(tmp_path / "trace.json", events))
+    assert profile.operators().set_index("name").self_us.to_dict() == {
+        "CompiledFunction": 10,
+        name: 90,
+    }

@@ -62,6 +62,8 @@ def _growth(trace: Trace, curve: memory.Curve) -> Finding | None:
     kept = curve.rows[outlives & (time_ns >= steps.start_ns[0]) & (time_ns < steps.start_ns[-1])]
     sizes, rise = trace.memory.change_bytes[kept], float(np.median(rises))
     piles_up = sizes.sum() >= rise * (len(steps) - 1) / 2
+    if not piles_up and levels[-1] < levels[0] * 1.01:
+        return None
     place = place_at(trace, trace.memory.time_ns[kept], sizes) if piles_up else Place()
     name = heaviest(follow(trace.slices.name, memory.allocating_operators(trace, kept)), sizes)
     maker = trace.names[name] if piles_up and name != NONE else None

@@ -146,6 +146,8 @@ def varying_shapes(seen: Digest) -> Finding | None:
         return None
     main = heaviest(trace.slices.name[rows], cost_ns)
     name, rows = trace.names[main], rows[trace.slices.name[rows] == main]
+    forward = rows[~trace.slices.flagged(Flag.BACKWARD)[rows]]
+    rows = forward if len(forward) else rows
     examples = (
         wording.shapes(distinct[each][0]) for each in signature[_largest_by_step(seen, rows)]
     )

@@ -61,6 +61,9 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
     slices = _slices(spans, _inputs(columns, inputs), _configs(columns, configs))
     if has_module_frames:
         modules.name_by_callers(slices, names)
+    compiled = np.array([vocabulary.runs_compiled_code(name) for name in names], bool)[slices.name]
+    compiled &= slices.kind == Kind.LABEL
+    slices.operation[compiled] = slices.name[compiled]
     links.link_device_work(slices, spans)
     flows["lane"] = places.host_lanes(flows["track"])
     links.link_backward(slices, spans, flows, is_start=_phase(columns, "s")[flows["type"]])
@@ -78,6 +81,7 @@ def build(columns: EventColumns, header: dict[str, Any]) -> Trace:
         lanes=places.lanes,
         devices=places.devices,
         marks=marks,
+        sequence=spans["sequence"] if marks else None,
         refusals=tuple(_refusal(each, first_ns) for each in columns.refusals),
         rank=rank_in(header),
     )

@@ -91,6 +91,11 @@ def needs_scalars(name: str) -> bool:
     return name.startswith("aten::convolution")
 
 
+def runs_compiled_code(name: str) -> bool:
+    """Filed as an annotation, though on a CPU it alone has the time of the fused kernels."""
+    return name.startswith("## Call CompiledFxGraph")
+
+
 def device_family(categories: list[str]) -> str:
     """Torch's name for the accelerator. AMD's GPUs use NVIDIA's categories and name."""
     prefixes = (category.partition("_")[0] for category in categories)
