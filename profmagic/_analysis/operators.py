@@ -27,7 +27,7 @@ class Costs:
 def counted_operators(trace: Trace) -> Mask:
     """Operators that did the program's work: not a compiler's trial runs, nor mere ranges."""
     slices = trace.slices
-    stands_for_one = slices.of_kind(Kind.LABEL) & (slices.operation != NONE)
+    stands_for_one: Mask = slices.of_kind(Kind.LABEL) & (slices.operation != NONE)
     return (slices.of_kind(Kind.OPERATOR) | stands_for_one) & ~slices.flagged(
         Flag.FRAMING | Flag.COMPILING
     )
