@@ -128,6 +128,8 @@ class Recorder:
 
     def _finish_step(self, backend: Backend) -> None:
         """A wait for earlier lines' work is not the fault of the line that ends the step."""
+        if backend.finish_step is None:
+            return
         line = self._lines.pause()
         backend.finish_step()
         self._lines.resume(line)

@@ -24,16 +24,25 @@ if TYPE_CHECKING:
 _FIRST_LINE = re.compile(r"%%(profile|profmagic)(?:\s+(.*?))?\s*")
 _CONFIGURED = ("step_on", "backend", "device", "shapes", "memory", "stack", "budget", "dir")
 
-_PROFILE_HELP = f"""Profile a deep-learning cell, and show its timeline, shapes and memory.
+_PROFILE_HELP = f"""Profile a deep-learning cell: see its lines, modules, kernels and memory.
 
     %%profile [options]
     for x, y in loader: ...
 
     %profile [options] STATEMENT
 
-The code runs once, in your namespace. Steps are found by themselves: optimizer steps, else the
-iterations of a loop, else forward calls. By default steps 2 to 6 are recorded, and code without
-steps is recorded whole. The run is stored, and its absolute path is shown.
+The code runs once, in your namespace, under the profiler of the framework that it uses: PyTorch,
+JAX or PaddlePaddle. Steps are found by themselves: what profmagic.step() marks, else optimizer
+steps, else the iterations of a loop, else forward calls. By default steps 2 to 6 are recorded, and
+code without steps is recorded whole. The run is stored, and its absolute path is shown.
+
+    %%profile --steps 10:20 --stop     steps 10 to 19 of a long training, which then ends
+    %%profile --step-on cell           the whole cell as one step
+    %%profile --name lr -o p           p is the result; a rerun says how it changed
+
+The result has findings, summary(), figure(name), export(path) and the DataFrames lines(),
+modules(), operators(), kernels(), steps(), memory(), memory_at_peak() and events(). Times are
+microseconds, summed over the recorded steps. `with profmagic.label("name"):` names a range.
 
 Also called %%profmagic. Defaults: %config ProfileMagics. See also %profile_compare,
 %profile_open, %profile_runs and %profile_doctor.

@@ -127,6 +127,6 @@ def test_other_pickles_are_named(tmp_path, data, cause):
 
 def test_overlapping_views_of_an_array_count_once(kernel):
     kernel.run("import numpy; array = numpy.zeros(10**6, 'f4'); views = [torch.from_numpy(array)]")
-    before = kernel.profile("work(0)")["peak_memory_bytes"]
+    before = kernel.profile("work(0);")["peak_memory_bytes"]
     kernel.run("views += [torch.from_numpy(array[n:]) for n in range(1, 50)]")
-    assert kernel.profile("work(0)")["peak_memory_bytes"] == before
+    assert kernel.profile("work(0);")["peak_memory_bytes"] == before

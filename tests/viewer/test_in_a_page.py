@@ -162,7 +162,7 @@ def test_the_peak_leads_to_its_operator(show, gpu, expect):
     viewer = show(gpu)
     tab(viewer, "Memory")
     expect(viewer).to_contain_text("Live at the peak of 1.01 MiB")
-    assert list(zip(column(viewer, 0), column(viewer, 4), strict=True))[1] == (
+    assert list(zip(column(viewer, 0), column(viewer, 1), strict=True))[1] == (
         "aten::mm",
         "12.0 KiB",
     )
@@ -204,7 +204,7 @@ def test_names_stay_text(show, tmp_path, page, expect):
 def test_without_scripts_there_is_a_summary_with_pictures(browser, gpu, expect):
     with watched_page(browser, java_script_enabled=False) as page:
         page.set_content(gpu._repr_html_())
-        expect(page.locator("table").last).to_contain_text("8×32, 32×16")
+        expect(page.locator("table", has_text="Device time")).to_contain_text("8×32, 32×16")
         for name in ("Timeline", "Memory"):
             assert page.get_by_alt_text(name).bounding_box()["width"] == 800
 

@@ -62,12 +62,12 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
     cells = "jupyterapp.shell.currentWidget.content.model.cells.length"
     count = page.evaluate(cells)
 
-    viewer = scroll_to_cell(page, 4).locator(".viewer")
+    viewer = scroll_to_cell(page, 6).locator(".viewer")
     expect(viewer).to_contain_text("a step is one optimizer step")
     use_all_views(viewer, page, expect)
     assert page.evaluate(cells) == count  # "dd" deletes a cell, and "a" inserts one.
 
-    workbench = scroll_to_cell(page, 8)
+    workbench = scroll_to_cell(page, 10)
     use_all_views(workbench.locator(".viewer"), page, expect)
     expect(workbench.locator(".js-plotly-plot")).to_contain_text("Where each step's time goes")
     workbench.get_by_role("button", name="memory", exact=True).click()
@@ -75,14 +75,14 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
     assert page.evaluate(cells) == count
 
     scroll_to_cell(page, count - 1)
-    scroll_to_cell(page, 4)
+    scroll_to_cell(page, 6)
     assert coloured_share(viewer.locator(".memory.full")) > 0.1
     command(page, "apputils:change-theme", theme="JupyterLab Dark")
     expect(viewer).to_have_css("background-color", "rgb(22, 25, 29)")
 
     command(page, "docmanager:save")
     saved = nbformat.read(lab.folder / "quickstart.ipynb", 4)
-    assert len(json.dumps(saved.cells[4].outputs)) < 300_000
+    assert len(json.dumps(saved.cells[6].outputs)) < 300_000
     assert "widgets" not in saved.metadata
 
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
@@ -91,7 +91,7 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
         page, "docmanager:open", path="quickstart.ipynb", kernelPreference={"shouldStart": False}
     )
     page.wait_for_function(f"{cells} === {count}")
-    use_all_views(scroll_to_cell(page, 4).locator(".viewer"), page, expect)
+    use_all_views(scroll_to_cell(page, 6).locator(".viewer"), page, expect)
     assert lab.api("kernels") == []
 
 

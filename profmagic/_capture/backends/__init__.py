@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     framework: str  # As --backend names it.
     module: str
     devices: tuple[str, ...]  # What --device may be, besides "auto".
+    may_be_probed: bool = True  # False: not worth importing only to look for a device.
 
     def load(self) -> Package:
         return cast(Package, import_module(f"{__name__}.{self.package}"))
@@ -32,7 +33,7 @@ ENTRIES = (
     Entry("npu", "torch", "torch_npu", ("npu",)),
     Entry("torch_xla", "torch", "torch_xla", ("xla",)),
     Entry("jax", "jax", "jax", ("cpu", "cuda", "xla")),
-    Entry("paddle", "paddle", "paddle", ("cpu", "cuda", "xpu", "npu")),
+    Entry("paddle", "paddle", "paddle", ("cpu", "cuda", "xpu", "npu"), may_be_probed=False),
 )
 
 
@@ -51,9 +52,11 @@ def check_available(options: Options) -> None:
     )
     if not allowed:
         raise OptionError(f"--backend {options.backend} cannot record --device {options.device}.")
-    installed = [each for each in allowed if each.module in sys.modules or find_spec(each.module)]
+    probed = [each for each in allowed if each.may_be_probed or options.backend == each.framework]
+    loaded = [each for each in allowed if each.module in sys.modules]
+    installed = loaded or [each for each in probed if find_spec(each.module)][:1]
     if not installed and (options.backend, options.device) != ("auto", "auto"):
-        needs = " or ".join(each.module for each in allowed)
+        needs = " or ".join(each.module for each in probed)
         raise OptionError(f"{asked} was asked for, but {needs} is not installed.")
     if options.stack and options.backend in ("auto", "torch") and stacks_crash():
         raise OptionError(
@@ -66,7 +69,7 @@ def check_available(options: Options) -> None:
 
 def _check_device(device: str, installed: list[Entry]) -> None:
     absences = []
-    for entry in [each for each in installed if each.module in sys.modules] or installed[:1]:
+    for entry in installed:
         try:
             absences.append(entry.load().why_absent(device))
         except Exception as error:

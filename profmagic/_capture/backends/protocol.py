@@ -88,8 +88,9 @@ class Backend(Protocol):
 
     def start(self) -> None: ...
 
-    def finish_step(self) -> None:
-        """While recording, just before a step's edge is marked. Most profilers need nothing."""
+    @property
+    def finish_step(self) -> Callable[[], None] | None:
+        """What must happen before a step's edge is marked, if anything."""
 
     def mark(self, name: str) -> int:
         """Puts an instant into the recording, and returns its time by `perf_counter_ns`."""

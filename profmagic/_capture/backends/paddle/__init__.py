@@ -42,6 +42,8 @@ def tiny_workload() -> str:
 
 
 class PaddleBackend:
+    finish_step = None  # Each kernel names its launch, so it finds its step without a wait.
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._devices = Devices(options.device)
@@ -102,9 +104,6 @@ class PaddleBackend:
         self._ranges.live = True
         if self._signals:
             self._signals.update_patches()
-
-    def finish_step(self) -> None:
-        pass  # Each kernel names its launch, so it finds its step without a wait.
 
     def mark(self, name: str) -> int:
         return self._ranges.mark(name)

@@ -33,6 +33,8 @@ def tiny_workload() -> str:
 
 
 class TorchBackend:
+    finish_step = None  # Each kernel names its launch, so it finds its step without a wait.
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._devices: Devices | None = None
@@ -86,9 +88,6 @@ class TorchBackend:
         self._devices.note_allocations()
         self._profiler.start(self._devices.traced_family)
         self._signals.log_modules(True)
-
-    def finish_step(self) -> None:
-        pass  # Each kernel names its launch, so it finds its step without a wait.
 
     def mark(self, name: str) -> int:
         return self._profiler.mark(name)
