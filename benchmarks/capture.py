@@ -56,7 +56,7 @@ def after_the_window(shell):
     def timed(magic):
         shell.run_cell(magic + cell).raise_error()
         stamps = shell.user_ns["stamps"]
-        return (stamps[207] - stamps[7]) / 200  # The mean, since the first 20 cost more.
+        return (stamps[207] - stamps[7]) / 200  # The mean, since the first ones cost more.
 
     ours, theirs = partial(timed, "%%profile --quiet"), partial(timed, "")
     paired("steps after the window", 1.02, ours, theirs, rounds=60)

@@ -117,7 +117,8 @@ class Difference:
         if self.verdict == "unclear" or not len(changes) or not changes.max() > whole_us / 3 > 0:
             return None
         # An edited line shows as one that came and one that went, and neither is the change.
-        is_offset = -changes.min() > changes.max() / 4 and "source" in table
+        one_sided = changes[(table["a_us"] == 0) | (table["b_us"] == 0)]
+        is_offset = -one_sided.min(initial=0) > changes.max() / 4 and "source" in table
         row = records(table)[int(np.argmax(changes))]
         return None if is_offset and not (row["a_us"] and row["b_us"]) else row
 

@@ -12,9 +12,10 @@ from profmagic._capture.recorder import Mark
 from profmagic._capture.schedule import Phase, Schedule
 from profmagic._trace.facts import StepSignal
 
-# Timing a step costs it up to 50 µs. So only a few short ones are timed; then the hooks come off.
-_MOST_TIMED_STEPS, _MOST_TIMED_SHORT_STEPS = 200, 20
-_SHORT_STEP_NS = 10_000_000
+# Timing a step costs it up to 100 µs. So no more are timed than would, together, cost one step's
+# time; then the hooks come off.
+_TIMING_COST_NS = 100_000
+_LEAST_TIMED_STEPS, _MOST_TIMED_STEPS = 12, 200
 _MOST_MICRO_BATCHES = 128
 
 
@@ -67,8 +68,8 @@ class Counter:
                     self.recorded.append(step)
             elif not (self.is_timed or left_early):
                 self.timed.append(step)
-                is_short = end.clock_ns - self.begin.clock_ns < _SHORT_STEP_NS
-                most = _MOST_TIMED_SHORT_STEPS if is_short else _MOST_TIMED_STEPS
+                affordable = (end.clock_ns - self.begin.clock_ns) // _TIMING_COST_NS
+                most = min(max(affordable, _LEAST_TIMED_STEPS), _MOST_TIMED_STEPS)
                 self.is_timed = len(self.timed) >= most
         if self.count == 0:
             self.warm_ns = end.clock_ns

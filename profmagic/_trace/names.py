@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_MOST_CHARACTERS = 96
+_MOST_CHARACTERS, _MOST_PATH_CHARACTERS = 96, 22
 _NESTED = re.compile(r"<[^<>]*>|\([^()]*\)")
 _DEEPEST_TEMPLATE = 40
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
@@ -57,4 +57,6 @@ def short_name(name: str) -> str:
 def short_path(path: str) -> str:
     """A module's path differs from its neighbours' at its end."""
     parts = path.split(".")
-    return path if len(parts) <= 3 else "…" + ".".join(parts[-3:])
+    while len(parts) > 1 and len(".".join(parts)) > _MOST_PATH_CHARACTERS:
+        del parts[0]
+    return ".".join(parts) if len(parts) > path.count(".") else "…" + ".".join(parts)

@@ -44,6 +44,11 @@ def _fitted(payloads: Payloads, room: int) -> bytes:
     digest = payloads.report.digest
     slices = min(_FIRST_TRY.slices, len(digest.trace.slices))
     rows = max(len(digest.operators_by_shape["name"]), len(digest.kernels_by_shape["name"]))
+    rows = max(
+        rows,
+        len(digest.modules["module"]),
+        *(len(each["name"]) for each in digest.at_peak.values()),
+    )
     points = _FIRST_TRY.memory_points
     while len(payload := payloads.whole(Allowance(slices, max(rows, 1), points))) > room:
         shrink = 0.93 * room / len(payload)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from html import escape
 from typing import Any
 
@@ -55,11 +56,21 @@ def roofline(report: Report, made: Any) -> str:
         showlegend=True,
         xaxis={
             "title": "Operations per byte, if each tensor moves once; a larger dot takes more time",
-            "type": "log",
+            **_log_axis([x for each in made.data for x in each.x], "{:g}".format),
         },
-        yaxis={"title": "FLOP/s", "type": "log", "exponentformat": "SI"},
+        yaxis=_log_axis([y for each in made.data for y in each.y], wording.rate),
     )
     return ""
+
+
+def _log_axis(values: list[float], label: Callable[[float], str]) -> dict[str, Any]:
+    """Plotly's own minor ticks show only their first digit."""
+    low, high = np.log10([min(values), max(values)])
+    digits = (1, 2, 5) if high - low < 3 else (1,)
+    ticks = [
+        digit * 10.0**power for power in range(int(low) - 2, int(high) + 2) for digit in digits
+    ]
+    return {"type": "log", "tickvals": ticks, "ticktext": list(map(label, ticks))}
 
 
 def _draw_roofs(made: Any, peak: Peak, least: float, most: float) -> None:
