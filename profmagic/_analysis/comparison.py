@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -65,7 +66,8 @@ class Difference:
     def arithmetic_ratio(self) -> float | None:
         """Of the FLOPs in a step, where both have some."""
         a, b = (
-            np.nansum(each.digest.operators_by_shape["flops"]) / _step_count(each.digest)
+            np.nansum(each.digest.of_steps_alone.operators_by_shape["flops"])
+            / _step_count(each.digest)
             for each in (self.a, self.b)
         )
         return float(b / a) if a and b else None
@@ -76,11 +78,16 @@ class Difference:
 
     @cached_property
     def breakdown(self) -> Table:
-        def parts(digest: Digest) -> Table:
-            sums = [digest.breakdown[part].sum() for part in PARTS]
-            return {"part": np.array(PARTS, object), "us": np.array(sums)}
-
-        return self._joined(parts, ("part",), "us", ranked=False)
+        a_us, b_us = (
+            np.array([_mean(each.digest.breakdown[part]) for part in PARTS])
+            for each in (self.a, self.b)
+        )
+        return {
+            "part": np.array(PARTS, object),
+            "a_us": a_us,
+            "b_us": b_us,
+            "change_us": b_us - a_us,
+        }
 
     def operators(self, by_shape: bool = False) -> Table:
         """By self time: on the device if both have kernels, else on the host."""
@@ -137,11 +144,11 @@ class Difference:
         return found
 
     def _joined(
-        self, table_of: Any, keys: tuple[str, ...], time: str, ranked: bool = True
+        self, table_of: Callable[[Digest], Table], keys: tuple[str, ...], time: str
     ) -> Table:
         """Per step, the largest change first. What one side did not run takes 0 there."""
         sums: dict[tuple[Any, ...], list[float]] = {}
-        tables = [table_of(each.digest) for each in (self.a, self.b)]
+        tables = [table_of(each.digest.of_steps_alone) for each in (self.a, self.b)]
         for side, (table, report) in enumerate(zip(tables, (self.a, self.b), strict=True)):
             calls = table.get("calls", table[time] * 0)
             for *key, count, us in zip(
@@ -161,8 +168,12 @@ class Difference:
             joined |= {"calls_a": figures[:, 0], "calls_b": figures[:, 1]}
         change_us = figures[:, 3] - figures[:, 2]
         joined |= {"a_us": figures[:, 2], "b_us": figures[:, 3], "change_us": change_us}
-        order = np.argsort(-np.abs(change_us), kind="stable") if ranked else slice(None)
+        order = np.argsort(-np.abs(change_us), kind="stable")
         return {name: values[order] for name, values in joined.items()}
+
+
+def _mean(values: Floats) -> float:
+    return float(values.mean()) if len(values) else np.nan
 
 
 def _step_count(digest: Digest) -> int:
@@ -184,9 +195,9 @@ def _conditions(report: Report) -> dict[str, str]:
     found = {"Devices": devices or "CPU", "Profilers": trace.source}
     if run is None:
         has_stacks = any(lane.role == "python" for lane in trace.lanes)
-        switches = (bool(trace.inputs), bool(len(trace.memory)), has_stacks)
+        switches = [bool(trace.inputs), bool(len(trace.memory)), has_stacks]
     else:
-        switches = tuple(bool(run.options.get(name)) for name in noise.COSTLY_OPTIONS)  # type: ignore[assignment]
+        switches = [bool(run.options.get(name)) for name in noise.COSTLY_OPTIONS]
         found["Versions"] = ", ".join(
             f"{name} {number}"
             for name, number in run.versions.items()

@@ -9,6 +9,7 @@ import numpy as np
 from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, steps
 from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
+from profmagic._trace.editing import cut_to
 from profmagic._trace.holdings import holdings
 from profmagic._trace.model import Holdings, Ints, Trace
 
@@ -26,6 +27,12 @@ class Digest:
     def as_steps(self) -> Trace:
         """The trace, with its whole span as one step if it has none."""
         return steps.as_one_step(self.trace)
+
+    @cached_property
+    def of_steps_alone(self) -> Digest:
+        """An opened file may hold more than its steps."""
+        trace = self.trace
+        return self if trace.run or not len(trace.steps) else Digest(cut_to(trace, trace.steps))
 
     @cached_property
     def step_of_slice(self) -> Ints:

@@ -19,7 +19,7 @@ from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, S
 from profmagic._trace.nesting import nested, nesting_order
 
 _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
-_ARITHMETIC = re.compile(r"aten::(matmul|\w*mm|conv)|dot|conv")
+_ARITHMETIC = re.compile(r"aten::(matmul|\w*mm$|conv)|dot|convolution")
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
 

@@ -63,6 +63,12 @@ def test_the_same_work_in_one_step_is_slower_only_by_far(tmp_path):
     ]
 
 
+def test_what_lies_outside_a_files_steps_is_in_no_mean(tmp_path):
+    plain = write(tmp_path / "a.json", gpu_events())
+    longer = write(tmp_path / "b.json", [*gpu_events(), span("cpu_op", "aten::mm", 5000, 900)])
+    assert profmagic.compare(plain, longer).operators().calls_b.tolist() == [1, 1]
+
+
 def test_the_command_line_fails_only_beyond_the_limit(tmp_path):
     a, b = timed(tmp_path / "a.json", [100] * 5), timed(tmp_path / "b.json", [130] * 5)
     runs = [
