@@ -137,10 +137,10 @@ class Recorder:
     def _put_anchor(self, backend: Backend) -> None:
         """Of a few marks in a row, the quickest ties the two clocks together most closely."""
         tries = []
-        for name in islice(self._names, 3):
+        for name in islice(self._names, 5):
             before_ns = perf_counter_ns()
             marked_ns = backend.mark(MARK_PREFIX + name)
-            tries.append((marked_ns - before_ns, name, marked_ns))
+            tries.append((perf_counter_ns() - before_ns, name, marked_ns))
         self._anchors.append(min(tries)[1:])
 
     def _put_mark(self, backend: Backend) -> str:

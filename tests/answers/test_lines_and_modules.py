@@ -83,6 +83,8 @@ def test_operators_fall_within_the_line_that_ran_them(kernel):
         ["aten::exp", "5: x.exp()"],
         ["aten::sin", "4: x.sin()"],
     ]
+    kernel.run("ends = lambda rows: (rows.start_us + rows.duration_us).to_numpy()")
+    assert kernel.value("float((ends(calls) <= ends(lines)[place]).mean())") > 0.5
 
 
 def test_a_call_that_runs_through_all_steps_counts_only_the_recorded_ones(kernel):

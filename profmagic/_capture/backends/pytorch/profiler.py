@@ -116,9 +116,9 @@ class Profiler:
     def mark(self, name: str) -> int:
         if hasattr(_NATIVE, "_record_function_with_args_enter"):
             # These bypass the dispatcher, where a tracer or a tensor mode would see them.
-            handle = _NATIVE._record_function_with_args_enter(name)
-            now_ns = perf_counter_ns()
-            _NATIVE._record_function_with_args_exit(handle)
+            enter = _NATIVE._record_function_with_args_enter
+            now_ns = perf_counter_ns()  # Torch reads its clock first, then works for microseconds.
+            _NATIVE._record_function_with_args_exit(enter(name))
             return now_ns
         with autograd_profiler.record_function(name):
             return perf_counter_ns()
