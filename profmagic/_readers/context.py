@@ -22,6 +22,8 @@ _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
 _ARITHMETIC = re.compile(r"aten::(matmul|\w*mm$|conv)|dot|convolution")
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
+# Fewer slow fetches than this are a hot loop's pauses, for garbage or for another process.
+_LEAST_SLOW_SHARE = 0.01
 
 
 def read(source: Source) -> Context:
@@ -52,7 +54,8 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
     lines = _slices(Kind.LINE, 0, titles_of[which], start_ns, end_ns)
     for number in set(facts.fetch_lines) & set(numbers.tolist()):
         rows = np.flatnonzero((line == number) & (lines.duration_ns >= _LEAST_FETCH_NS))
-        if _loads_data(trace, Intervals.of(lines, rows), modules, steps):
+        is_common = len(rows) >= _LEAST_SLOW_SHARE * np.count_nonzero(line == number)
+        if is_common and _loads_data(trace, Intervals.of(lines, rows), modules, steps):
             lines.flags[rows] |= Flag.DATA_LOADING
 
     added = Slices.concatenate([lines, modules])
