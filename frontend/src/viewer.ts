@@ -59,10 +59,11 @@ function header(content: Content): HTMLElement {
 function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLElement> {
   const [operators, kernels, modules] = state.content.tables;
   const hasKernels = kernels.parent.length > 0;
+  const whyEmpty = hasKernels
+    ? "This recording has no operators on the host. Its work is listed under Kernel shapes."
+    : "No operators were recorded. The overview says why.";
   const tableOr = (isEmpty: boolean, make: () => TableView) => () =>
-    isEmpty
-      ? el("div", "panel empty", "No operators were recorded. The overview says why.")
-      : make().element;
+    isEmpty ? el("div", "panel empty", whyEmpty) : make().element;
   const shapesNote = hasKernels
     ? "A kernel without shapes of its own has those of the operator that launched it."
     : "No device kernels were recorded, so these are the host's operators.";

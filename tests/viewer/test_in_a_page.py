@@ -126,6 +126,29 @@ def test_search_and_folding(show, gpu, page, expect):
     expect(viewer.get_by_role("button", name="Stream 7")).to_have_attribute("aria-expanded", "true")
 
 
+def test_many_threads_leave_the_device_in_sight(show, tmp_path):
+    workers = [span("cpu_op", "aten::add", 1000, 50, tid=tid) for tid in range(2, 30)]
+    viewer = show(profmagic.load(write(tmp_path / "t.json", gpu_events() + workers)))
+    tab(viewer, "Timeline")
+    frame = viewer.locator(".lanes").bounding_box()
+    stream = viewer.get_by_role("button", name="Stream 7").bounding_box()
+    assert frame["y"] < stream["y"] < frame["y"] + frame["height"] - 2 * stream["height"]
+    assert viewer.locator(".lane").count() == 31
+
+
+def test_the_operators_fit_a_notebook(show, gpu):
+    viewer = show(gpu, around="<div style='width:960px'>{}</div>")
+    tab(viewer, "Operators")
+    assert viewer.locator(".grid:visible").evaluate("grid => grid.scrollWidth <= grid.clientWidth")
+
+
+def test_kernels_without_operators_are_pointed_to(show, tmp_path, expect):
+    kernels = [each for each in gpu_events() if each["cat"] == "kernel"]
+    viewer = show(profmagic.load(write(tmp_path / "t.json", kernels)))
+    tab(viewer, "Operators")
+    expect(viewer).to_contain_text("listed under Kernel shapes")
+
+
 def test_a_range_is_summed_up_and_filters_the_tables(show, gpu, expect):
     viewer = show(gpu)
     tab(viewer, "Timeline")

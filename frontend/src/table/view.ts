@@ -9,6 +9,7 @@ import { TableModel } from "./model";
 
 const ROW_PX = 24;
 const ROWS_IN_SIGHT = 30;
+const NOTEBOOK_PX = 960;
 const WIDTHS: Record<Format, [least: number, share: number]> = {
   name: [150, 1],
   shapes: [215, 1.6],
@@ -16,7 +17,7 @@ const WIDTHS: Record<Format, [least: number, share: number]> = {
   word: [108, 0],
   count: [62, 0],
   time: [100, 0],
-  size: [92, 0],
+  size: [100, 0],
   rate: [100, 0],
   percent: [96, 0],
 };
@@ -64,9 +65,11 @@ export class TableView {
           : WIDTHS[column.format]
         : [column.title === "Kernel" ? 260 : 200, 2],
     );
-    // Text gives way in a narrow frame, so that the first figures stay in sight.
-    const narrowest = widths.map(([least, share]) =>
-      share ? `min(${least}px,${least / 8}cqw)` : `${least}px`,
+    // Text gives way if all columns then fit a notebook, and in a narrow frame, for the first figures.
+    const tight = widths.map(([least, share]) => (share ? least * 0.68 : least));
+    const canFit = tight.reduce((a, b) => a + b) <= NOTEBOOK_PX;
+    const narrowest = widths.map(([least, share], index) =>
+      share && !canFit ? `min(${least}px,${least / 8}cqw)` : `${tight[index]}px`,
     );
     const tracks = widths.map(([, share], index) =>
       share ? `minmax(${narrowest[index]},${share}fr)` : narrowest[index],

@@ -13,6 +13,8 @@ const SLICE_INK = "#14181d";
 const CHARACTER_PX = 5.9;
 
 const MOST_UNFOLDED_MODULE_ROWS = 3;
+// How far down a lane may start and still be seen without scrolling.
+const IN_SIGHT_PX = { withMemory: 260, without: 330 };
 
 const ROLE_HELP = {
   lines: "The statement that the cell was on.",
@@ -30,6 +32,23 @@ interface Band {
   rows: number[];
   isFolded: boolean;
   heading: HTMLButtonElement;
+}
+
+const heightOf = ({ rows, isFolded }: Band) =>
+  HEADING_PX + (isFolded ? FOLDED_ROW_PX : rows.length * ROW_PX);
+
+/** Python frames go last, and threads that would push the device out of sight go below it. */
+function arranged(bands: Band[], roomPx: number): Band[] {
+  const having = (...roles: Lane["role"][]) =>
+    bands.filter(({ lane }) => roles.includes(lane.role));
+  const host = having("lines", "modules", "thread");
+  let [above, bottom] = [0, 0];
+  host.forEach((band, index) => {
+    bottom += heightOf(band);
+    if (band.lane.role === "thread" && (!above || bottom <= roomPx)) above = index + 1;
+  });
+  above ||= host.length;
+  return [...host.slice(0, above), ...having("stream"), ...host.slice(above), ...having("python")];
 }
 
 export class Lanes {
@@ -57,11 +76,7 @@ export class Lanes {
     laneOfRow.forEach((lane, row) => {
       bands[lane].rows.push(row);
     });
-    // Python frames go last: they are deep, and would push the device out of sight.
-    this.bands = bands
-      .filter((band) => band.rows.length)
-      .sort((a, b) => Number(a.lane.role === "python") - Number(b.lane.role === "python"));
-    for (const band of this.bands) {
+    for (const band of bands) {
       if (band.lane.role === "modules")
         band.isFolded = band.rows.length > MOST_UNFOLDED_MODULE_ROWS;
       band.heading.addEventListener("click", () => {
@@ -69,6 +84,10 @@ export class Lanes {
         this.layOut();
       });
     }
+    this.bands = arranged(
+      bands.filter((band) => band.rows.length),
+      IN_SIGHT_PX[state.content.memory.length ? "withMemory" : "without"],
+    );
     this.sheet.append(this.surface.canvas, ...this.bands.map((band) => band.heading));
     this.element = el("div", { class: "lanes", tabindex: "-1" }, this.sheet);
     this.element.addEventListener("scroll", () => {
