@@ -17,6 +17,7 @@ from profmagic._capture.schedule import Phase, Schedule
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
 
+_LEAST_KEPT_BYTES = 16 * 1024
 _LEAST_OUTSIDE_NS = 10_000_000
 _LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
 
@@ -135,6 +136,21 @@ def work_elsewhere(work: Elsewhere) -> Finding | None:
         "is recorded.",
         "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
         "the cell's thread once (num_workers=0), or use profmagic.profile() inside each process.",
+    )
+
+
+def memory_inflated(selection: Selection) -> Finding | None:
+    kept_bytes = max((each.export.kept_bytes or 0 for each in selection.segments), default=0)
+    if kept_bytes < _LEAST_KEPT_BYTES:
+        return None
+    return Finding(
+        "memory-inflated",
+        "warning",
+        "Recording shapes kept tensors alive",
+        f"Torch's profiler held {wording.size(kept_bytes)} of tensors that the program had let go, "
+        "as it does with torch.func and sparse CSR tensors. The memory shown is too high by up to "
+        "that much, and a leak cannot be told from it. It was freed when recording stopped.",
+        "For true memory figures, or if memory ran out, record again with --no-shapes.",
     )
 
 

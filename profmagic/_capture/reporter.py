@@ -132,6 +132,8 @@ class Reporter:
             whole = f"{whole.replace('whole ', '')} until recording stopped"
         if any(segment.export.device_buffer_full for segment in selection.segments):
             found.append(notes.DEVICE_BUFFER_FULL)
+        if inflated := notes.memory_inflated(selection):
+            found.append(inflated)
         if self.other_profiler:
             found.append(notes.other_profiler(self.other_profiler))
         if self.fault:

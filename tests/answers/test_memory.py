@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 
 import pytest
 from support import finding, ids, recording
@@ -41,6 +42,23 @@ def test_three_identical_cells_report_the_same_peak(kernel):
     peaks = [kernel.profile(MLP + LOOPS["zero first"])["peak_memory_bytes"] for _ in range(3)]
     assert peaks[0] == peaks[1] == peaks[2]
     assert peaks[0]["cpu"] > 4 * MODEL_BYTES
+
+
+@pytest.mark.parametrize(
+    "work", ["torch.vmap(torch.cos)(x * 2)", "(x * 2).to_sparse_csr() @ x.T"], ids=["vmap", "csr"]
+)
+def test_what_the_profiler_keeps_is_not_called_the_cells_leak(kernel, work):
+    kernel.run(
+        f"import warnings\nx = torch.ones(256, 256)\nwith warnings.catch_warnings(record=True): {work}"
+    )
+    cell = f"for n in range(9):\n    {work}\n    n += 1"
+    kept, plain = kernel.profile(cell), kernel.profile(cell, "--no-shapes")
+    assert "memory-inflated" in ids(kept)
+    assert "memory-growth" not in ids(kept)
+    assert not {"memory-inflated", "memory-growth"} & set(ids(plain))
+    said = float(re.search(r"held ([\d.]+) MiB", finding(kept, "memory-inflated"))[1]) * 2**20
+    excess = kept["peak_memory_bytes"]["cpu"] - plain["peak_memory_bytes"]["cpu"]
+    assert said / 2 < excess <= said * 1.01
 
 
 def test_what_is_live_at_the_peak_has_its_line_and_module(kernel):

@@ -135,6 +135,7 @@ def test_without_torchs_private_helpers(kernel):
     kernel.run("""
         del torch._C._current_graph_task_id, torch._C._autograd._record_function_with_args_enter
         vars(torch._C._autograd).pop("_is_kineto_stopped", None)
+        vars(torch._C._autograd).pop("_enable_profiler_legacy", None)
         model[0].weight.register_post_accumulate_grad_hook(lambda _: profmagic.step())
     """)
     summary = kernel.profile("train(20)", "--repeat 2")

@@ -44,7 +44,8 @@ _ANY_ADVICE = (
 
 
 def memory_growth(seen: Digest) -> Finding | None:
-    if len(seen.trace.steps) < _LEAST_STEPS:
+    is_inflated = any(note.id == "memory-inflated" for note in seen.trace.notes)
+    if is_inflated or len(seen.trace.steps) < _LEAST_STEPS:
         return None
     found = (_growth(seen.trace, curve) for curve in seen.curves if curve.absolute)
     return next(filter(None, found), None)

@@ -31,6 +31,7 @@ class Export:
     limits: tuple[Finding, ...] = ()  # What was asked for, and this profiler cannot do.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
+    kept_bytes: int | None = None  # Of the tensors that the profiler itself kept alive.
     log: str = ""
     failure: Finding | None = None  # Why the file holds raw data, and less of a trace or none.
     cost_bytes: int | None = None  # Of memory, to read the file. None: as for JSON of its size.

@@ -29,7 +29,7 @@ import torch
 from torch.autograd import profiler as autograd_profiler
 
 from profmagic._capture.backends.protocol import Export
-from profmagic._capture.backends.pytorch import noise
+from profmagic._capture.backends.pytorch import kept, noise
 from profmagic._capture.backends.pytorch.census import Census
 from profmagic._capture.options import Options
 from profmagic._errors import ProfileError
@@ -141,7 +141,6 @@ class Profiler:
                 close_range(each)
             self._stopped_in_native_range = in_native_range()
             _export(profile, path)
-        del profile
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
             left_open = _open_ranges(text)
             has_backward = text.find(b"autograd::engine::evaluate_function") != -1
@@ -155,14 +154,29 @@ class Profiler:
             if self._options.memory:
                 host_tensors = census.host_tensors()
                 tensors = census.model_tensors(in_use)
+        awaits_optimizer = has_backward and bool(census.optimizers)
+        del census  # It holds every tensor that has a Python object.
         return Export(
             devices,
             host_tensors,
             tensors,
-            awaits_optimizer=has_backward and bool(census.optimizers),
+            awaits_optimizer=awaits_optimizer,
             device_buffer_full=buffer_full and bool(devices),
+            kept_bytes=self._release(profile),
             log="\n".join(dict.fromkeys(self._complaints)),
         )
+
+    def _release(self, profile: Any) -> int | None:
+        """Returns the size of the tensors that only the recording still held, if that is known."""
+
+        def release() -> None:
+            profile.entered, profile.kineto_results = False, None
+
+        if self._options.shapes and self._options.memory:
+            with noise.allocator_hushed(), noise.log_diverted([]):
+                return kept.bytes_freed_by(release)
+        release()
+        return None
 
     def _take_census(self) -> Census:
         if self._options.memory and not self._has_collected:
