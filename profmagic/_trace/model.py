@@ -98,6 +98,7 @@ class Device(NamedTuple):
     capacity_bytes: int | None = None
     traced: bool = True  # False: the program used it, but its work was not recorded.
     compute_capability: tuple[int, int] | None = None
+    process_peak_bytes: int | None = None  # Sampled, with all that is outside the allocator.
 
 
 class Refusal(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from profmagic._analysis import memory
 from profmagic._analysis.report import Report
+from profmagic._trace import wording
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import NONE, Ints
 from profmagic._views import headline, table_content
@@ -41,10 +42,13 @@ def content(
     rows, operator = curve.rows[kept], peak_operator(report, curve)
     reserved = trace.memory.reserved_bytes[rows]
     live = table_content.live_at_peak(report, curve, min(most_rows, _MOST_ROWS_AT_PEAK))
+    device = next(each for each in trace.devices if each.name == curve.device)
     if not curve.absolute:
         note = "This trace has only changes, so the curve counts from the start of the recording."
     elif curve.device == "cpu" and trace.run is None:
         note = "Only tensors made while the profiler ran are counted."
+    elif device.process_peak_bytes:
+        note = f"The whole process was sampled at up to {wording.size(device.process_peak_bytes)}."
     else:
         note = ""
     return {

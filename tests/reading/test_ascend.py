@@ -88,6 +88,8 @@ class TestSamples:
             peaks = profile.summary()["peak_memory_bytes"]
             assert list(peaks.values()) == [expected["peak_allocated_bytes"]]
             assert profile.memory().reserved_bytes.max() == expected["peak_reserved_bytes"]
+            sampled = [each.process_peak_bytes for each in profile._report.trace.devices]
+            assert list(filter(None, sampled)) == [expected["peak_process_bytes"]]
         steps = profile.steps()
         assert steps[PARTS].sum(axis=1).tolist() == close(steps.duration_us.tolist())
 

@@ -149,6 +149,13 @@ def test_kernels_without_operators_are_pointed_to(show, tmp_path, expect):
     expect(viewer).to_contain_text("listed under Kernel shapes")
 
 
+@pytest.mark.parametrize("sample", ["pt_level0_text", "pt_level0_db"])
+def test_the_whole_process_is_beside_the_allocators_memory(show, expect, sample):
+    viewer = show(profmagic.load(recording(sample, "ascend")))
+    tab(viewer, "Memory")
+    expect(viewer).to_contain_text("The whole process was sampled at up to 2.06 GiB.")
+
+
 def test_a_range_is_summed_up_and_filters_the_tables(show, gpu, expect):
     viewer = show(gpu)
     tab(viewer, "Timeline")

@@ -27,7 +27,10 @@ def build(contents: Contents, idle_device: Device | None) -> Trace:
     indexes = {task.device for task in contents.tasks} | {each.device for each in contents.levels}
     for index in sorted(each for each in indexes if each is not None):
         traced = idle_device is None or idle_device.traced
-        draft.device(Device(f"npu:{index}", contents.models.get(index), traced=traced))
+        sizes = (size for on, size in contents.process_sizes if on == index or len(indexes) == 1)
+        peak = max((size for size in sizes if size > 0), default=None)
+        model = contents.models.get(index)
+        draft.device(Device(f"npu:{index}", model, traced=traced, process_peak_bytes=peak))
     if idle_device and not indexes:
         draft.device(idle_device)
     steps = contents.steps

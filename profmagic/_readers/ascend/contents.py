@@ -79,6 +79,7 @@ class Contents:
     iterations: list[Span] = field(default_factory=list)  # As the device saw them.
     levels: list[Level] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
+    process_sizes: list[tuple[int | None, int]] = field(default_factory=list)  # Device and bytes.
     models: dict[int, str] = field(default_factory=dict)
     main_thread: str | None = None
     rank: int | None = None

@@ -21,7 +21,7 @@ from profmagic._readers.ascend.contents import (
     is_plausible,
 )
 from profmagic._readers.ascend.files import on_disk
-from profmagic._readers.ascend.side_tables import TORCH_ALLOCATOR
+from profmagic._readers.ascend.side_tables import TORCH_ALLOCATOR, WHOLE_PROCESS
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import BLOCK_BYTES, Source, Text
 from profmagic._trace import wording
@@ -200,6 +200,9 @@ class _Database:
             is_known = NONE not in (level.time_ns, level.allocated_bytes)
             if is_known and self._text(component) == TORCH_ALLOCATOR:
                 self._contents.levels.append(level)
+        for owner, device, size in self._rows("NPU_MEM", "type deviceId hbm"):
+            if self._name(owner).upper() == WHOLE_PROCESS:
+                self._contents.process_sizes.append((_index(device), _whole(size)))
         columns = "size allocationTime allocationTotalAllocated releaseTime releaseTotalAllocated"
         for size, *values in self._rows("OP_MEMORY", columns):
             ends = [(_whole(values[at]), _whole(values[at + 1])) for at in (0, 2)]

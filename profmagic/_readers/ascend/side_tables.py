@@ -10,7 +10,8 @@ from profmagic._readers.unpack import Source
 from profmagic._trace import wording
 from profmagic._trace.model import NONE, Kind
 
-TORCH_ALLOCATOR = "PTA"  # The other components are CANN's pools, sums, or the whole process.
+TORCH_ALLOCATOR = "PTA"  # The other components are CANN's pools and sums.
+WHOLE_PROCESS = "APP"
 
 _US, _KB, _MB = 1000, 1 << 10, 1 << 20
 
@@ -64,6 +65,8 @@ def read_levels(source: Source, contents: Contents) -> None:
         _whole(sheet.numbers("reserved", _MB)),
         strict=True,
     ):
+        if component.upper() == WHOLE_PROCESS:
+            contents.process_sizes.append((device, reserved))
         if component.upper() != TORCH_ALLOCATOR:
             continue
         if NONE in (time_ns, allocated):
