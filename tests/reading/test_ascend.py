@@ -88,6 +88,7 @@ class TestSamples:
             peaks = profile.summary()["peak_memory_bytes"]
             assert list(peaks.values()) == [expected["peak_allocated_bytes"]]
             assert profile.memory().reserved_bytes.max() == expected["peak_reserved_bytes"]
+        if "peak_process_bytes" in expected:
             sampled = [each.process_peak_bytes for each in profile._report.trace.devices]
             assert list(filter(None, sampled)) == [expected["peak_process_bytes"]]
         steps = profile.steps()
