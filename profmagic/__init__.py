@@ -11,10 +11,10 @@ from profmagic._capture.marking import is_recording, label, step
 from profmagic._errors import ProfileError
 
 if _TYPE_CHECKING:
-    from profmagic._comparing import Comparison, compare
-    from profmagic._loading import last, load, ranks, runs
-    from profmagic._recording import profile
-    from profmagic._result import Profile
+    from profmagic._api.comparing import Comparison, compare
+    from profmagic._api.loading import last, load, ranks, runs
+    from profmagic._api.recording import profile
+    from profmagic._api.result import Profile
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,21 +34,21 @@ __all__ = [
 
 # Loaded on first use, so that `%load_ext profmagic` imports neither NumPy nor pandas.
 _HOMES = {
-    "Comparison": "_comparing",
-    "Profile": "_result",
-    "compare": "_comparing",
-    "last": "_loading",
-    "load": "_loading",
-    "profile": "_recording",
-    "ranks": "_loading",
-    "runs": "_loading",
+    "Comparison": "comparing",
+    "Profile": "result",
+    "compare": "comparing",
+    "last": "loading",
+    "load": "loading",
+    "profile": "recording",
+    "ranks": "loading",
+    "runs": "loading",
 }
 
 
 def __getattr__(name: str) -> _Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'profmagic' has no attribute {name!r}")
-    return getattr(_import_module(f"profmagic.{_HOMES[name]}"), name)
+    return getattr(_import_module(f"profmagic._api.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

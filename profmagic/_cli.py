@@ -96,14 +96,14 @@ def _compare(arguments: argparse.Namespace) -> bool:
 
 
 def _runs(arguments: argparse.Namespace) -> None:
-    from profmagic import _loading
+    from profmagic._api import loading
 
-    print(_loading.runs_as_text(arguments.dir))
+    print(loading.runs_as_text(arguments.dir))
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from profmagic import _doctor
+    from profmagic._api import doctor
 
-    checks = _doctor.checks(arguments.path)
-    print(_doctor.as_text(checks))
+    checks = doctor.checks(arguments.path)
+    print(doctor.as_text(checks))
     return any(check.verdict == "FAIL" for check in checks)

@@ -171,13 +171,13 @@ class ProfileMagics(magic.Magics):
 
     @magic.line_magic
     def profile_compare(self, line: str) -> None:
-        from profmagic import _comparing
+        from profmagic._api import comparing
         from profmagic._magics.cell_run import present
 
         given = arguments.COMPARE.parse_intermixed_args(arguments.words_of(line))
         a, b = (self._profile_or_path(word) for word in (given.a, given.b))
         try:
-            result = _comparing.compare_runs(a, b)
+            result = comparing.compare_runs(a, b)
         except ProfileError as error:
             raise UsageError(str(error)) from None
         present(self.shell, result, argparse.Namespace(**vars(given), widget=False))
@@ -191,16 +191,16 @@ class ProfileMagics(magic.Magics):
     @magic.line_magic
     def profile_runs(self, line: str) -> None:
         """List the stored runs, newest first: %profile_runs [FOLDER]"""
-        from profmagic import _loading
+        from profmagic._api import loading
 
-        print(_loading.runs_as_text(" ".join(arguments.words_of(line)) or None))
+        print(loading.runs_as_text(" ".join(arguments.words_of(line)) or None))
 
     @magic.line_magic
     def profile_doctor(self, line: str) -> None:
         """Check that recording and storing work, or diagnose a path: %profile_doctor [PATH]"""
-        from profmagic import _doctor
+        from profmagic._api import doctor
 
-        print(_doctor.as_text(_doctor.checks(" ".join(arguments.words_of(line)) or None)))
+        print(doctor.as_text(doctor.checks(" ".join(arguments.words_of(line)) or None)))
 
 
 def register(shell: Any) -> None:

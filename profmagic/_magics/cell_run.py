@@ -10,12 +10,12 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from profmagic._api.comparing import with_change_noted
+from profmagic._api.recording import Recording
 from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options
-from profmagic._comparing import with_change_noted
 from profmagic._errors import OptionError
 from profmagic._magics.execution import CompiledCell
-from profmagic._recording import Recording
 from profmagic._views.status import StatusLine, has_rich_output
 
 

@@ -94,9 +94,9 @@ class Profile:
 
     def widget(self) -> Any:
         """The live workbench, with the traits `selected_event` and `selected_range`."""
-        from profmagic import _workbench
+        from profmagic._api import workbench
 
-        return _workbench.open_workbench(self._report)
+        return workbench.open_workbench(self._report)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write a file, by its suffix: .html, .ipynb, .json, .json.gz or .csv. Returns its path."""

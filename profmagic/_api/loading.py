@@ -12,9 +12,9 @@ from profmagic import _readers
 from profmagic._analysis import ranks as rank_analysis
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
+from profmagic._api.result import Profile
 from profmagic._errors import ProfileError
 from profmagic._readers.locate import Recording, ranks_of_newest_job
-from profmagic._result import Profile
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
 from profmagic._trace.facts import Finding

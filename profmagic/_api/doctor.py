@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import profmagic
-from profmagic import _loading
+from profmagic._api import loading
+from profmagic._api.recording import Recording
+from profmagic._api.result import Profile
 from profmagic._capture import backends
 from profmagic._capture.options import checked_options
 from profmagic._errors import ProfileError
-from profmagic._recording import Recording
-from profmagic._result import Profile
 from profmagic._store import hosts, roots
 from profmagic._trace import wording
 
@@ -38,7 +38,7 @@ def as_text(found: list[Check]) -> str:
 
 def _check_path(path: str) -> Iterator[Check]:
     try:
-        profile = _loading.load(path)
+        profile = loading.load(path)
     except ProfileError as error:
         yield Check("FAIL", str(error))
     else:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from profmagic import _loading
 from profmagic._analysis.comparison import Difference, Verdict
+from profmagic._api import loading
+from profmagic._api.result import Profile, as_frame
 from profmagic._errors import ProfileError
-from profmagic._result import Profile, as_frame
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
 from profmagic._views import comparison
@@ -70,13 +70,13 @@ class Comparison:
 
 def compare(a: Profile | str | os.PathLike[str], b: Profile | str | os.PathLike[str]) -> Comparison:
     """Compare `b` against `a`. Each is a Profile, or what `load()` opens."""
-    first, second = (each if isinstance(each, Profile) else _loading.load(each) for each in (a, b))
+    first, second = (each if isinstance(each, Profile) else loading.load(each) for each in (a, b))
     return Comparison(Difference(first._report, second._report))
 
 
 def compare_runs(a: Profile | str | None, b: Profile | str | None) -> Comparison:
     """`b`, or else the last run, against `a`. If that is its own name, against the run before."""
-    last = b if isinstance(b, Profile) else _loading.last() if b is None else _loading.load(b)
+    last = b if isinstance(b, Profile) else loading.last() if b is None else loading.load(b)
     if a is None or (isinstance(a, str) and a == _name_of(last)):
         if (earlier := _before(last, name=a)) is None:
             raise ProfileError(
@@ -90,7 +90,7 @@ def with_change_noted(profile: Profile) -> Profile:
     """With a line on how it differs from the run before it of the same name, if there is one."""
     with suppress(ProfileError):
         if earlier := _before(profile, _name_of(profile)):
-            difference = Difference(_loading.load(earlier)._report, profile._report)
+            difference = Difference(loading.load(earlier)._report, profile._report)
             line = comparison.sentence(difference, "the last run of this name", "this one")
             line = " ".join([line, *(each for each in difference.warnings[:1] if "differ" in each)])
             return Profile(replace(profile._report, change=line))

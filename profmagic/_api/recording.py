@@ -7,9 +7,11 @@ import sys
 from collections.abc import Callable
 from types import TracebackType
 
-from profmagic import _loading
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
+from profmagic._api import loading
+from profmagic._api.keeper import RunKeeper
+from profmagic._api.result import Profile
 from profmagic._capture import active, backends
 from profmagic._capture.cell import Cell
 from profmagic._capture.interrupts import interrupts_deferred
@@ -18,8 +20,6 @@ from profmagic._capture.program import Program
 from profmagic._capture.session import Session
 from profmagic._capture.stopping import Stopped
 from profmagic._errors import OptionError, ProfileError
-from profmagic._keeper import RunKeeper
-from profmagic._result import Profile
 from profmagic._store import roots
 
 
@@ -98,7 +98,7 @@ class Recording:
                 )
             else:
                 if self._listed:
-                    _loading.note_latest(keeper.path)
+                    loading.note_latest(keeper.path)
 
 
 def _check_loops(options: Options, cell: Cell | None) -> None:

@@ -1,0 +1,1 @@
+"""Joins capture, store, readers, analysis and views into what `profmagic` offers."""
