@@ -6,6 +6,7 @@ import pytest
 from support import ROOT, Kernel
 
 import profmagic
+from profmagic._analysis.findings import catalogue
 from profmagic._magics import arguments
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,13 +47,10 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_every_finding_is_explained():
-    source = "".join(map(text_of, (ROOT / "profmagic").rglob("*.py")))
-    found = set(re.findall(r'[Ff]inding\(\s*"([a-z0-9-]+)"', source))
-    assert len(found) > 30
-    assert (
-        found - set(re.findall(r"`([a-z0-9-]+)`", text_of(ROOT / "docs" / "findings.md"))) == set()
-    )
+def test_the_findings_page_lists_exactly_the_catalogue():
+    first_cells = re.findall(r"^\| (`.*?) \|", text_of(ROOT / "docs" / "findings.md"), re.M)
+    listed = re.findall(r"`([^`]+)`", " ".join(first_cells))
+    assert sorted(listed) == sorted({id for id, _ in catalogue.ENTRIES})
 
 
 def test_the_reference_has_every_public_name_and_option():

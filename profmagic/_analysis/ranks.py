@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._trace import wording
-from profmagic._trace.facts import Finding
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import Flag, Kind
+from profmagic._trace.notes import Note
 
 _LEAST_WAIT_SHARE = 0.1
 
@@ -54,7 +53,7 @@ def figures(rank: int, digest: Digest) -> RankFigures:
     )
 
 
-def straggler(ranks: list[RankFigures]) -> Finding | None:
+def straggler(ranks: list[RankFigures]) -> Note | None:
     """Collectives end together, so the rank that arrives last spends the least time in them."""
     steps = sorted(set.intersection(*(set(each.collectives_us) for each in ranks)))
     if len(ranks) < 2 or not steps:
@@ -66,16 +65,12 @@ def straggler(ranks: list[RankFigures]) -> Finding | None:
     held_up = (others_us - own_us > _LEAST_WAIT_SHARE * step_us) & (others_us > 2 * own_us)
     if not own_us.any() or held_up.mean() < 0.8:
         return None
-    rank = ranks[slowest].rank
-    return Finding(
+    return Note(
         "straggler",
-        "warning",
-        f"The other ranks wait for rank {rank}",
-        f"Rank {rank} spends {wording.duration(own_us.mean())} a step in collectives, "
-        f"the others typically {wording.duration(others_us.mean())}, of a "
-        f"{wording.duration(step_us)} step ({wording.counted(len(steps), 'step')} compared). "
-        "The last to arrive waits least.",
-        f"Open it with load(path, rank={rank}), and look for larger batches, slower data loading "
-        "or extra work such as logging.",
+        rank=ranks[slowest].rank,
+        own_us=own_us.mean(),
+        others_us=others_us.mean(),
+        step_us=step_us,
+        steps=len(steps),
         saving_us=float((others_us - own_us).mean()),
     )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import structs
 
 from profmagic._analysis import findings
 from profmagic._analysis.digest import Digest
@@ -20,6 +23,7 @@ class Report:
     ranks: list[int] = field(default_factory=list)  # Of the job that it is part of.
     opened: Path | None = None  # The folder or file that was asked for.
     change: str | None = None  # Since the last run of the same name.
+    redact: Callable[[str], str] = str  # Takes what must not be shared out of the evidence.
 
     @property
     def trace(self) -> Trace:
@@ -32,4 +36,5 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return findings.findings(self.digest)
+        found = findings.findings(self.digest)
+        return [structs.replace(each, evidence=self.redact(each.evidence)) for each in found]

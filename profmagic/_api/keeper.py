@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 
 import profmagic
+from profmagic._analysis.findings import catalogue
 from profmagic._capture import clocks, notes
 from profmagic._capture.cell import Cell
 from profmagic._capture.options import Options
@@ -30,6 +31,7 @@ from profmagic._store.folders import RunFolder, folder_name
 from profmagic._trace.context import CONTEXT, Context
 from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
 from profmagic._trace.model import Steps, Trace
+from profmagic._trace.notes import Note
 
 _NOTHING = "empty.pt.trace.json.gz"
 _FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the time.
@@ -71,8 +73,8 @@ class RunKeeper:
         except Exception as fault:
             if outcome.status == "unfinished":
                 raise
-            findings = [*outcome.findings, notes.recording_failed(fault)]
-            self._keep(replace(outcome, selection=Selection(None, [], []), findings=findings))
+            noted = [*outcome.notes, notes.recording_failed(fault)]
+            self._keep(replace(outcome, selection=Selection(None, [], []), notes=noted))
 
     def close(self) -> Trace:
         """The stored run, as loading it would give it."""
@@ -130,10 +132,10 @@ class RunKeeper:
             core_wait_share=outcome.core_wait_share,
             files=files,
             context=CONTEXT if self._context else None,
-            findings=outcome.findings,
+            findings=catalogue.worded(outcome.notes),
             profiler_log=selection.segments[-1].export.log if selection.segments else "",
         )
-        self._kept = self._folder.publish(facts, changed), selection.segments
+        self._kept = self._folder.publish(facts, changed, catalogue.worded), selection.segments
         if self._listed:
             roots.remember(self.path.parent)
 
@@ -141,22 +143,22 @@ class RunKeeper:
         """A profiler may fail to export, or export a trace without our marks."""
         segments = outcome.selection.segments
         failures = [
-            notes.with_raw_data(segment.export.failure, self.path / file.name)
+            segment.export.failure.with_values(raw_data=self.path / file.name)
             for file, segment in zip(files, segments, strict=True)
             if segment.export.failure
         ]
         traces = [self._trace(each) for each in segments]
         marks = {name for trace in traces for name in trace.marks}
         if _are_marked([*files, *outcome.selection.steps], marks):
-            return replace(outcome, findings=[*failures, *outcome.findings])
-        findings = [each for each in outcome.findings if each.id != "short-run"]
+            return replace(outcome, notes=[*failures, *outcome.notes])
+        noted = [each for each in outcome.notes if each.id != "short-run"]
         if not failures or any(len(trace.slices) for trace in traces):
-            findings.append(notes.STEPS_NOT_LOCATED)
+            noted.append(Note("steps-not-located"))
         return replace(
             outcome,
             selection=Selection(None, [], segments),
             meaning="the whole recording",
-            findings=[*failures, *findings],
+            notes=[*failures, *noted],
             unrecorded_steps_us=[],
         )
 

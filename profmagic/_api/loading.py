@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 from profmagic import _readers
 from profmagic._analysis import ranks as rank_analysis
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import catalogue
 from profmagic._analysis.report import Report
 from profmagic._api.result import Profile
 from profmagic._errors import ProfileError
 from profmagic._readers.locate import Recording, ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Trace
+from profmagic._trace.notes import Note
 from profmagic._views import text
 from profmagic._views.status import StatusLine
 
@@ -52,11 +53,11 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
     with StatusLine() as status:
         trace = _read(chosen, status)
         if len(job) > 1:
-            trace = trace.with_notes(*_job_findings(job, chosen, trace, status))
+            trace = trace.with_notes(*_job_notes(job, chosen, trace, status))
     if empty := [
         each for each in recordings if each.is_empty and each.written_ns >= chosen.written_ns
     ]:
-        trace = trace.with_notes(_passed_over(empty[0]))
+        trace = trace.with_notes(Note("trace-truncated", "newer-is-empty", file=str(empty[0])))
     others = [str(each) for each in recordings if each != chosen and each not in job.values()]
     report = Report(Digest(trace), chosen.path, others, list(job) if len(job) > 1 else [], place)
     return Profile(report)
@@ -151,37 +152,19 @@ def _rank_figures(
     return rank_analysis.figures(rank, Digest(_read(recording, status)))
 
 
-def _job_findings(
+def _job_notes(
     job: dict[int, Recording], chosen: Recording, trace: Trace, status: StatusLine
-) -> list[Finding]:
+) -> list[Note]:
     files = {file for each in job.values() for file in each.files}
     if sum(file.stat().st_size for file in files) > _MOST_BYTES_READ_UNASKED:
-        return [_not_compared("Together their traces are over 2 GiB.")]
+        return [Note("ranks-not-compared", error=None)]
     try:
         found = [
             rank_analysis.figures(rank, Digest(trace if each == chosen else _read(each, status)))
             for rank, each in job.items()
         ]
     except ProfileError as error:
-        return [_not_compared(str(error))]
-    return list(filter(None, [rank_analysis.straggler(found)]))
-
-
-def _not_compared(reason: str) -> Finding:
-    return Finding(
-        "ranks-not-compared",
-        "info",
-        "The ranks were not compared, so a straggler would go unnoticed",
-        reason,
-        "Compare them with profmagic.ranks(folder, executor).",
-    )
-
-
-def _passed_over(empty: Recording) -> Finding:
-    return Finding(
-        "trace-truncated",
-        "warning",
-        "A newer trace here is empty, and was passed over",
-        f"{empty} has no content: its export failed or has not finished.",
-        "Check that this is the trace you meant, or record again.",
+        return [Note("ranks-not-compared", error=str(error))]
+    return list(
+        filter(None, [catalogue.attempted("straggler", lambda: rank_analysis.straggler(found))])
     )

@@ -9,7 +9,8 @@ from typing import Protocol
 from profmagic._capture.counters import Counter, Step, best
 from profmagic._capture.recorder import Recorder, Segment
 from profmagic._capture.schedule import Phase, Schedule
-from profmagic._trace.facts import Finding, RecordedStep, Status, UsedDevice
+from profmagic._trace.facts import RecordedStep, Status, UsedDevice
+from profmagic._trace.notes import Note
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Outcome:
     error: str | None = None
     error_line: int | None = None
     meaning: str = ""
-    findings: list[Finding] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     unrecorded_steps_us: list[tuple[int, float]] = field(default_factory=list)
     core_wait_share: float | None = None
     versions: dict[str, str] = field(default_factory=dict)

@@ -17,7 +17,8 @@ from profmagic._capture.outcome import Keeper, Outcome, Selection, choose
 from profmagic._capture.recorder import Recorder
 from profmagic._capture.schedule import Phase
 from profmagic._capture.stopping import Stopped
-from profmagic._trace.facts import Finding, Status
+from profmagic._trace.facts import Status
+from profmagic._trace.notes import Note
 
 _MOST_ERROR_CHARACTERS = 2000
 
@@ -34,11 +35,11 @@ class Reporter:
     ) -> None:
         self._options, self._cell, self._keeper = options, cell, keeper
         self._recorder, self._director, self._budget = recorder, director, budget
-        self.other_profiler: str | None = None
+        self.other_profiler: Note | None = None
         self.fault: BaseException | None = None
         self._contention = Contention()
-        self._choice: Finding | None = None
-        self._doubts: dict[Counter, str | None] = {}
+        self._choice: Note | None = None
+        self._doubts: dict[Counter, Note | None] = {}
 
     def note_choice(self, chooser: backends.Chooser) -> None:
         loaded = backends.loaded_frameworks()
@@ -72,7 +73,7 @@ class Reporter:
         if status == "complete":
             found.append(notes.slow_first_step(selection, end_ns))
         if counter and not stopped and (doubt := self._doubts.get(counter)):
-            found.append(notes.not_stopped(doubt, counter))
+            found.append(doubt)
         exports = [segment.export for segment in selection.segments]
         found += exports[-1].limits if exports else ()
         if elsewhere and any(export.has_all_threads for export in exports):
@@ -94,17 +95,18 @@ class Reporter:
             self._doubts[leader] = self._doubt(leader)
         return self._doubts[leader] is None
 
-    def _doubt(self, leader: Counter) -> str | None:
+    def _doubt(self, leader: Counter) -> Note | None:
         step_on = self._options.step_on
         if leader.rank >= Rank.OPTIMIZER or self._options.loop_line or step_on == "forward":
             return None
+        sure = f"loop:{leader.line}" if leader.signal == "loop" else leader.signal
         if self._cell and (line := self._cell.work_after(leader.line or 0, step_on == "loop")):
-            return f"line {line} may have steps of its own"
+            return Note("not-stopped", "later-line", line=line, step_on=sure)
         segments = self._recorder.segments
         if step_on == "auto" and segments and segments[-1].export.awaits_optimizer:
-            return "they computed gradients, and no optimizer had stepped yet"
+            return Note("not-stopped", "no-optimizer-yet", step_on=sure)
         if isinstance(leader, ForwardCounter) and leader.training_follows:
-            return "the function that ran them seems to go on to train"
+            return Note("not-stopped", "training-follows", step_on=sure)
         return None
 
     def _choose(self) -> Selection:
@@ -123,7 +125,7 @@ class Reporter:
         selection: Selection,
         status: Status,
         error: BaseException | None,
-        found: list[Finding],
+        found: list[Note],
     ) -> None:
         whole = "the whole cell" if self._cell else "the whole block"
         if self._overran(selection):
@@ -131,11 +133,11 @@ class Reporter:
         if self._overran(selection) or self.other_profiler or self.fault:
             whole = f"{whole.replace('whole ', '')} until recording stopped"
         if any(segment.export.device_buffer_full for segment in selection.segments):
-            found.append(notes.DEVICE_BUFFER_FULL)
+            found.append(Note("budget-reached", "device-buffer"))
         if inflated := notes.memory_inflated(selection):
             found.append(inflated)
         if self.other_profiler:
-            found.append(notes.other_profiler(self.other_profiler))
+            found.append(self.other_profiler)
         if self.fault:
             found.append(notes.recording_failed(self.fault))
         backend, counter = self._recorder.backend, selection.counter

@@ -35,6 +35,7 @@ from profmagic._capture.stopping import StopAfterIteration, Stopped
 from profmagic._capture.watchdog import Watchdog
 from profmagic._trace.context import NO_LINE
 from profmagic._trace.facts import armoured
+from profmagic._trace.notes import Note
 
 _SECONDS_TO_MAKE_WAY = 5
 
@@ -78,7 +79,7 @@ class Session:
 
     def begin(self) -> None:
         if active.session is not None:
-            self._reporter.other_profiler = "It ran inside another recording of profmagic's."
+            self._reporter.other_profiler = Note("other-profiler", "nested")
             return
         with interrupts_deferred():
             active.session, self._thread = self, threading.get_ident()
@@ -263,7 +264,7 @@ class Session:
 
     def _note_way_made(self) -> None:
         self._director.stood_down = True
-        self._reporter.other_profiler = "The cell started a profiler of its own."
+        self._reporter.other_profiler = Note("other-profiler", "in-cell")
 
     def _attend(self) -> None:
         """Runs on the program's thread, between any two of its bytecodes."""

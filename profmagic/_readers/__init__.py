@@ -15,8 +15,8 @@ from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import Recording, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
 from profmagic._readers.unpack import Progress
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Trace
+from profmagic._trace.notes import Note
 
 __all__ = ["find", "holds_a_trace", "read"]
 
@@ -56,13 +56,7 @@ def read(recording: Recording, progress: Progress | None = None) -> Trace:
             raise Unreadable("names no trace file, so it is damaged. Record again.")
         first, *others = traces.values()
         if failures:
-            lost = Finding(
-                "trace-truncated",
-                "warning",
-                "Part of the run is missing",
-                str(failures[0]),
-                "Copy the whole folder again.",
-            )
+            lost = Note("trace-truncated", "run", error=str(failures[0]))
             first = replace(first, damaged=True).with_notes(lost)
         facts = msgspec.structs.replace(recording.facts, files=list(traces))
         return run.assemble(facts, [first, *others], known)

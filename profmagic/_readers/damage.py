@@ -4,36 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Trace
+from profmagic._trace.notes import Note
 
-REPAIRED = Finding(
-    "trace-repaired",
-    "info",
-    "The trace was not valid JSON and was repaired",
-    "The profiler wrote a quote, a control character, a stray byte or a word such as inf without "
-    "escaping it. Times are unaffected.",
-    "Nothing to do here. Other tools may refuse the original; Profile.export('trace.json') "
-    "writes a valid copy.",
-)
+REPAIRED = Note("trace-repaired")
 
 
-def noted(
-    trace: Trace, *, repaired: bool, truncated: bool, lost_events: int, lost_first: str
-) -> Trace:
-    """`lost_first` is a sentence on what this format loses when it is cut off."""
+def noted(trace: Trace, *, repaired: bool, truncated: bool, lost_events: int) -> Trace:
     if repaired:
         trace = trace.with_notes(REPAIRED)
     if not truncated and not lost_events:
         return trace
-    causes = ["The file ends early."] * truncated
-    causes += [f"{lost_events:,} of its events could not be read."] * bool(lost_events)
-    note = Finding(
+    note = Note(
         "trace-truncated",
-        "warning",
-        "The trace is cut off" if truncated else "Part of the trace is damaged",
-        f"{' '.join(causes)} The figures cover the {len(trace.slices):,} slices that are left."
-        + f" {lost_first}" * truncated,
-        "Copy or download the file again. If the profiler was killed while writing, record again.",
+        "file",
+        format=trace.source,
+        ends_early=truncated,
+        lost=lost_events,
+        left=len(trace.slices),
     )
     return replace(trace, damaged=True).with_notes(note)

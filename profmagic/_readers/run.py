@@ -29,7 +29,7 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
         devices=_devices(trace, facts),
         rank=facts.rank,
         run=facts,
-        notes=(*facts.findings, *(note for note in trace.notes if note.id not in known)),
+        notes=tuple(note for note in trace.notes if note.id not in known),
     )
     spans = [
         (step.number, trace.marks[step.first_mark], trace.marks[step.last_mark])

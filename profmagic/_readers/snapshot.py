@@ -19,9 +19,9 @@ from msgspec import Meta, Struct
 from profmagic._readers.draft import Draft
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source, Text
-from profmagic._trace.facts import Finding
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import NONE, Device, Holdings, Refusal, Trace
+from profmagic._trace.notes import Note
 
 _Size = Annotated[int, Meta(ge=0, le=2**50)]
 _Index = Annotated[int, Meta(ge=0, le=1024)]
@@ -116,7 +116,9 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         names=list(sites.names),
         holdings=holdings,
         refusals=tuple(each._replace(time_ns=each.time_ns - trace.origin_ns) for each in refusals),
-    ).with_notes(_note(bool(actions), is_timed))
+    ).with_notes(
+        Note("no-operators", "snapshot", has_history=bool(actions), lacks_times=not is_timed)
+    )
 
 
 def _load(data: bytes) -> _Snapshot:
@@ -178,17 +180,3 @@ def _site(frames: list[Any]) -> str | None:
 def _text(frame: dict[str, object], key: str) -> str:
     value = frame.get(key)
     return value.encode(errors="replace").decode() if isinstance(value, str) else ""
-
-
-def _note(has_history: bool, is_timed: bool) -> Finding:
-    lacks = "" if is_timed else " It has no times, so the axis counts one event a microsecond."
-    return Finding(
-        "no-operators",
-        "info",
-        "This is a memory snapshot, so only memory is shown",
-        f"A snapshot holds the allocator's history, and no operators or kernels.{lacks}"
-        if has_history
-        else "It has no history, only the allocator's final state. "
-        "torch.cuda.memory._record_memory_history() would keep one.",
-        "For times and shapes too, record with %%profile.",
-    )

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +16,7 @@ import msgspec
 
 from profmagic._store import hosts, roots
 from profmagic._trace.facts import MANIFEST, Finding, RunFacts, facts_from_json
+from profmagic._trace.notes import Note
 
 _MOST_NAME_BYTES = 80
 
@@ -43,11 +44,14 @@ class RunFolder:
     def path(self) -> Path:
         return self._places[0] if self._places else self._staging
 
-    def publish(self, facts: RunFacts, changed: set[str]) -> RunFacts:
+    def publish(
+        self, facts: RunFacts, changed: set[str], worded: Callable[[Iterable[Note]], list[Finding]]
+    ) -> RunFacts:
         """Returns the facts as stored, with any finding about where they went."""
         self._copied -= changed
         while True:
-            stored = msgspec.structs.replace(facts, findings=[*facts.findings, *self._notes()])
+            findings = [*facts.findings, *worded(self._notes())]
+            stored = msgspec.structs.replace(facts, findings=findings)
             try:
                 self._write(stored)
             except OSError as error:
@@ -81,21 +85,17 @@ class RunFolder:
                 (folder / name).unlink(missing_ok=True)
             self._copied &= names
 
-    def _notes(self) -> Iterator[Finding]:
+    def _notes(self) -> Iterator[Note]:
         global _has_warned_of_colab
         if self._failure:
-            yield Finding(
-                "saved-elsewhere",
-                "warning",
-                "The run was saved in another folder",
-                f"{self._intended} could not be written ({self._failure}). It is in {self.path}.",
-                "Copy that folder to where you want it; a run opens from anywhere.",
+            yield Note(
+                "saved-elsewhere", intended=self._intended, error=self._failure, path=self.path
             )
         if hosts.on_colab() and not hosts.is_on_drive(self.path):
             self._says_not_durable |= not _has_warned_of_colab
             _has_warned_of_colab = True
             if self._says_not_durable:
-                yield _NOT_DURABLE
+                yield Note("not-durable", command=hosts.HOW_TO_MOUNT)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -117,12 +117,3 @@ def stored_runs(places: list[Path]) -> list[tuple[Path, RunFacts]]:
                     found.append((datetime.fromisoformat(facts.created).timestamp(), folder, facts))
     found.sort(key=lambda each: each[:2], reverse=True)
     return [(folder, facts) for _, folder, facts in found]
-
-
-_NOT_DURABLE = Finding(
-    "not-durable",
-    "info",
-    "Runs on this machine vanish with the Colab VM",
-    "Google Drive is not mounted. The output in the notebook is kept, but the run's files are not.",
-    f"Mount Drive, and later runs go there: {hosts.HOW_TO_MOUNT}",
-)

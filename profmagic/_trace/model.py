@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from profmagic._trace.facts import Finding, RunFacts
+from profmagic._trace.facts import RunFacts
+from profmagic._trace.notes import Note
 
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float64]
@@ -282,11 +283,16 @@ class Trace:
     refusals: tuple[Refusal, ...] = ()
     rank: int | None = None
     damaged: bool = False
-    notes: tuple[Finding, ...] = ()  # What reading or recording it brought to light.
+    notes: tuple[Note, ...] = ()  # What reading it brought to light. `run` has the recorder's.
     run: RunFacts | None = None  # Present if profmagic recorded it.
 
-    def with_notes(self, *notes: Finding) -> Trace:
+    def with_notes(self, *notes: Note) -> Trace:
         return replace(self, notes=(*self.notes, *notes))
+
+    def is_noted(self, *ids: str) -> bool:
+        """Whether the reader or the recorder has said one of these."""
+        stored = self.run.findings if self.run else []
+        return any(each.id in ids for each in self.notes) or any(each.id in ids for each in stored)
 
     @cached_property
     def framework(self) -> str | None:

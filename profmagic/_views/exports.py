@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import gzip
 import io
 import re
@@ -12,9 +13,6 @@ from dataclasses import replace
 from html import escape
 from pathlib import Path
 
-import msgspec
-
-from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import records
 from profmagic._errors import ProfileError
@@ -67,14 +65,9 @@ def _is_a_recording(report: Report, path: Path) -> bool:
 
 def _for_sharing(report: Report) -> Report:
     """TensorBoard's handler puts the host's name into the file's."""
-    path = report.path.with_name(_HOST_IN_NAME.sub("…", report.path.name))
-    notes = tuple(
-        msgspec.structs.replace(note, evidence=_HOST_IN_NAME.sub("…", note.evidence))
-        for note in report.trace.notes
-    )
-    return replace(
-        report, digest=Digest(replace(report.trace, notes=notes)), path=path, other_traces=[]
-    )
+    redact = functools.partial(_HOST_IN_NAME.sub, "…")
+    path = report.path.with_name(redact(report.path.name))
+    return replace(report, path=path, other_traces=[], redact=redact)
 
 
 def _html(report: Report) -> Iterator[str]:

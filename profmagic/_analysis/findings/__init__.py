@@ -1,9 +1,11 @@
-"""One small rule per finding. A rule takes the Digest and returns a Finding or None."""
+"""One small rule per finding. A rule takes the Digest and returns a Note or None."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings import memory, recording, shapes, waiting
+from profmagic._analysis.findings import catalogue, memory, recording, shapes, waiting
 from profmagic._trace.facts import Finding
 
 _RULES = (
@@ -27,10 +29,15 @@ _URGENCY = ("error", "warning", "info")
 
 
 def findings(seen: Digest) -> list[Finding]:
-    # A reader knows its format, so its finding stands in place of a rule's with the same id.
-    noted = {note.id for note in seen.trace.notes}
-    ruled = filter(None, (rule(seen) for rule in _RULES))
-    return sorted([*seen.trace.notes, *(each for each in ruled if each.id not in noted)], key=_rank)
+    trace = seen.trace
+    notes = list(trace.notes)
+    for rule in _RULES:
+        note = catalogue.attempted(rule.__name__.replace("_", "-"), partial(rule, seen))
+        # A reader knows its format best, so its note takes the place of a rule's with the same id.
+        if note and (note.id == "check-failed" or not trace.is_noted(note.id)):
+            notes.append(note)
+    stored = trace.run.findings if trace.run else []
+    return sorted([*stored, *catalogue.worded(notes)], key=_rank)
 
 
 def _rank(finding: Finding) -> tuple[int, bool, float]:

@@ -9,9 +9,8 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.tables import Groups
-from profmagic._trace import scopes, wording
+from profmagic._trace import scopes
 from profmagic._trace.context import line_in
-from profmagic._trace.facts import Finding
 from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, Ints, Kind, Trace
 
@@ -19,12 +18,24 @@ WARNING_SHARE = 0.1
 """Of a step. A smaller saving is worth knowing of, but no fault."""
 
 _LIBRARY_FRAME = re.compile(r"<|(.*[/\\])?torch[/\\]|.*contextlib\.py")
-_MOST_SOURCE_CHARACTERS = 80
 
 
 class Place(NamedTuple):
     line: int | None = None
-    words: str = ""  # Such as " on line 3, `loss.item()`".
+    source: str = ""  # Of that line.
+    function: str | None = None  # Where no line of the cell is known.
+
+
+class Share(NamedTuple):
+    """A part of the mean step, or of the whole recording if that has no steps."""
+
+    part_us: float
+    step_us: float
+    is_stepped: bool
+
+    @property
+    def fraction(self) -> float:
+        return self.part_us / self.step_us if self.step_us > 0 else 0
 
 
 class Scale:
@@ -35,42 +46,15 @@ class Scale:
         self.steps = len(durations_us)
         self.total_us = float(durations_us.sum())
         self._is_stepped = seen.is_stepped
-        self.per_step = " a step" if self._is_stepped else ""
 
     def share(self, total_us: float) -> float:
         return total_us / self.total_us if self.total_us > 0 else 0
 
-    def time(self, total_us: float) -> str:
-        """Such as "3.00 ms of a mean step of 12.0 ms (25%)"."""
-        part, whole = (wording.duration(each / self.steps) for each in (total_us, self.total_us))
-        what = f"a mean step of {whole}" if self._is_stepped else f"the {whole} recorded"
-        return f"{part} of {what} ({self.share(total_us):.0%})"
+    def of(self, total_us: float) -> Share:
+        return Share(total_us / self.steps, self.total_us / self.steps, self._is_stepped)
 
-    def count(self, total: int, noun: str) -> str:
-        return wording.counted(max(round(total / self.steps), 1), noun) + self.per_step
-
-    def finding(
-        self,
-        id: str,
-        title: str,
-        evidence: str,
-        fix: str,
-        saving_us: float,
-        place: Place,
-        slice_name: str | None = None,
-    ) -> Finding:
-        """`saving_us` is over the whole recording."""
-        each_us = saving_us / self.steps
-        return Finding(
-            id,
-            "warning" if self.share(saving_us) > WARNING_SHARE else "info",
-            title,
-            f"{evidence} At most {wording.duration(each_us)}{self.per_step} could be saved.",
-            fix,
-            saving_us=each_us,
-            line=place.line,
-            slice_name=slice_name,
-        )
+    def count(self, total: int) -> int:
+        return max(round(total / self.steps), 1)
 
 
 def in_steps(seen: Digest, rows: Ints) -> Ints:
@@ -103,20 +87,15 @@ def place_of(trace: Trace, rows: Ints) -> Place:
     while (climbs := is_library[follow(slices.name, frame)]).any():
         frame[climbs] = slices.parent[frame[climbs]]
     name = heaviest(follow(slices.name, frame), weights)
-    return Place() if name == NONE else Place(None, f" in `{trace.names[name][-100:]}`")
+    return Place() if name == NONE else Place(function=trace.names[name])
 
 
 def place_at(trace: Trace, time_ns: Ints, weights: Ints) -> Place:
     name = heaviest(follow(trace.slices.name, scopes.line_at(trace, time_ns)), weights)
     if name == NONE or (line := line_in(trace.names[name])) <= 0:
         return Place()
-    return place_on(line, trace.names[name].partition(": ")[2])
+    return Place(line, trace.names[name].partition(": ")[2])
 
 
-def place_on(line: int, source: str) -> Place:
-    return Place(line, f" on line {line}, `{wording.clipped(source, _MOST_SOURCE_CHARACTERS)}`")
-
-
-def in_torch(trace: Trace, advice: str, otherwise: str = "") -> str:
-    """Advice in PyTorch's words is only for programs that use it."""
-    return advice if trace.framework == "torch" else otherwise
+def in_torch(trace: Trace) -> bool:
+    return trace.framework == "torch"

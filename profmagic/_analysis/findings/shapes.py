@@ -1,4 +1,4 @@
-"""Findings about the types and sizes that matrix products are given."""
+"""Rules about the types and sizes that matrix products are given."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from profmagic._analysis.operators import signatures
 from profmagic._analysis.tables import Groups
 from profmagic._trace import wording
 from profmagic._trace.dtypes import ITEM_BYTES
-from profmagic._trace.facts import Finding
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, Flag, Inputs, Ints, Kind, Trace
 from profmagic._trace.nesting import nearest
+from profmagic._trace.notes import Note
 
 _LEAST_FLOAT32_SHARE = 0.2
 _LEAST_UNALIGNED_SHARE = 0.05
@@ -54,7 +54,7 @@ def _have_type(trace: Trace, rows: Ints, *dtypes: str) -> np.ndarray:
     return np.array([*fits, False])[follow(trace.slices.inputs, rows)]
 
 
-def fp32_matmul(seen: Digest) -> Finding | None:
+def fp32_matmul(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     if not trace.accelerators or not (types := device_peaks.fast_types(trace.accelerators[0])):
         return None
@@ -68,26 +68,22 @@ def fp32_matmul(seen: Digest) -> Finding | None:
     spent_us = Intervals.of(slices, rows).total_ns / 1000
     if scale.share(spent_us) < _LEAST_FLOAT32_SHARE:
         return None
-    peak, place = device_peaks.peak_of(device), place_of(trace, rows)
-    gain = (
-        f" Its peak is {peak.half / peak.float32:.0f} times as high in {types[0]}." if peak else ""
-    )
-    fix = f'Run the forward pass under torch.autocast("cuda", dtype=torch.{types[0]})'
-    fix += ", with a GradScaler for training." if types[0] == "float16" else "."
-    fix += ' torch.set_float32_matmul_precision("high") gains part of that.' * ("tf32" in types)
-    return scale.finding(
+    peak = device_peaks.peak_of(device)
+    return Note(
         "fp32-matmul",
-        "Matrix products and convolutions run in float32",
-        f"They take {scale.time(spent_us)} on the {device.model or device.name}, whose matrix "
-        f"units are fastest with 16 bits.{gain}",
-        in_torch(trace, fix, f"Use mixed precision, with {types[0]}."),
-        spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device)),
-        place,
-        main_name(trace, rows),
+        saving=scale.of(spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device))),
+        place=place_of(trace, rows),
+        slice_name=main_name(trace, rows),
+        spent=scale.of(spent_us),
+        device=device.model or device.name,
+        dtype=types[0],
+        gain=peak.half / peak.float32 if peak else None,
+        has_tf32="tf32" in types,
+        in_torch=in_torch(trace),
     )
 
 
-def unaligned_shapes(seen: Digest) -> Finding | None:
+def unaligned_shapes(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     if not trace.accelerators or not trace.accelerators[0].compute_capability:
         return None
@@ -112,17 +108,16 @@ def unaligned_shapes(seen: Digest) -> Finding | None:
     has_matrix_units = device_peaks.fast_types(trace.accelerators[0])
     if scale.share(spent_us) < _LEAST_UNALIGNED_SHARE or not has_matrix_units:
         return None
-    size, place = heaviest(culprit, slices.duration_ns[rows]), place_of(trace, rows)
-    return scale.finding(
+    size = heaviest(culprit, slices.duration_ns[rows])
+    return Note(
         "unaligned-shapes",
-        "Matrix sizes do not suit the tensor cores",
-        f"16-bit products with a size that is no multiple of {_ALIGNMENT}, chiefly {size:,}, take "
-        f"{scale.time(spent_us)}{place.words}. Such sizes get slower kernels.",
-        f"Pad {size:,} to {size + -size % _ALIGNMENT:,}, or better {size + -size % 64:,}. It is "
-        "usually a vocabulary, a number of classes or a sequence length.",
-        spent_us,
-        place,
-        main_name(trace, rows),
+        saving=scale.of(spent_us),
+        place=place_of(trace, rows),
+        slice_name=main_name(trace, rows),
+        alignment=_ALIGNMENT,
+        size=size,
+        aligned=size + -size % _ALIGNMENT,
+        well_aligned=size + -size % 64,
     )
 
 
@@ -134,7 +129,7 @@ def _sizes(name: str, inputs: Inputs) -> tuple[int, ...]:
     return ()
 
 
-def varying_shapes(seen: Digest) -> Finding | None:
+def varying_shapes(seen: Digest) -> Note | None:
     trace, scale = seen.trace, Scale(seen)
     if scale.steps < _LEAST_PATTERNS:
         return None
@@ -151,19 +146,18 @@ def varying_shapes(seen: Digest) -> Finding | None:
     examples = (
         wording.shapes(distinct[each][0]) for each in signature[_largest_by_step(seen, rows)]
     )
-    shown = "; then ".join(wording.clipped(each, 50) for each in list(dict.fromkeys(examples))[:3])
-    place, set_up_us = place_of(trace, rows), _set_up_us(seen)
-    title = "Shapes change from step to step"
-    evidence = f"That holds for {share:.0%} of operator time. {name}{place.words} gets {shown}."
-    fix = "Pad to a few fixed sizes, or group samples of like size."
-    if scale.share(set_up_us) < _LEAST_SET_UP_SHARE:
-        evidence += " No cost of that shows here, but the steps are not alike."
-        fix = f"Nothing, unless you compile the model or have it autotuned. Then: {fix.lower()}"
-        return Finding("varying-shapes", "info", title, evidence, fix, 0, place.line, None, name)
-    each = wording.duration(set_up_us / scale.steps)
-    evidence += f" Compiling and reserving memory for new shapes takes {each} a step."
-    fix += in_torch(trace, " With torch.compile, pass dynamic=True; turn off cudnn.benchmark.")
-    return scale.finding("varying-shapes", title, evidence, fix, set_up_us, place, name)
+    saving = scale.of(_set_up_us(seen))
+    return Note(
+        "varying-shapes",
+        "free" if saving.fraction < _LEAST_SET_UP_SHARE else "costly",
+        saving=saving,
+        saving_us=0,  # Unless it is costly.
+        place=place_of(trace, rows),
+        slice_name=name,
+        share=share,
+        examples=[wording.clipped(each, 50) for each in list(dict.fromkeys(examples))[:3]],
+        in_torch=in_torch(trace),
+    )
 
 
 def _varying_calls(seen: Digest, signature: Ints) -> tuple[Ints, Ints, float]:

@@ -12,7 +12,8 @@ from typing import Any, Protocol, TypeVar
 from profmagic._capture.modules import ModuleCalls
 from profmagic._capture.options import Options
 from profmagic._trace.context import Tensors
-from profmagic._trace.facts import Finding, UsedDevice
+from profmagic._trace.facts import UsedDevice
+from profmagic._trace.notes import Note
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,12 +29,12 @@ class Export:
     modules: ModuleCalls = field(default_factory=ModuleCalls)
     host_totals_are_whole: bool = False  # The profiler's own include earlier tensors.
     has_all_threads: bool = False  # Not only the one that started the profiler.
-    limits: tuple[Finding, ...] = ()  # What was asked for, and this profiler cannot do.
+    limits: tuple[Note, ...] = ()  # What was asked for, and this profiler cannot do.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
     device_buffer_full: bool = False
     kept_bytes: int | None = None  # Of the tensors that the profiler itself kept alive.
     log: str = ""
-    failure: Finding | None = None  # Why the file holds raw data, and less of a trace or none.
+    failure: Note | None = None  # Why the file holds raw data, and less of a trace or none.
     cost_bytes: int | None = None  # Of memory, to read the file. None: as for JSON of its size.
 
 
@@ -62,7 +63,7 @@ class Backend(Protocol):
     def place_in_job(self) -> tuple[int | None, int | None]:
         """Rank and world size."""
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         """Describes a profiler that is already running, if there is one."""
 
     def attach(self, listener: Listener) -> None: ...

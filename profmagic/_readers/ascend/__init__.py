@@ -15,6 +15,7 @@ from profmagic._readers.ascend.timeline import Timeline
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source, Text, zip_members
 from profmagic._trace.model import Device, Trace
+from profmagic._trace.notes import Note
 
 __all__ = ["LIKELY_NAME", "claims", "folders_among", "is_bulk", "place_in_job", "read"]
 
@@ -98,7 +99,7 @@ def _read_file(source: Source, start: bytes, progress: Progress | None) -> Trace
         for task in contents.tasks:
             task.device = own.device if task.device is None else task.device
         if not is_whole and len(around.having(*layout.KERNEL_SOURCES, "memory_record")) > 1:
-            contents.notes.append(notes.part_of(around))
+            contents.notes.append(Note("part-of-recording", folder=around.source.file))
     # One file cannot show that no kernel ran if the others have some.
     return _trace(Folder(source), contents, may_be_partial=around is not None and not is_whole)
 
@@ -132,11 +133,11 @@ def _trace(
 ) -> Trace:
     cause = None if contents.has_kernels else diagnosis.diagnose(folder, contents)
     if cause and may_be_partial and not contents.lists_tasks:
-        cause = diagnosis.Diagnosis(notes.DEVICE_ELSEWHERE)
+        cause = diagnosis.Diagnosis(Note("no-device-activity", "npu-elsewhere"))
     trace = build(contents, cause and Device(f"npu:{device}", traced=cause.was_idle))
-    found = [cause and cause.finding, notes.damage(contents), *contents.notes]
-    if cause and not cause.was_idle and cause.finding.id != notes.DEVICE_UNKNOWN.id:
-        found.append(notes.DEVICE_UNKNOWN)
+    found = [cause and cause.note, notes.damage(contents), *contents.notes]
+    if cause and not cause.was_idle and cause.note.id != "no-device-activity":
+        found.append(Note("no-device-activity", "npu-explained"))
     found += [notes.no_shapes(trace, contents), notes.no_operators(trace)]
     unique = {note.id: note for note in found if note}
     return trace.with_notes(*unique.values())

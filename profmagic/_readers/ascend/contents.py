@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import NONE, Inputs, Kind
+from profmagic._trace.notes import Note
 
 # So that times and their differences fit in 64 bits.
 LATEST_NS = 2**62
@@ -85,8 +85,8 @@ class Contents:
     rank: int | None = None
     lists_tasks: bool = False  # Some file lists the device's tasks, even if there were none.
     has_kernel_table: bool = False
-    damage: list[str] = field(default_factory=list)  # A sentence for each loss.
-    notes: list[Finding] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)  # An error message for each loss.
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def has_kernels(self) -> bool:

@@ -13,8 +13,8 @@ from profmagic._readers.ascend.layout import File, Folder
 from profmagic._readers.ascend.timeline import Timeline
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Kind
+from profmagic._trace.notes import Note
 
 # A table and a timeline round the same times differently.
 _START_SLACK_NS = 1000
@@ -50,7 +50,7 @@ def _from_text(folder: Folder, progress: Progress | None) -> Contents:
     for timeline in timelines.values():
         timeline.finish()
     # task_time has no collectives, types or shapes, so it is the last resort.
-    roles = ["kernel_details", "op_summary", *["task_time"] * (not contents.has_kernels)]
+    roles = ["kernel_details", "op_summary", *([] if contents.has_kernels else ["task_time"])]
     rows: list[Task] = []
     for role in roles:
         for file in folder.newest(role):
@@ -87,8 +87,7 @@ def _sparing(contents: Contents, file: File) -> Iterator[None]:
 def _note_failure(contents: Contents, file: File, cause: str) -> None:
     """A file that lists only the host's calls says nothing about what the device did."""
     if file.name.startswith(_HOST_FILES):
-        title, fix = "The host's calls could not be read", "Export the recording again."
-        contents.notes.append(Finding("file-skipped", "info", title, f"{file.name} {cause}", fix))
+        contents.notes.append(Note("file-skipped", error=f"{file.name} {cause}"))
     else:
         contents.damage.append(f"{file.name} {cause}")
 
@@ -136,7 +135,7 @@ def _join(contents: Contents, rows: list[Task]) -> None:
     unmatched = {row.is_collective for row in extra if row.kind == Kind.KERNEL}
     doubtful = {at for at in surplus if tasks[at].is_collective in unmatched}
     if doubtful:
-        contents.notes.append(_disagreement(len(doubtful)))
+        contents.notes.append(Note("files-disagree", kernels=len(doubtful)))
     contents.tasks = [task for at, task in enumerate(tasks) if at not in doubtful] + extra
     if not extra:  # The timeline has placed every row.
         contents.notes = [note for note in contents.notes if note.id != "times-rounded"]
@@ -155,14 +154,3 @@ def _alike(task: Task, row: Task) -> bool:
 
 def _distance(task: Task, row: Task) -> tuple[bool, int]:
     return task.name != row.name, abs(task.start_ns - row.start_ns)
-
-
-def _disagreement(count: int) -> Finding:
-    return Finding(
-        "files-disagree",
-        "warning",
-        "The timeline and the kernel table list different kernels",
-        f"The figures are the table's. Left out are {count:,} of the timeline's kernels that it "
-        "does not list. The files may be from different runs, or one was edited.",
-        "Export the recording again, or open each file by its own path.",
-    )

@@ -13,8 +13,8 @@ from profmagic._readers.ascend.vocabulary import given
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source
 from profmagic._trace import wording
-from profmagic._trace.facts import Finding
 from profmagic._trace.model import Kind
+from profmagic._trace.notes import Note
 
 _US = 1000
 _SPREADSHEET_GRAIN_NS = 10 * _US  # What 15 digits leave of microseconds since 1970.
@@ -68,12 +68,12 @@ def read(source: Source, contents: Contents, progress: Progress | None = None) -
     if sheet.is_cut_off:
         contents.damage.append(f"{sheet.name} ends in the middle of a row.")
     if lost_starts and tasks:
-        contents.notes.append(_rebuilt(lost_starts))
+        contents.notes.append(lost_starts)
         if len({task.lane for task in tasks}) > 1:
             for task in tasks:
                 task.step = None  # Its length would be false.
     elif _were_rounded(tasks):
-        contents.notes.append(_ROUNDED)
+        contents.notes.append(Note("times-rounded", "coarse"))
     contents.lists_tasks = True
     contents.has_kernel_table |= "task" not in sheet
     return tasks
@@ -130,16 +130,18 @@ def _tasks(
             raise Unreadable(f"{cause} Open the file as the profiler wrote it.")
         contents.damage.append(f"{sheet.name} {cause}")
     if shifted:
-        contents.notes.append(_shifted(sheet.name, shifted))
+        contents.notes.append(
+            Note("cells-missing", file=sheet.name, rows=len(shifted), line=shifted[0])
+        )
     return tasks
 
 
-def _why_starts_are_lost(sheet: Sheet, starts: list[Decimal | None]) -> str | None:
+def _why_starts_are_lost(sheet: Sheet, starts: list[Decimal | None]) -> Note | None:
     if "start" not in sheet:
-        return f"{sheet.name} has no column of start times."
+        return Note("times-rounded", "lost", file=sheet.name, example=None)
     for text, start in zip(sheet.texts("start"), starts, strict=True):
         if start and "e" in text.lower() and len(start.normalize().as_tuple().digits) < 10:
-            return f"A spreadsheet has rounded the start times in {sheet.name} to such as {text}."
+            return Note("times-rounded", "lost", file=sheet.name, example=text)
     return None
 
 
@@ -163,36 +165,3 @@ def _were_rounded(tasks: list[Task]) -> bool:
     if any(task.start_ns % _SPREADSHEET_GRAIN_NS or task.start_ns < 10**18 for task in tasks):
         return False
     return any(a.lane == b.lane and a.start_ns <= b.start_ns < a.end_ns for a, b in pairwise(tasks))
-
-
-def _rebuilt(cause: str) -> Finding:
-    return Finding(
-        "times-rounded",
-        "warning",
-        "The kernel table has lost its start times",
-        f"{cause} Counts, durations and shapes are unaffected. Kernels that no timeline file "
-        "places are laid end to end with their wait times, which hides any overlap: the timeline, "
-        "the total duration and the busy time are then estimates.",
-        "Open the file as the profiler wrote it, or import the start column as text.",
-    )
-
-
-_ROUNDED = Finding(
-    "times-rounded",
-    "warning",
-    "The kernel table's start times are rounded to 10 µs",
-    "A spreadsheet keeps 15 digits. Counts, durations and shapes are unaffected, but short kernels "
-    "that no timeline file places seem to overlap, so busy and compute times come out too low.",
-    "Open the file as the profiler wrote it, or import the start column as text.",
-)
-
-
-def _shifted(file: str, lines: list[int]) -> Finding:
-    return Finding(
-        "cells-missing",
-        "info",
-        "Part of the kernel table has slipped out of its columns",
-        f"{file} lacks a cell in {wording.counted(len(lines), 'row')}, first on line {lines[0]}. "
-        "Such a row is counted with whatever stands under the duration, and without shapes.",
-        "Open the file as the profiler wrote it.",
-    )

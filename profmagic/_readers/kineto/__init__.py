@@ -42,7 +42,6 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         repaired=stream.repaired,
         truncated=stream.truncated,
         lost_events=stream.skipped_events + columns.unusable_events,
-        lost_first="Device events come late in a file, so they are the first to be lost.",
     )
 
 

@@ -17,8 +17,9 @@ from profmagic._readers.paddle import events
 from profmagic._readers.paddle.build import Builder
 from profmagic._readers.typed_events import raw_entries
 from profmagic._readers.unpack import Progress, Source, Text
-from profmagic._trace.facts import MARK_PREFIX, Finding
+from profmagic._trace.facts import MARK_PREFIX
 from profmagic._trace.model import DEVICE_WORK, NONE, Kind, Trace
+from profmagic._trace.notes import Note
 
 _VITAL_KEYS = ("displayTimeUnit", "schemaVersion", "span_index", "span_indx", "deviceProperties")
 _START = re.compile(rb'"span_inde?x"\s*:|"tid"\s*:\s*"\d+\((Python|C\+\+)\)"')
@@ -47,7 +48,6 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         repaired=stream.repaired,
         truncated=stream.truncated,
         lost_events=lost_events,
-        lost_first="Paddle writes outer ranges first, so every step can lack operators.",
     )
 
 
@@ -95,27 +95,11 @@ def _steps(trace: Trace, main: events.Event, zero_ns: int) -> Iterator[bytes]:
         yield json.dumps(event).encode()
 
 
-def _gaps(trace: Trace) -> Iterator[Finding]:
+def _gaps(trace: Trace) -> Iterator[Note]:
     slices = trace.slices
     operators = slices.of_kind(Kind.OPERATOR)
     if not operators.any():
         device_only = bool(slices.of_kind(*DEVICE_WORK).any())
-        yield Finding(
-            "no-operators",
-            "info" if device_only else "warning",
-            "Only the device was recorded" if device_only else "No operators were recorded",
-            "The trace has no Paddle operator. Either none ran in the recorded steps, as when the "
-            "loop ends before them, or the profiler's targets lacked the CPU.",
-            "Profile the cell that runs the model with %%profile. With paddle.profiler, include "
-            "ProfilerTarget.CPU and choose steps that the loop reaches.",
-        )
+        yield Note("no-operators", "paddle-device-only" if device_only else "paddle")
     elif np.all(slices.inputs[operators] == NONE):
-        yield Finding(
-            "no-shapes",
-            "info",
-            "Paddle recorded no shapes",
-            "No operator has its input shapes, so FLOPs are unknown too. Paddle records none on a "
-            "CPU, even with record_shapes=True.",
-            "paddle.summary(model, input_size) lists each layer's shapes."
-            + " On a GPU, try record_shapes=True." * bool(trace.accelerators),
-        )
+        yield Note("no-shapes", "paddle", on_device=bool(trace.accelerators))

@@ -35,5 +35,4 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         repaired=space.repaired,
         truncated=space.truncated,
         lost_events=space.lost_events,
-        lost_first="Whole threads and devices can be missing.",
     )

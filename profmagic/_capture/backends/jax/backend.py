@@ -18,6 +18,7 @@ from profmagic._capture.backends.protocol import Backend, Function, Listener
 from profmagic._capture.backends.xla_profiler import XlaBackend
 from profmagic._capture.options import Options
 from profmagic._trace.facts import UsedDevice
+from profmagic._trace.notes import Note
 
 
 class JaxBackend(XlaBackend):
@@ -47,11 +48,11 @@ class JaxBackend(XlaBackend):
         job = distributed.global_state
         return (job.process_id, job.num_processes) if job.client else (None, None)
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         if profiler._profile_state.profile_session is not None:
-            return "An earlier JAX trace is waiting for its jax.profiler.stop_trace()."
+            return Note("other-profiler", "jax")
         if getattr(_profiler.TraceMe, "is_enabled", lambda: False)():
-            return "XLA's profiler is already recording, perhaps for a profiler server."
+            return Note("other-profiler", "xla")
         return None
 
     def attach(self, listener: Listener) -> None:

@@ -15,6 +15,7 @@ from profmagic._capture.backends.pytorch import TorchBackend, devices
 from profmagic._capture.backends.pytorch import tiny_workload as torch_workload
 from profmagic._capture.options import Options
 from profmagic._trace.facts import armoured, unarmoured
+from profmagic._trace.notes import Note
 
 __all__ = ["NpuBackend", "tiny_workload", "when_in_use", "why_absent"]
 
@@ -48,12 +49,9 @@ class NpuBackend(TorchBackend):
     def versions(self) -> dict[str, str]:
         return super().versions() | {"torch_npu": _version()}
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         for name in filter(os.environ.get, _SET_FOR_MSPROF):
-            return (
-                f"{name} is set, which hands the NPU's profiling to msprof. Unless msprof is "
-                "meant to record, unset it before the kernel starts."
-            )
+            return Note("other-profiler", "msprof", variable=name)
         return super().other_profiler()
 
     def label(self, name: str) -> AbstractContextManager[object]:

@@ -88,7 +88,9 @@ class NpuProfiler(Profiler):
         folder = folders.recording_in(self._home)
         if folder is None:
             shutil.rmtree(self._home, ignore_errors=True)
-            raise ProfileError(f"torch_npu's profiler wrote nothing. {failures.quoted(printed)}")
+            error = failures.first_error(printed)
+            reason = f'It said: "{error}"' if error else "It gave no reason."
+            raise ProfileError(f"torch_npu's profiler wrote nothing. {reason}")
         if not any(folder.glob(f"{folders.OUTPUT}/*")):  # A parse begins by deleting those.
             _parse(folder, printed)
         failure, timeline = failures.judge(folder, printed), folders.timeline(folder)

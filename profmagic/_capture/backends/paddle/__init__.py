@@ -16,17 +16,9 @@ from profmagic._capture.backends.paddle.ranges import Ranges, is_mid_change
 from profmagic._capture.backends.paddle.signals import Signals
 from profmagic._capture.backends.protocol import Backend, Export, Function, Listener
 from profmagic._capture.options import Options
-from profmagic._trace.facts import Finding
+from profmagic._trace.notes import Note
 
 __all__ = ["PaddleBackend", "tiny_workload", "when_in_use", "why_absent"]
-
-_NO_STACKS = Finding(
-    "no-stacks",
-    "info",
-    "--stack had no effect",
-    "Paddle's profiler does not record Python's calls. Lines and layers are recorded regardless.",
-    "Name the parts that matter with profmagic.label().",
-)
 
 
 def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
@@ -61,7 +53,7 @@ class PaddleBackend:
             return None, None
         return distributed.get_rank(), distributed.get_world_size()
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         return rivals.already_running()
 
     def attach(self, listener: Listener) -> None:
@@ -129,7 +121,7 @@ class PaddleBackend:
             modules=signals.layers.take(self._listener.variables()),
             host_totals_are_whole=True,
             has_all_threads=True,
-            limits=(_NO_STACKS,) if self._options.stack else (),
+            limits=(Note("no-stacks", "paddle"),) if self._options.stack else (),
             awaits_optimizer=signals.saw_backward and bool(optimizers),
             log="\n".join(dict.fromkeys(self._profiler.complaints)),
         )

@@ -20,16 +20,17 @@ from paddle.profiler import Profiler, ProfilerTarget, utils
 from profmagic._capture.backends.paddle.census import instances_of
 from profmagic._capture.backends.patches import patched
 from profmagic._errors import ProfileError
+from profmagic._trace.notes import Note
 
 _NATIVE: Any = core
 
 
-def already_running() -> str | None:
+def already_running() -> Note | None:
     if not utils.in_profiler_mode():
         return None
     gc.collect()  # It may be garbage.
     if any(map(_is_running, instances_of(Profiler))):
-        return "A Paddle Profiler was started earlier and never stopped."
+        return Note("other-profiler", "left-running", profiler="Paddle Profiler")
     # Left by a start that failed. Paddle would open each range a second time.
     utils._is_profiler_used = False
     return None

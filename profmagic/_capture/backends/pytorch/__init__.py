@@ -16,6 +16,7 @@ from profmagic._capture.backends.pytorch.devices import Devices, present_family,
 from profmagic._capture.backends.pytorch.profiler import Profiler, in_backward, in_native_range
 from profmagic._capture.backends.pytorch.signals import Signals
 from profmagic._capture.options import Options
+from profmagic._trace.notes import Note
 
 __all__ = ["TorchBackend", "tiny_workload", "when_in_use", "why_absent"]
 
@@ -48,7 +49,7 @@ class TorchBackend:
     def place_in_job(self) -> tuple[int | None, int | None]:
         return self._profiler.place_in_job
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         return rivals.already_running()
 
     def attach(self, listener: Listener) -> None:

@@ -14,6 +14,7 @@ from torch.autograd import profiler as autograd_profiler
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.pytorch.profiler import Profiler
 from profmagic._errors import ProfileError
+from profmagic._trace.notes import Note
 
 
 def npu_folder_owner() -> Any:
@@ -25,17 +26,17 @@ def npu_folder_owner() -> Any:
     return getattr(module, "ProfPathCreator", lambda: None)()
 
 
-def already_running() -> str | None:
+def already_running() -> Note | None:
     if getattr(npu_folder_owner(), "is_prof_inited", False):
-        return "A torch_npu profiler was started earlier and never stopped."
+        return Note("other-profiler", "left-running", profiler="torch_npu profiler")
     if getattr(torch.autograd, "_profiler_enabled", lambda: False)():
-        return "A torch profiler was started earlier and never stopped."
+        return Note("other-profiler", "left-running", profiler="torch profiler")
     # That check is blind to a profiler that is warming up, or on another thread. The module's
     # own flag sees the latter, but stays set for good after an interrupted stop.
     if _any_under_way():
         gc.collect()  # It may be garbage.
         if _any_under_way():
-            return "A torch profiler is warming up, or running on another thread."
+            return Note("other-profiler", "torch-unseen")
     return None
 
 

@@ -20,6 +20,7 @@ from profmagic._capture.backends.xla_profiler import XlaBackend
 from profmagic._capture.options import Options
 from profmagic._errors import ProfileError
 from profmagic._trace.facts import UsedDevice
+from profmagic._trace.notes import Note
 
 
 class TorchXlaBackend(XlaBackend):
@@ -36,11 +37,11 @@ class TorchXlaBackend(XlaBackend):
         count = runtime.process_count()
         return (runtime.process_index(), count) if count > 1 else (None, None)
 
-    def other_profiler(self) -> str | None:
+    def other_profiler(self) -> Note | None:
         state = getattr(sys.modules.get("torch_xla.debug.profiler"), "_profile_state", None)
         if state is None or state.profile_session is None:
             return None
-        return "A torch_xla trace was started earlier, and stop_trace() has not ended it."
+        return Note("other-profiler", "torch-xla")
 
     def attach(self, listener: Listener) -> None:
         self._give_way(listener.make_way)

@@ -1,0 +1,56 @@
+"""The words and the severity of every finding. This is the only place that makes a Finding.
+
+Besides its template's values, a note may have `saving_us` (in each step), `place`, `span_ns` and
+`slice_name`, which the finding then carries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
+
+from profmagic._analysis.findings.catalogue import ascend, capture, files, program, recording
+from profmagic._analysis.findings.catalogue.template import filled
+from profmagic._analysis.findings.evidence import WARNING_SHARE, Place
+from profmagic._faults import Faults
+from profmagic._trace.facts import Finding
+from profmagic._trace.notes import Note
+
+ENTRIES = program.ENTRIES | capture.ENTRIES | recording.ENTRIES | files.ENTRIES | ascend.ENTRIES
+
+_SAVING = " At most {saving_us:duration}{saving:per_step} could be saved."
+_Result = TypeVar("_Result")
+
+
+def worded(notes: Iterable[Note]) -> list[Finding]:
+    found = (attempted(note.id, partial(_finding, note)) for note in notes)
+    return [_finding(each) if isinstance(each, Note) else each for each in found]
+
+
+def attempted(name: str, check: Callable[[], _Result]) -> _Result | Note:
+    """The check's result, or a note that it failed: a fault costs one finding, not the output."""
+    faults = Faults()
+    with faults:
+        return check()
+    return Note("check-failed", check=name, fault=faults.caught[0].summary)
+
+
+def _finding(note: Note) -> Finding:
+    severity, title, evidence, fix = ENTRIES[note.id, note.cause]
+    values = dict(note.values)
+    if severity == "by saving":
+        severity = "warning" if values["saving"].fraction > WARNING_SHARE else "info"
+        values["saving_us"] = values["saving"].part_us
+        evidence += _SAVING
+    return Finding(
+        note.id,
+        severity,
+        filled(title, values),
+        filled(evidence, values),
+        filled(fix, values),
+        values.get("saving_us"),
+        values.get("place", Place()).line,
+        values.get("span_ns"),
+        values.get("slice_name"),
+    )

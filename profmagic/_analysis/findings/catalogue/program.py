@@ -1,0 +1,152 @@
+"""Findings about the program. Advice in PyTorch's words is only for programs that use it."""
+
+from profmagic._analysis.findings.catalogue.template import Entries, Entry
+
+_VARYING = Entry(
+    "by saving",
+    "Shapes change from step to step",
+    "That holds for {share:.0%} of operator time. {slice_name}[ {place:place}] gets "
+    "{examples:join(; then )}.",
+    "Pad to a few fixed sizes, or group samples of like size."
+    "[{in_torch:if} With torch.compile, pass dynamic=True; turn off cudnn.benchmark.]",
+)
+_GROWTH = (
+    "Each step leaves about {rise:size} more on {device}: from {first:size} after step "
+    "{first_step} to {last:size} after step {last_step}."
+    "[ At that rate it is full in {steps_left:,.0f} steps.]"
+)
+_REFUSED = Entry(
+    "warning",
+    "An allocation failed",
+    "A request for [{asked:if}{asked:size}|memory][ by {operator}[ ({shapes})]][ in {module}] "
+    "failed[ {place:place}]."
+    "[ Tensors held {held:size} on {device}[, including {parts:sizes}]."
+    "| Until then, the recorded peak on {device} was {peak:size}.]",
+    "[{largest:is(activations)}Activations hold the most: use a smaller batch with gradient "
+    "accumulation, or activation checkpointing. For inference, turn gradients off."
+    "|{largest:is(optimizer state)}The optimizer's state holds the most: use an optimizer with "
+    "less, or train fewer parameters."
+    "|{largest:is(parameters)}The parameters hold the most: use 16-bit or quantised weights."
+    "|{largest:is(gradients)}Gradients hold the most: freeze some parameters."
+    "|Use a smaller batch or smaller inputs, and delete the tensors that you no longer need.]",
+)
+
+ENTRIES: Entries = {
+    ("input-bound", ""): Entry(
+        "by saving",
+        "The step waits for its data",
+        "[{on_device:if}The device sits idle for {saving:share} while a batch is fetched"
+        "|Fetching batches takes {saving:share}][ {place:place}]."
+        "[{awaited:if} Without the profiler, some of that may overlap with the step before.]",
+        "[{in_main_process:if}Batches are made in the main process. Give the DataLoader "
+        "num_workers=2 or more and persistent_workers=True, or make each sample cheaper: "
+        "preprocess once, or slice whole batches from tensors."
+        "|{in_workers:if}The DataLoader's workers cannot keep up. Raise num_workers up to the "
+        "number of cores, set persistent_workers=True, or make each sample cheaper."
+        "|Prepare batches ahead of time, or on another thread or process while the model works.]",
+    ),
+    ("host-sync", "device"): Entry(
+        "by saving",
+        "The host waits for the device, which then waits for the host",
+        "The host stops {stops:count(time)}{saving:per_step} until the device has caught up, for "
+        "{blocked:share}, mostly in {slice_name}[ {place:place}]. Each stop empties the device's "
+        "queue.",
+        "Keep values on the device, and read them back only every so many steps."
+        "[{in_torch:if} .item(), .cpu(), print(tensor), `if tensor:`, boolean masks and "
+        "synchronize() all wait; so does .to(device) without non_blocking=True.]",
+    ),
+    ("host-sync", "scalar-reads"): Entry(
+        "by saving",
+        "Values are read out of tensors one at a time",
+        ".item() is called {reads:count(time)}{saving:per_step}[ {place:place}], and that code "
+        "takes {saving:share}.",
+        "Work on the whole tensor, as in (a == b).sum(), and call .item() or .tolist() once.",
+    ),
+    ("launch-bound", ""): Entry(
+        "by saving",
+        "The device finishes its kernels faster than the host launches them",
+        "The host launches {launches:count(kernel)}{saving:per_step}, half of them shorter than "
+        "{usual_us:duration}, and between them the device idles for {saving:share}."
+        "[{has_stacks:if} Recording Python stacks slows the host, and so overstates this.]",
+        "Use a larger batch, or fewer and larger operations."
+        '[{in_torch:if} torch.compile(model, mode="reduce-overhead") fuses them.'
+        "[ The optimizer launches {by_optimizer:.0%} of them: try fused=True.]]",
+    ),
+    ("pageable-copy", ""): Entry(
+        "by saving",
+        "Data reaches the device from memory that is not pinned",
+        "{copies:count(transfer)}{saving:per_step}[ of {moved:size} in all][ {place:place}] cannot "
+        "overlap with compute, and hold up the device for {saving:share}.",
+        "[{in_torch:if}Give the DataLoader pin_memory=True, and copy with "
+        ".to(device, non_blocking=True). Data that fits can stay on the device."
+        "|Copy from pinned memory, or keep data that fits on the device.]",
+    ),
+    ("exposed-communication", ""): Entry(
+        "by saving",
+        "Communication is not hidden behind compute",
+        "Collectives[ {place:place}] run with no compute beside them for {saving:share}. That "
+        "includes any wait for slower ranks.",
+        "First rule out a slow rank with profmagic.ranks(folder). Then do more work per exchange "
+        "(a larger batch, or gradient accumulation[{in_torch:if} under no_sync()]), send 16-bit "
+        "values, or start collectives earlier and wait for them later.",
+    ),
+    ("straggler", ""): Entry(
+        "warning",
+        "The other ranks wait for rank {rank}",
+        "Rank {rank} spends {own_us:duration} a step in collectives, the others typically "
+        "{others_us:duration}, of a {step_us:duration} step ({steps:count(step)} compared). The "
+        "last to arrive waits least.",
+        "Open it with load(path, rank={rank}), and look for larger batches, slower data loading or "
+        "extra work such as logging.",
+    ),
+    ("fp32-matmul", ""): Entry(
+        "by saving",
+        "Matrix products and convolutions run in float32",
+        "They take {spent:share} on the {device}, whose matrix units are fastest with 16 bits."
+        "[ Its peak is {gain:.0f} times as high in {dtype}.]",
+        '[{in_torch:if}Run the forward pass under torch.autocast("cuda", dtype=torch.{dtype})'
+        "[{dtype:is(float16)}, with a GradScaler for training]."
+        '[{has_tf32:if} torch.set_float32_matmul_precision("high") gains part of that.]'
+        "|Use mixed precision, with {dtype}.]",
+    ),
+    ("unaligned-shapes", ""): Entry(
+        "by saving",
+        "Matrix sizes do not suit the tensor cores",
+        "16-bit products with a size that is no multiple of {alignment}, chiefly {size:,}, take "
+        "{saving:share}[ {place:place}]. Such sizes get slower kernels.",
+        "Pad {size:,} to {aligned:,}, or better {well_aligned:,}. It is usually a vocabulary, a "
+        "number of classes or a sequence length.",
+    ),
+    ("varying-shapes", "costly"): _VARYING._replace(
+        evidence=_VARYING.evidence
+        + " Compiling and reserving memory for new shapes takes {saving_us:duration} a step."
+    ),
+    ("varying-shapes", "free"): _VARYING._replace(
+        severity="info",
+        evidence=_VARYING.evidence + " No cost of that shows here, but the steps are not alike.",
+        fix="Nothing, unless you compile the model or have it autotuned. Then: pad to a few fixed "
+        "sizes, or group samples of like size.",
+    ),
+    ("memory-growth", "piles-up"): Entry(
+        "warning",
+        "Memory grows with every step",
+        _GROWTH + "[ What stays is made by {slice_name}[ {place:place}]."
+        "| What stays is made {place:place}.]",
+        "Look for a list or running total that holds each step's tensors.[{in_torch:if} Keep "
+        "loss.item() or a .detach()ed summary instead, and evaluate under no_grad().]",
+    ),
+    ("memory-growth", "replaced"): Entry(
+        "info",
+        "Memory grows with every step",
+        _GROWTH + " Old tensors are freed and larger ones take their place, as in a KV cache.",
+        "Nothing, if that is meant and bounded. Else look for a tensor that is appended to.",
+    ),
+    ("out-of-memory", "fatal"): _REFUSED._replace(
+        severity="error", title="The cell ran out of memory"
+    ),
+    ("out-of-memory", "at-the-end"): _REFUSED,
+    # Libraries try large workspaces and batch sizes on purpose.
+    ("out-of-memory", "survived"): _REFUSED._replace(
+        severity="info", evidence=_REFUSED.evidence + " The program went on."
+    ),
+}
