@@ -33,13 +33,16 @@ _DEPTH_CHANGE[list(b"{[")], _DEPTH_CHANGE[list(b"}]")] = 1, -1
 
 
 class _Cut(NamedTuple):
-    events: bytes  # Comma-separated, without brackets.
+    events: bytes  # A JSON list.
     rest: bytes
     closed: bool = False  # The list ended; `rest` is what follows it.
 
 
 class EventStream(Generic[_Batch]):
-    """Iterates over batches, as valid text and decoded. The attributes are final afterwards."""
+    """Iterates over batches, each as a valid JSON list and decoded.
+
+    The attributes are final afterwards.
+    """
 
     def __init__(
         self, text: Text, decode: Callable[[bytes], _Batch], vital_keys: tuple[str, ...]
@@ -120,9 +123,9 @@ class EventStream(Generic[_Batch]):
             return found
         if guess is None and not self._at_end:
             return None
-        doubtful, rest = (guess.events, guess.rest) if guess else (text, b"")
+        doubtful, rest = (guess.events[1:-1], b"," + guess.rest) if guess else (text, b"")
         if (cut := _scanned_cut(json_repair.repaired(doubtful))) and (
-            found := self._decoded(cut._replace(rest=cut.rest + b"," * bool(rest) + rest))
+            found := self._decoded(cut._replace(rest=cut.rest + rest))
         ):
             self.repaired = True
             return found
@@ -136,19 +139,19 @@ class EventStream(Generic[_Batch]):
         if cut is None:
             return None
         try:
-            return cut, self._decode(b"[%b]" % cut.events)
+            return cut, self._decode(cut.events)
         except _MALFORMED:
             return None
 
     def _salvaged(self, cut: _Cut) -> tuple[_Cut, _Batch] | None:
         kept = []
-        for piece in _BETWEEN_EVENTS.split(cut.events.removesuffix(b"}")):
+        for piece in _BETWEEN_EVENTS.split(cut.events[1:-1].removesuffix(b"}")):
             event = piece + b"}"
             if _is_json(event) or _is_json(event := json_repair.repaired(event)):
                 kept.append(event)
             else:
                 self.skipped_events += 1
-        return self._decoded(_Cut(b",".join(kept), cut.rest))
+        return self._decoded(_Cut(_listed(b",".join(kept)), cut.rest))
 
     def _read_header(self, text: bytes) -> None:
         try:
@@ -157,6 +160,10 @@ class EventStream(Generic[_Batch]):
             self.header = json_repair.salvaged_keys(text, self._vital_keys)
             self.repaired |= not self.truncated
         self.header.pop("traceEvents", None)
+
+
+def _listed(events: bytes | memoryview) -> bytes:
+    return b"".join((b"[", events, b"]"))
 
 
 def _is_json(text: bytes) -> bool:
@@ -173,7 +180,7 @@ def _guessed_cut(text: bytes) -> _Cut | None:
     while True:
         start = max(len(text) - reach, 0)
         if gaps := list(_BETWEEN_EVENTS.finditer(text, start)):
-            return _Cut(text[: gaps[-1].start() + 1], text[gaps[-1].end() :])
+            return _Cut(_listed(memoryview(text)[: gaps[-1].start() + 1]), text[gaps[-1].end() :])
         if start == 0:
             return None
         reach *= 16
@@ -189,9 +196,10 @@ def _scanned_cut(text: bytes) -> _Cut | None:
     if len(depth) and depth.max() > limits.MOST_JSON_DEPTH:
         raise RecursionError
     if len(outside := brackets[depth < 0]) and text[outside[0]] == ord("]"):
-        return _Cut(text[: outside[0]].rstrip(_SEPARATORS), text[outside[0] + 1 :], closed=True)
+        events = text[: outside[0]].rstrip(_SEPARATORS)
+        return _Cut(_listed(events), text[outside[0] + 1 :], closed=True)
     if len(outside):
         depth = depth[brackets < outside[0]]
     if len(ends := brackets[: len(depth)][depth == 0]):
-        return _Cut(text[: ends[-1] + 1], text[ends[-1] + 1 :])
+        return _Cut(_listed(text[: ends[-1] + 1]), text[ends[-1] + 1 :])
     return None

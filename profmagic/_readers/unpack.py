@@ -88,23 +88,23 @@ class Text:
                 zlib.error,
                 lzma.LZMAError,
             ]
-            total = 0
-            block = bytearray()
+            total, pieces, wanted = 0, list[bytes](), BLOCK_BYTES
             try:
                 stream = self._open_layers(file, opened, breakage)
                 # read1 hands over what was unpacked before a break; read would drop it.
-                while piece := stream.read1(BLOCK_BYTES - len(block)):
-                    block += piece
-                    if len(block) == BLOCK_BYTES:
-                        total += len(block)
+                while piece := stream.read1(wanted):
+                    pieces.append(piece)
+                    wanted -= len(piece)
+                    if not wanted:
+                        total += BLOCK_BYTES
                         _check_size(total, packed=file.tell())
                         if self._progress:
                             self._progress(file.tell() / size)
-                        yield bytes(block)
-                        block.clear()
+                        yield b"".join(pieces)
+                        pieces, wanted = [], BLOCK_BYTES
             except tuple(breakage):
                 self.broke = True
-            yield bytes(block)
+            yield b"".join(pieces)
 
     def _open_layers(
         self, file: IO[bytes], opened: ExitStack, breakage: list[type[Exception]]

@@ -126,7 +126,7 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
         slices,
         start_ns=start_ns - zero_ns,
         end_ns=end_ns - zero_ns,
-        flags=slices.flags | clipped * np.int16(Flag.CLIPPED),
+        flags=slices.flags | clipped * np.int32(Flag.CLIPPED),
     )
     events = np.flatnonzero(spans.at(trace.memory.time_ns) != NONE)
     memory = trace.memory.take(events)

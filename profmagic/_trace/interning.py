@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +22,10 @@ class Interner(dict[_Value, int]):
 
     def column(self, values: Iterable[_Value], count: int = -1) -> Ints:
         return np.fromiter(map(self.__getitem__, values), np.int32, count)
+
+    def since(self, count: int) -> list[_Value]:
+        """The values that came after the first `count`."""
+        return list(islice(reversed(self), len(self) - count))[::-1]
 
 
 def lookup(keys: Ints, wanted: Ints) -> Ints:

@@ -69,11 +69,18 @@ class Purpose(IntEnum):
     OTHER = 4
 
 
+class Thread(NamedTuple):
+    """A host thread, by the ids that its profiler gave."""
+
+    process: str  # Empty where the format does not say.
+    id: str
+
+
 class Lane(NamedTuple):
     name: str
     role: Literal["lines", "modules", "thread", "python", "stream"]
     device: str
-    thread: str = ""  # Shared by all the lanes of one host thread.
+    thread: Thread | None = None  # A host thread can have several lanes. A stream has none.
 
 
 class Inputs(NamedTuple):
@@ -115,6 +122,14 @@ class Refusal(NamedTuple):
     held_bytes: tuple[int, ...] = ()  # As in Holdings.
 
 
+def keep_rows(columns: dict[str, Ints], rows: Ints, links: tuple[str, ...] = ()) -> None:
+    """Replaces each column by the given rows of it, one at a time to spare memory."""
+    moved_to = np.full(len(next(iter(columns.values()))) + 1, NONE, np.int32)
+    moved_to[rows] = np.arange(len(rows))
+    for name in columns:
+        columns[name] = moved_to[columns[name][rows]] if name in links else columns[name][rows]
+
+
 _Table = TypeVar("_Table", bound="Columns")
 
 
@@ -123,18 +138,15 @@ class Columns:
     """Equally long arrays, one per field."""
 
     ROW_LINKS: ClassVar[tuple[str, ...]] = ()
-    """The fields that hold row numbers of this same table."""
+    """The fields that hold row numbers of this same table. They follow when rows move."""
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
     def take(self: _Table, rows: Ints) -> _Table:
         """The given rows. Links follow their targets, or become NONE if those are left out."""
-        moved_to = np.full(len(self) + 1, NONE, np.int32)
-        moved_to[rows] = np.arange(len(rows))
-        columns = {each.name: getattr(self, each.name)[rows] for each in fields(self)}
-        for name in self.ROW_LINKS:
-            columns[name] = moved_to[columns[name]]
+        columns = {each.name: getattr(self, each.name) for each in fields(self)}
+        keep_rows(columns, rows, self.ROW_LINKS)
         return type(self)(**columns)
 
     @classmethod
@@ -178,7 +190,7 @@ class Slices(Columns):
     def of(cls, count: int, **columns: Ints) -> Slices:
         """Slices from the columns that are known; the rest are blank."""
         wide = {"start_ns": np.int64, "end_ns": np.int64, "size_bytes": np.int64}
-        types = {**wide, "kind": np.int8, "flags": np.int16}
+        types = {**wide, "kind": np.int8, "flags": np.int32}
         made = {}
         for each in fields(cls):
             dtype = types.get(each.name, np.int32)

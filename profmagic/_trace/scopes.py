@@ -27,8 +27,8 @@ def around(
     among = slices.kind == kind
     beside = {trace.lanes[each].thread: each for each in np.unique(slices.lane[among]).tolist()}
     # Our own lanes name no thread, and stand for any.
-    partner = [beside.get(each.thread, beside.get("", NONE)) for each in trace.lanes]
-    partner.append(beside.get("", NONE))
+    partner = [beside.get(each.thread, beside.get(None, NONE)) for each in trace.lanes]
+    partner.append(beside.get(None, NONE))
     return enclosing(
         slices, among, np.array(partner)[lane], time_ns, time_ns if until_ns is None else until_ns
     )

@@ -13,7 +13,7 @@ from profmagic._readers.ascend.contents import Contents, Span, Task
 from profmagic._readers.draft import Draft
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import follow
-from profmagic._trace.model import HOST, NONE, Device, Flag, Kind, Lane, Trace
+from profmagic._trace.model import HOST, NONE, Device, Flag, Kind, Lane, Thread, Trace
 from profmagic._trace.nesting import nearest
 
 
@@ -108,8 +108,10 @@ def _add_calls(draft: Draft, contents: Contents) -> list[int]:
     lanes = {}
     for thread in threads:
         name = "Main thread" if thread == contents.main_thread else f"Thread {thread}"
-        lanes[thread, False] = draft.lane(Lane(name, "thread", HOST, thread))
-        lanes[thread, True] = draft.lane(Lane(f"{name}, Python", "python", HOST, thread))
+        lanes[thread, False] = draft.lane(Lane(name, "thread", HOST, Thread("", thread)))
+        lanes[thread, True] = draft.lane(
+            Lane(f"{name}, Python", "python", HOST, Thread("", thread))
+        )
     rows = []
     for call in contents.calls:
         # torch_npu files every range as an operator. Ours can be told by their names.

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from profmagic._readers import damage, json_repair
+from profmagic._readers.draft import Draft
 from profmagic._readers.event_stream import EventStream
 from profmagic._readers.kineto import events, vocabulary
 from profmagic._readers.kineto.build import build, rank_in
@@ -33,12 +34,13 @@ def claims(start: bytes) -> bool:
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
     stream = EventStream(Text(source, progress), events.decode, _VITAL_KEYS)
-    columns = EventColumns()
+    draft = Draft("kineto")
+    columns = EventColumns(draft.names)
     for text, batch in stream:
         columns.add(text, batch)
     _check_origin(columns, stream)
     return damage.noted(
-        build(columns, stream.header),
+        build(draft, columns, stream.header),
         repaired=stream.repaired,
         truncated=stream.truncated,
         lost_events=stream.skipped_events + columns.unusable_events,
@@ -70,8 +72,8 @@ def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> No
     header = {key: value for key, value in stream.header.items() if key not in _PRIVATE_KEYS}
     target.write(json.dumps(header | {"traceEvents": []}).removesuffix("]}").encode())
     steps = map(str.encode, _step_events(trace, header.get("baseTimeNanoseconds", 0)))
-    batches = (text for text, _ in EventStream(Text(source), decode, _VITAL_KEYS) if text)
-    for index, text in enumerate(chain(steps, batches)):
+    batches = (text[1:-1] for text, _ in EventStream(Text(source), decode, _VITAL_KEYS))
+    for index, text in enumerate(chain(steps, filter(None, batches))):
         target.writelines((b",\n" if index else b"\n", text))
     target.write(b"]}")
 
@@ -82,7 +84,7 @@ def _strictly(text: bytes) -> object:
 
 def _step_events(trace: Trace, base_ns: int) -> list[str]:
     """Steps as torch itself would have marked them, for Perfetto and other tools."""
-    threads = [lane.thread.split("/") for lane in trace.lanes if lane.role == "thread"]
+    threads = [lane.thread for lane in trace.lanes if lane.role == "thread" and lane.thread]
     pid, tid = next((each for each in threads if all(map(str.isdigit, each))), ("0", "0"))
 
     def microseconds(time_ns: int) -> str:

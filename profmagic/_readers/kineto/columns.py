@@ -1,162 +1,202 @@
-"""Gathers batches of decoded events into columns, so that no event outlives its batch."""
+"""Gathers batches of decoded events into columns, so that no event outlives its batch.
+
+Most of the time to open a large trace is spent here. So each event is looked up once, by its head,
+and only the fields that its kind can have are read.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from itertools import compress, islice
-from operator import attrgetter, mul
+from enum import IntFlag, auto
+from itertools import compress
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from profmagic._readers.draft import Table
 from profmagic._readers.kineto import vocabulary
-from profmagic._readers.kineto.events import UNUSABLE, Args, Event, time_texts
+from profmagic._readers.kineto.events import UNUSABLE, Event, time_texts
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints, Mask
+from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints, Kind, Mask
 
-Table = dict[str, Ints]
 Track = tuple[int | str, int | str]
 """An event's pid and tid."""
+
+_Head = tuple[str, str, str, int | str, int | str]
+"""What many events share: phase, category, name, pid and tid."""
 
 # From here on a float64 of microseconds cannot tell nanoseconds apart.
 _EXACT_FLOATS_BELOW_US = 2.0**43
 _FRACTIONAL_TIME = re.compile(rb'"ts"\s*:\s*"?\d+\.0*[1-9]')
 
 
+class _Use(IntFlag):
+    """What is read of an event."""
+
+    SPAN = auto()
+    EDGE = auto()  # The begin or the end of a span that was written as two events.
+    MEMORY = auto()
+    FLOW = auto()
+    RARE = auto()
+    EXTERNAL_ID = auto()
+    CORRELATION = auto()
+    INPUTS = auto()  # And its place in autograd's sequence.
+    SCALARS = auto()
+    CONFIG = auto()  # And all else that only device work has.
+
+
 class EventColumns:
     """Tables named `spans`, `edges`, `memory` and `flows`, with their repeated values interned."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Interner[str]) -> None:
         self.types = Interner[tuple[str, str]]()  # Phase and category.
-        self.names = Interner[str]()
         self.tracks = Interner[Track]()
-        self.inputs = Interner[tuple[bytes, ...]]()  # Dims, old-style dims, types, scalars.
-        self.configs = Interner[tuple[bytes, bytes, float | None]]()
+        self.inputs = Interner[bytes]()  # Dims, types and scalars as JSON, with NULs between.
+        self.configs = Interner[tuple[bytes, float | None]]()  # Grid and block too; occupancy.
         self.thread_names: dict[Track, str] = {}
         self.refusals: list[Event] = []
         self.unusable_events = 0
+        self._names = names
+        self._heads = Interner[_Head]()
+        self._of_head = np.empty((4, 0), np.int32)  # Type, name, track and use.
         self._flow_ids = Interner[int | str]()
-        self._needs_scalars = bytearray()  # For each name.
         self._seen = 0
         self._parts: dict[str, dict[str, list[Ints]]] = defaultdict(lambda: defaultdict(list))
-        self.add(b"", [])  # So that every column exists.
+        self.add(b"[]", [])  # So that every column exists.
 
     def take_table(self, name: str) -> Table:
         parts = self._parts.pop(name)
-        return {column: np.concatenate(parts.pop(column)) for column in list(parts)}
+        table = {column: np.concatenate(parts.pop(column)) for column in list(parts)}
+        head = table.pop("head")
+        for key, of_head in zip(("type", "name", "track"), self._of_head, strict=False):
+            table[key] = of_head[head]
+        return table
 
     def add(self, text: bytes, events: list[Event]) -> None:
-        count = len(events)
-        common = {
-            "type": self.types.column(map(attrgetter("ph", "cat"), events), count),
-            "name": self.names.column(map(attrgetter("name"), events), count),
-            "track": self.tracks.column(map(attrgetter("pid", "tid"), events), count),
-            "time_ns": _times_ns(text, events),
-            "position": np.arange(self._seen, self._seen + count),
-        }
-        self._seen += count
+        head = self._head_column(events)
+        use, time_ns = self._of_head[-1][head], _times_ns(text, events)
 
-        def typed(test: Callable[[str, str], bool]) -> Mask:
-            return np.array([test(*each) for each in self.types], bool).take(common["type"])
-
-        def keep(table: str, rows: Mask, read: Callable[[list[Event]], Table], *also: str) -> None:
-            columns = {name: common[name][rows] for name in ("track", "time_ns", *also)}
-            for name, column in (columns | read(_those(events, rows))).items():
+        def keep(table: str, rows: Mask, **columns: Ints) -> None:
+            for name, column in (columns | {"head": head[rows], "time_ns": time_ns[rows]}).items():
                 self._parts[table][name].append(column)
 
-        is_memory = common["name"] == self.names[vocabulary.MEMORY_EVENT]
-        is_refusal = common["name"] == self.names[vocabulary.REFUSAL_EVENT]
-        if is_refusal.any():
-            self.refusals += _those(events, is_refusal)
-        is_span = ~(is_memory | is_refusal) & typed(
-            lambda phase, category: phase in ("X", "B") and category not in vocabulary.LEFT_OUT
+        is_span, is_edge, is_memory, is_flow = (
+            _has(use, each) for each in (_Use.SPAN, _Use.EDGE, _Use.MEMORY, _Use.FLOW)
         )
-        on_device = typed(lambda _, category: vocabulary.kind_of(category) in DEVICE_WORK)[is_span]
-        is_flow = typed(
-            lambda phase, category: (
-                phase in ("s", "f") and category in vocabulary.FORWARD_BACKWARD_FLOWS
-            )
-        )
-        is_edge = typed(lambda phase, _: phase in ("B", "E"))
-        self._needs_scalars.extend(
-            vocabulary.needs_scalars(name)
-            for name in islice(self.names, len(self._needs_scalars), None)
-        )
-        scalars = np.frombuffer(bytes(self._needs_scalars), bool)[common["name"][is_span]]
-        keep("spans", is_span, lambda spans: self._spans(spans, on_device, scalars), "type", "name")
-        keep("memory", is_memory & ~typed(lambda phase, _: phase == "E"), _memory)
-        keep("flows", is_flow, self._flows, "type")
-        common["is_span"] = is_span.astype(np.int8)
-        keep("edges", is_edge, lambda _: {}, "type", "position", "is_span")
-        self.unusable_events += int(typed(lambda phase, _: phase == UNUSABLE).sum())
-        for event in _those(events, typed(lambda phase, _: phase == "M")):
-            if event.name == "thread_name" and isinstance(event.args.name, str):
-                self.thread_names[event.pid, event.tid] = event.args.name
+        keep("spans", is_span, **self._spans(_those(events, is_span), use[is_span]))
+        keep("memory", is_memory, **_memory(_those(events, is_memory)))
+        keep("flows", is_flow, id=self._flow_ids.column(e.id for e in _those(events, is_flow)))
+        position = self._seen + np.flatnonzero(is_edge)
+        keep("edges", is_edge, position=position, is_span=is_span[is_edge].astype(np.int8))
+        self._seen += len(events)
+        for event in _those(events, _has(use, _Use.RARE)):
+            self._add_rare(event)
 
-    def _spans(self, events: list[Event], on_device: Mask, needs_scalars: Mask) -> Table:
-        args = list(map(attrgetter("args"), events))
-        inputs = zip(
-            *(_texts(args, key) for key in ("dims", "old_dims", "types")),
-            map(mul, _texts(args, "scalars"), needs_scalars.tobytes()),
-            strict=True,
-        )
-        work = _those(args, on_device)
-        configs = zip(
-            _texts(work, "grid"),
-            _texts(work, "block"),
-            map(attrgetter("occupancy"), work),
-            strict=True,
-        )
+    def _head_column(self, events: list[Event]) -> Ints:
+        heads = self._heads
+        column = [heads[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
+        if new := heads.since(self._of_head.shape[1]):
+            described = [
+                (self.types[ph, cat], self._names[name], self.tracks[pid, tid], _use(ph, cat, name))
+                for ph, cat, name, pid, tid in new
+            ]
+            self._of_head = np.hstack([self._of_head, np.array(described, np.int32).T])
+        return np.fromiter(column, np.int32, len(column))
 
-        def for_work(values: Ints, otherwise: int) -> Ints:
-            column = np.full(len(events), otherwise, values.dtype)
-            column[on_device] = values
-            return column
-
-        is_collective = np.fromiter(map(len, _texts(work, "collective")), np.int32, len(work)) > 0
+    def _spans(self, events: list[Event], use: Ints) -> Table:
+        args = [e.args for e in events]
+        has_id, has_correlation, has_inputs, has_config = (
+            _has(use, each)
+            for each in (_Use.EXTERNAL_ID, _Use.CORRELATION, _Use.INPUTS, _Use.CONFIG)
+        )
+        external_ids = [a.external_id | a.old_external_id for a in _those(args, has_id)]
+        correlations = [a.correlation for a in _those(args, has_correlation)]
+        calls, work = _those(args, has_inputs), _those(args, has_config)
+        join, known_inputs, known_configs = b"\0".join, self.inputs, self.configs
+        need_scalars = _has(use[has_inputs], _Use.SCALARS).tobytes()
+        inputs = [
+            known_inputs[join((a.dims or a.old_dims, a.types, a.scalars if with_scalars else b""))]
+            for a, with_scalars in zip(calls, need_scalars, strict=True)
+        ]
+        configs = [known_configs[join((a.grid, a.block)), a.occupancy] for a in work]
+        collectives = [bool(a.collective) for a in work]
         return {
-            "duration_ns": np.maximum(_to_ns(_numbers(events, "dur", np.float64)), 0),
-            "inputs": self.inputs.column(inputs, len(args)),
-            "external_id": _numbers(args, "external_id") | _numbers(args, "old_external_id"),
-            "correlation": _numbers(args, "correlation"),
-            "sequence": _numbers(args, "sequence"),
-            "is_backward": (_numbers(args, "forward_thread") > 0).astype(np.int8),
-            "finished": _numbers(args, "finished", np.int8),
-            "config": for_work(self.configs.column(configs, len(work)), NONE),
-            "size_bytes": for_work(_numbers(work, "copied"), NONE),
-            "is_collective": for_work(is_collective.astype(np.int8), 0),
+            "duration_ns": np.maximum(_to_ns(_numbers([e.dur for e in events], np.float64)), 0),
+            "finished": np.frombuffer(bytes([a.finished for a in args]), np.int8),
+            "external_id": _spread(external_ids, has_id, 0),
+            "correlation": _spread(correlations, has_correlation),
+            "inputs": _spread(inputs, has_inputs, dtype=np.int32),
+            "sequence": _spread([a.sequence for a in calls], has_inputs),
+            "is_backward": _spread([a.forward_thread > 0 for a in calls], has_inputs, 0, np.int8),
+            "config": _spread(configs, has_config, dtype=np.int32),
+            "size_bytes": _spread([a.copied for a in work], has_config),
+            "is_collective": _spread(collectives, has_config, 0, np.int8),
         }
 
-    def _flows(self, events: list[Event]) -> Table:
-        return {"id": self._flow_ids.column(map(attrgetter("id"), events), len(events))}
+    def _add_rare(self, event: Event) -> None:
+        if event.ph == UNUSABLE:
+            self.unusable_events += 1
+        elif event.name == vocabulary.REFUSAL_EVENT:
+            self.refusals.append(event)
+        elif event.name == "thread_name" and isinstance(event.args.name, str):
+            self.thread_names[event.pid, event.tid] = event.args.name
+
+
+def _use(phase: str, category: str, name: str) -> int:
+    use = _Use.EDGE if phase in ("B", "E") else _Use(0)
+    if name == vocabulary.MEMORY_EVENT:
+        return use if phase == "E" else use | _Use.MEMORY
+    if name == vocabulary.REFUSAL_EVENT or phase in ("M", UNUSABLE):
+        return use | _Use.RARE
+    if phase in ("s", "f") and category in vocabulary.FORWARD_BACKWARD_FLOWS:
+        return _Use.FLOW
+    if phase not in ("X", "B") or category in vocabulary.LEFT_OUT:
+        return use
+    use |= _Use.SPAN
+    kind = vocabulary.kind_of(category)
+    if kind == Kind.PYTHON:
+        return use
+    if kind == Kind.RUNTIME:
+        return use | _Use.CORRELATION
+    if kind in DEVICE_WORK:
+        return use | _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.CONFIG
+    use |= _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.INPUTS
+    return use | _Use.SCALARS if vocabulary.needs_scalars(name) else use
 
 
 def _memory(events: list[Event]) -> Table:
-    args = list(map(attrgetter("args"), events))
-    keys = ("change", "allocated", "reserved", "device_type", "device_id")
-    table = {key: _numbers(args, key) for key in keys}
-    try:
-        table["address"] = _numbers(args, "address")
-    except OverflowError:
-        table["address"] = np.array([each.address % 2**63 for each in args], np.int64)
-    return table
+    args = [e.args for e in events]
+    return {
+        "change": _numbers([a.change for a in args]),
+        "allocated": _numbers([a.allocated for a in args]),
+        "reserved": _numbers([a.reserved for a in args]),
+        "device_type": _numbers([a.device_type for a in args]),
+        "device_id": _numbers([a.device_id for a in args]),
+        "address": _numbers([NONE if a.address == NONE else a.address % 2**63 for a in args]),
+    }
+
+
+def _has(use: Ints, wanted: _Use) -> Mask:
+    return (use & wanted.value).astype(bool)
 
 
 def _those(items: list[Any], rows: Mask) -> list[Any]:
-    return list(compress(items, rows.tobytes()))
+    return list(compress(items, rows.tobytes())) if rows.any() else []
 
 
-def _numbers(records: list[Any], key: str, dtype: type = np.int64) -> Any:
-    return np.fromiter(map(attrgetter(key), records), dtype, len(records))
+def _numbers(values: list[Any], dtype: type = np.int64) -> Any:
+    return np.fromiter(values, dtype, len(values))
 
 
-def _texts(args: list[Args], key: str) -> Iterator[bytes]:
-    return map(bytes, map(attrgetter(key), args))
+def _spread(values: list[Any], rows: Mask, blank: int = NONE, dtype: type = np.int64) -> Ints:
+    """A column that has `values` in `rows`, and `blank` elsewhere."""
+    column: Ints = np.full(len(rows), blank, dtype)
+    column[rows] = _numbers(values, dtype)
+    return column
 
 
 def _to_ns(microseconds: Floats) -> Ints:
@@ -165,9 +205,9 @@ def _to_ns(microseconds: Floats) -> Ints:
 
 
 def _times_ns(text: bytes, events: list[Event]) -> Ints:
-    microseconds = _numbers(events, "ts", np.float64)
+    microseconds = _numbers([e.ts for e in events], np.float64)
     if np.any(microseconds > _EXACT_FLOATS_BELOW_US) and _FRACTIONAL_TIME.search(text):
         with suppress(msgspec.ValidationError, ArithmeticError, ValueError):
-            digits = time_texts(b"[%b]" % text)
+            digits = time_texts(text)
             return np.array([int(Decimal(each.decode()) * 1000) for each in digits], np.int64)
     return _to_ns(microseconds)

@@ -1,51 +1,51 @@
-"""Links device work to its launch and operator, and backward operators to forward ones."""
+"""Links device work to its launch, and backward operators to forward ones."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from profmagic._readers.kineto.columns import Table
+from profmagic._readers.draft import Table
 from profmagic._trace.interning import follow, lookup
 from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Slices
 from profmagic._trace.nesting import enclosing
 
 
-def link_device_work(slices: Slices, spans: Table) -> None:
-    work = np.flatnonzero(slices.of_kind(*ON_DEVICE))
-    correlation, external_id = spans["correlation"], spans["external_id"]
-    calls = np.flatnonzero((slices.kind == Kind.RUNTIME) & (correlation != NONE))
-    # A driver call can share its correlation with the runtime call around it, which comes first.
-    launch = follow(calls, lookup(correlation[calls], correlation[work]))
-    slices.launch[work] = launch
+def link_device_work(spans: Table) -> None:
+    """Turns the columns `correlation` and `external_id` into `launch` and `operator`."""
+    kind, start_ns, end_ns = spans["kind"], spans["start_ns"], spans["end_ns"]
+    correlation, external_id = spans.pop("correlation"), spans.pop("external_id")
+    spans["launch"], spans["operator"] = (np.full(len(kind), NONE, np.int32) for _ in range(2))
 
-    launched, launch = work[launch != NONE], launch[launch != NONE]
-    is_operator = slices.kind == Kind.OPERATOR
-    slices.operator[launched] = enclosing(
-        slices, is_operator, slices.lane[launch], slices.start_ns[launch], slices.end_ns[launch]
-    )
-    slices.flags[launched] |= slices.flags[launch] & int(Flag.GRAPH)
+    def first_with(ids: Ints, among: Mask, rows: Ints) -> Ints:
+        """For each row, the earliest and outermost span `among` with the same id, or NONE."""
+        others = np.flatnonzero(among) if len(rows) else rows
+        others = others[np.lexsort((-end_ns[others], start_ns[others]))]
+        return follow(others, lookup(ids[others], ids[rows]))
+
+    # A driver call can share its correlation with the runtime call around it.
+    work = np.flatnonzero(np.isin(kind, ON_DEVICE))
+    launch = first_with(correlation, (kind == Kind.RUNTIME) & (correlation != NONE), work)
+    spans["launch"][work] = launch
+    launched = launch != NONE
+    spans["flags"][work[launched]] |= spans["flags"][launch[launched]] & Flag.GRAPH.value
 
     # "External id" is often a mere copy of the correlation, and then names the wrong operator.
     genuine = (external_id[work] != 0) & (external_id[work] != correlation[work])
-    orphans = work[(slices.launch[work] == NONE) & genuine]
-    operators = np.flatnonzero(is_operator)
-    owner = follow(operators, lookup(external_id[operators], external_id[orphans]))
-    in_order = follow(slices.start_ns, owner) <= slices.end_ns[orphans]
-    slices.operator[orphans] = np.where(in_order, owner, NONE)
-
-    # The operator around a graph launch has the whole graph's inputs, not each kernel's.
-    inputs = follow(slices.inputs, slices.operator[work])
-    slices.inputs[work] = np.where(slices.flagged(Flag.GRAPH)[work], NONE, inputs)
+    orphans = work[~launched & genuine]
+    owner = first_with(external_id, kind == Kind.OPERATOR, orphans)
+    spans["operator"][orphans] = np.where(start_ns[owner] <= end_ns[orphans], owner, NONE)
 
 
-def link_backward(slices: Slices, spans: Table, flows: Table, is_start: Mask) -> None:
+def link_backward(
+    slices: Slices, sequence: Ints, is_backward: Mask, flows: Table, is_start: Mask
+) -> None:
     """Follows flows where there are any, and sequence numbers where those are unambiguous."""
     is_operator = slices.kind == Kind.OPERATOR
-    numbered = is_operator & (spans["sequence"] != NONE)
-    backward = np.flatnonzero(numbered & (spans["is_backward"] == 1))
+    numbered = is_operator & (sequence != NONE)
+    backward = np.flatnonzero(numbered & is_backward)
     # Of the operators that share a number, the last one made the backward node.
-    forward = np.flatnonzero(numbered & (spans["is_backward"] == 0))[::-1]
-    slices.forward[backward] = _by_sequence(slices, spans["sequence"], forward, backward)
+    forward = np.flatnonzero(numbered & ~is_backward)[::-1]
+    slices.forward[backward] = _by_sequence(slices, sequence, forward, backward)
 
     ends = enclosing(slices, is_operator, flows["lane"], flows["time_ns"], flows["time_ns"])
     ends = _numbered_at_same_start(slices, numbered, ends)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from profmagic._readers.kineto.columns import Table
+from profmagic._readers.draft import Table
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import NONE, Kind, Slices
 

@@ -7,23 +7,37 @@ from typing import Any
 
 import numpy as np
 
+from profmagic._readers.draft import Draft, Table
 from profmagic._readers.kineto import vocabulary
-from profmagic._readers.kineto.columns import EventColumns, Table
-from profmagic._trace.interning import Interner, follow
-from profmagic._trace.model import DEVICE_WORK, HOST, NONE, ON_DEVICE, Device, Ints, Kind, Lane
+from profmagic._readers.kineto.columns import EventColumns
+from profmagic._trace.interning import Interner
+from profmagic._trace.model import (
+    DEVICE_WORK,
+    HOST,
+    NONE,
+    ON_DEVICE,
+    Device,
+    Ints,
+    Kind,
+    Lane,
+    Thread,
+)
 
 _ROLES = range(6)
 _LINES, _MODULES, _THREAD, _PYTHON, _STREAM, _WAITS = _ROLES
 
 
 class Places:
-    def __init__(self, columns: EventColumns, header: dict[str, Any]) -> None:
+    """Declares lanes and devices to a draft. Kineto gives a stream a pid and a tid too."""
+
+    def __init__(self, draft: Draft, columns: EventColumns, header: dict[str, Any]) -> None:
+        self._draft = draft
         # In 2021 one thread is "25738" on some events and 25738 on others.
-        threads = Interner[tuple[str, str]]()
-        self.thread_of_track = threads.column((str(pid), str(tid)) for pid, tid in columns.tracks)
+        threads = Interner[Thread]()
+        self.thread_of_track = threads.column(Thread(*map(str, each)) for each in columns.tracks)
         self._threads = list(threads)
         self._titles = {
-            (str(pid), str(tid)): title for (pid, tid), title in columns.thread_names.items()
+            Thread(*map(str, track)): title for track, title in columns.thread_names.items()
         }
         self._categories = [category for _, category in columns.types]
         self._family = vocabulary.device_family(
@@ -38,27 +52,21 @@ class Places:
         }
         untraced = header.get("untracedDevices")  # In our own exports.
         self._untraced = list(map(str, untraced)) if isinstance(untraced, list) else []
-        self._devices = {HOST: Device(HOST)}
         self._device_of_pid: dict[str, str] = {}
         self._lane_of_thread = np.full(len(threads), NONE)
-        self.lanes: list[Lane] = []
 
-    @property
-    def devices(self) -> list[Device]:
-        return list(self._devices.values())
-
-    def claim_device_spans(self, spans: Table, kind: Ints) -> None:
+    def claim_device_spans(self, spans: Table) -> None:
         """Spans of unknown categories belong to a device if they lie on one of its streams."""
-        thread = self.thread_of_track[spans["track"]]
+        thread, kind = self.thread_of_track[spans["track"]], spans["kind"]
         is_stream = np.zeros(len(self._threads), bool)
         is_stream[thread[np.isin(kind, DEVICE_WORK)]] = True
         kind[(kind == Kind.OTHER) & is_stream[thread]] = Kind.DEVICE_OTHER
 
-    def find_devices(self, spans: Table, kind: Ints, memory: Table, launched: bool) -> Ints:
+    def find_devices(self, spans: Table, memory: Table, launched: bool) -> Ints:
         """Names the devices, and returns the device of each memory event."""
-        on_device = np.isin(kind, ON_DEVICE)
-        threads = np.unique(self.thread_of_track[spans["track"][on_device]])
-        pids = sorted({self._threads[thread][0] for thread in threads}, key=_natural)
+        tracks = np.flatnonzero(np.bincount(spans["track"][np.isin(spans["kind"], ON_DEVICE)]))
+        threads = self.thread_of_track[tracks]
+        pids = sorted({self._threads[thread].process for thread in threads}, key=_natural)
         keys = np.clip(memory["device_type"], 0, 999) * 10**6 + np.clip(
             memory["device_id"], 0, 9999
         )
@@ -73,13 +81,14 @@ class Places:
             renumbered = is_rocm and len(pids) == len(own_pools) == 1
             name = next(iter(own_pools)) if renumbered else f"{self._family}:{_digits(pid)}"
             self._device_of_pid[pid] = name
-            self._devices[name] = self._device(name, pid, traced=True)
+            self._draft.device(self._device(name, pid, traced=True))
         unseen = [pool for pool in pools if pool != HOST]
         if launched and not pids and not unseen:
             unseen = [self._family]
         for name in unseen + self._untraced:
-            self._devices.setdefault(name, self._device(name, _digits(name), traced=bool(pids)))
-        return np.array([list(self._devices).index(pool) for pool in pools], np.int32)[which]
+            if name != HOST and name not in self._device_of_pid.values():
+                self._draft.device(self._device(name, _digits(name), traced=bool(pids)))
+        return np.array([self._draft.device_number(pool) for pool in pools], np.int32)[which]
 
     def _device(self, name: str, pid: str, traced: bool) -> Device:
         known = self._properties.get(pid) or self._properties.get(_digits(name), {})
@@ -94,7 +103,8 @@ class Places:
             (major, minor) if is_nvidia else None,
         )
 
-    def span_lanes(self, spans: Table, kind: Ints) -> Ints:
+    def span_lanes(self, spans: Table) -> Ints:
+        kind = spans["kind"]
         role = np.full(len(kind), _THREAD, np.int8)
         role[kind == Kind.LINE], role[kind == Kind.MODULE] = _LINES, _MODULES
         role[kind == Kind.PYTHON] = _PYTHON
@@ -102,32 +112,30 @@ class Places:
         waits = np.array([each == vocabulary.DEVICE_WAITS for each in self._categories], bool)
         role[waits[spans["type"]]] = _WAITS
         keys = self.thread_of_track[spans["track"]] * len(_ROLES) + role
-        used = np.flatnonzero(np.bincount(keys)).tolist()
-        used.sort(key=self._lane_order)
-        lane_of_key = np.full(len(self._threads) * len(_ROLES), NONE, np.int32)
-        lane_of_key[used] = np.arange(len(used))
-        self._lane_of_thread = lane_of_key[_THREAD :: len(_ROLES)]
-        self.lanes = [self._lane(*divmod(key, len(_ROLES))) for key in used]
-        return follow(lane_of_key, keys)
+        used = [divmod(key, len(_ROLES)) for key in np.flatnonzero(np.bincount(keys)).tolist()]
+        lanes = np.full((len(self._threads), len(_ROLES)), NONE, np.int32)
+        for at, its_role in sorted(used, key=lambda each: self._main_first(*each)):
+            lanes[at, its_role] = self._draft.lane(self._lane(self._threads[at], its_role))
+        self._lane_of_thread = lanes[:, _THREAD]
+        return lanes.take(keys)
 
-    def host_lanes(self, tracks: Ints) -> Ints:
+    def thread_lanes(self, tracks: Ints) -> Ints:
         return self._lane_of_thread[self.thread_of_track[tracks]]
 
-    def _lane_order(self, key: int) -> tuple[object, ...]:
-        thread, role = divmod(key, len(_ROLES))
+    def _main_first(self, thread: int, role: int) -> tuple[object, ...]:
         pid, tid = self._threads[thread]
-        is_device = role >= _STREAM
-        is_main = pid == tid and pid not in ("0", "-1") and not is_device
-        return is_device, role == _PYTHON, not is_main, _natural(pid), _natural(tid), role
+        is_main = pid == tid and pid not in ("0", "-1") and role < _STREAM
+        return not is_main, _natural(pid), _natural(tid), role
 
-    def _lane(self, thread: int, role: int) -> Lane:
-        pid, tid = self._threads[thread]
-        title = self._titles.get((pid, tid), "").strip()
+    def _lane(self, thread: Thread, role: int) -> Lane:
+        pid, tid = thread
+        title = self._titles.get(thread, "").strip()
         if role >= _STREAM:
             generic = not title or title.lower().startswith(("stream", "thread"))
             name = f"Stream {tid.removeprefix('stream ')}" if generic else f"{title} {tid}"
             name = "Device" if tid == "-1" else name
-            return Lane(name + " waits" * (role == _WAITS), "stream", self._device_of_pid[pid])
+            name = f"{name} waits" if role == _WAITS else name
+            return Lane(name, "stream", self._device_of_pid[pid])
         if role == _LINES:
             return Lane("Cell lines", "lines", HOST)
         if role == _MODULES and title.lower().endswith("modules"):  # In our own exports.
@@ -139,10 +147,10 @@ class Places:
         else:
             name = f"{'Backward thread' if 'autograd' in title else 'Thread'} {tid}"
         if role == _PYTHON:
-            return Lane(f"{name}, Python", "python", HOST, f"{pid}/{tid}")
+            return Lane(f"{name}, Python", "python", HOST, thread)
         if role == _MODULES:
-            return Lane(f"{name}, modules", "modules", HOST, f"{pid}/{tid}")
-        return Lane(name, "thread", HOST, f"{pid}/{tid}")
+            return Lane(f"{name}, modules", "modules", HOST, thread)
+        return Lane(name, "thread", HOST, thread)
 
 
 def pool_name(device_type: int, index: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from profmagic._readers.kineto.columns import Table
+from profmagic._readers.draft import Table
 from profmagic._trace.model import Ints, Mask
 
 # Farther than this from the next event, a time of 0 is a fault and not a start.

@@ -68,7 +68,7 @@ def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> No
 
 def _others(source: Source) -> Iterator[bytes]:
     for text, batch in EventStream(Text(source), events.decode, _VITAL_KEYS):
-        for entry, event in zip(raw_entries(b"[%b]" % text), batch, strict=True):
+        for entry, event in zip(raw_entries(text), batch, strict=True):
             if not (event and event.cat == events.STEP):
                 yield bytes(entry).decode(errors="replace").encode()
 

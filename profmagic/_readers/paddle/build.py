@@ -24,6 +24,7 @@ from profmagic._trace.model import (
     Kind,
     Lane,
     LaunchConfig,
+    Thread,
     Trace,
 )
 
@@ -60,7 +61,7 @@ class _Range(NamedTuple):
     duration_ns: int
     category: str
     name: str
-    thread: str  # For device work, the device and the stream.
+    thread: Thread  # For device work, the device and the stream.
     correlation: int
     inputs: Inputs | None
     config: LaunchConfig | None
@@ -73,9 +74,9 @@ class Builder:
         self._draft = Draft("paddle")
         self._clock = events.Clock()
         self._ranges: list[_Range] = []
-        self._memory: list[tuple[int, str, str, int, int, int, int]] = []
-        self._titles: dict[str, str] = {}
-        self._lanes: dict[tuple[str, Kind], int] = {}
+        self._memory: list[tuple[int, str, Thread, int, int, int, int]] = []
+        self._titles: dict[Thread, str] = {}
+        self._lanes: dict[tuple[Thread, Kind], int] = {}
         self._family = "cuda"
 
     @property
@@ -112,7 +113,7 @@ class Builder:
                 round(event.dur * 1000),
                 sys.intern(event.cat),
                 sys.intern(event.title),
-                sys.intern(event.thread),
+                event.thread,
                 args.correlation,
                 inputs,
                 config,
@@ -134,7 +135,7 @@ class Builder:
             (
                 event.rough_ns + 500,  # The middle of its microsecond.
                 device,
-                sys.intern(event.thread),
+                event.thread,
                 args.increase_bytes,
                 args.addr if 0 <= args.addr < 2**63 else NONE,
                 max(args.current_allocated, NONE),
@@ -185,7 +186,7 @@ class Builder:
     def _add_slices(self, timed: list[tuple[int, _Range]]) -> None:
         launches: dict[int, int] = {}
         work: list[tuple[int, int]] = []
-        open_layers: dict[str, list[tuple[int, str]]] = {}  # By thread: their ends and paths.
+        open_layers: dict[Thread, list[tuple[int, str]]] = {}  # Their ends and paths.
         for start_ns, each in timed:
             if each.category == events.STEP and _STEP_NAME.fullmatch(each.name):
                 continue
@@ -230,16 +231,16 @@ class Builder:
         for step in steps:
             self._draft.step(*step)
 
-    def _device(self, stream: str) -> str:
-        return f"{self._family}:{stream.partition('/')[0]}"
+    def _device(self, stream: Thread) -> str:
+        return f"{self._family}:{stream.process}"
 
-    def _lane(self, thread: str, kind: Kind) -> int:
+    def _lane(self, thread: Thread, kind: Kind) -> int:
         if (thread, kind) not in self._lanes:
             self._lanes[thread, kind] = self._draft.lane(self._new_lane(thread, kind))
         return self._lanes[thread, kind]
 
-    def _new_lane(self, thread: str, kind: Kind) -> Lane:
-        pid, _, tid = thread.partition("/")
+    def _new_lane(self, thread: Thread, kind: Kind) -> Lane:
+        pid, tid = thread
         if kind in DEVICE_WORK:
             return Lane(f"Stream {tid}", "stream", self._device(thread))
         name = "Main thread" if pid == tid else f"{self._titles.get(thread, 'Thread')} {tid}"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
 from profmagic._readers.typed_events import decoder
-from profmagic._trace.model import NONE
+from profmagic._trace.model import NONE, Thread
 
 STEP = "ProfileStep"
 
@@ -40,6 +41,12 @@ class Args(Struct, gc=False, frozen=True):
     name: Any = None
 
 
+@lru_cache(4096)
+def _thread(pid: int | str, tid: int | str) -> Thread:
+    """One thread is written as "123(Python)" and as "123(C++)"."""
+    return Thread(str(pid), str(tid).partition("(")[0])
+
+
 class Event(Struct, gc=False):
     ph: str = ""
     cat: str = ""
@@ -55,9 +62,8 @@ class Event(Struct, gc=False):
         return _DURATION_IN_NAME.sub("", self.name)
 
     @property
-    def thread(self) -> str:
-        """One thread is written as "123(Python)" and as "123(C++)"."""
-        return f"{self.pid}/{str(self.tid).partition('(')[0]}"
+    def thread(self) -> Thread:
+        return _thread(self.pid, self.tid)
 
     @property
     def rough_ns(self) -> int:

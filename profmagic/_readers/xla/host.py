@@ -15,7 +15,7 @@ from profmagic._readers.xla.planes import Event, Line, whole
 from profmagic._readers.xla.programs import Programs
 from profmagic._trace.facts import WAIT
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import HOST, NONE, Flag, Kind, Lane
+from profmagic._trace.model import HOST, NONE, Flag, Kind, Lane, Thread
 
 WAITING = "Waiting for the step's work"
 
@@ -33,6 +33,7 @@ _INTERNAL = re.compile(
     r"|ExecuteReplicated\.|ParseArguments|np\.asarray\(jax|trace_to_jaxpr|Batched[A-Z]|batched_"
 )
 _WORKER = re.compile(r"tf_|py_xla_|pjrt|tfrt|switchto|EventFD|Host Threads|futex|xla-")
+_POOL = Lane("XLA's thread pool", "thread", HOST, Thread("", "pool"))
 _NO_FLAGS = Flag(0)
 
 
@@ -62,8 +63,8 @@ class Host:
         title = line.name.rpartition("/")[0] or line.name or "Thread"
         number = self._numbers[title][line.id]
         title = f"{title} #{number + 1}" if number else title
-        lane = self._draft.lane(Lane(title, "thread", HOST, line.id))
-        python = self._draft.lane(Lane(f"{title}, Python", "python", HOST, line.id))
+        lane = self._draft.lane(Lane(title, "thread", HOST, Thread("", line.id)))
+        python = self._draft.lane(Lane(f"{title}, Python", "python", HOST, Thread("", line.id)))
         is_worker = _WORKER.match(line.name) is not None
         around: list[tuple[Event, Kind]] = []
         unended: dict[int, Event] = {}  # By the operator's identity.
@@ -137,14 +138,11 @@ class Host:
 
     def _add_steps(self) -> None:
         step_name = planes.name_of_steps(event.name for _, event, _ in self._numbered)
-        last = None
         for number, event, lane in sorted(self._numbered, key=lambda each: each[1].start_ns):
             if event.name != step_name:
                 self._draft.add(event.name, Kind.LABEL, lane, event.start_ns, event.end_ns)
-            # The same step may be marked on several threads.
-            elif last is None or last[0] != number or last[1] <= event.start_ns:
+            else:
                 self._draft.step(number, event.start_ns, event.end_ns)
-                last = number, event.end_ns
 
     def _add_unended(self) -> None:
         """An operator that passes its work to the thread pool is timed only until it has done so.
@@ -161,7 +159,7 @@ class Host:
                 self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
                 if goes_on:
                     span = operator.end_ns, event.start_ns
-                    pool = self._draft.lane(Lane("XLA's thread pool", "thread", HOST, "pool"))
+                    pool = self._draft.lane(_POOL)
                     self._draft.add(
                         f"{operator.name}, continued",
                         Kind.OTHER,
