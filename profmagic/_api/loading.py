@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from concurrent.futures import Executor
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from profmagic._analysis.findings import catalogue
 from profmagic._analysis.report import Report
 from profmagic._api.result import Profile
 from profmagic._errors import ProfileError
-from profmagic._readers.locate import Recording, ranks_of_newest_job
+from profmagic._readers.locate import RecordingFiles, ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
 from profmagic._trace.model import Trace
@@ -24,6 +23,8 @@ from profmagic._views import text
 from profmagic._views.status import StatusLine
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import pandas as pd
 
 # Looking for a straggler means reading every rank.
@@ -54,10 +55,12 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
         trace = _read(chosen, status)
         if len(job) > 1:
             trace = trace.with_notes(*_job_notes(job, chosen, trace, status))
-    if empty := [
-        each for each in recordings if each.is_empty and each.written_ns >= chosen.written_ns
-    ]:
-        trace = trace.with_notes(Note("trace-truncated", "newer-is-empty", file=str(empty[0])))
+    newer = [each for each in recordings if each.written_ns >= chosen.written_ns]
+    if run := next((each for each in newer if each.damage), None):
+        note = Note("trace-truncated", "newer-is-damaged", error=f"{run} {run.damage}")
+        trace = trace.with_notes(note)
+    elif empty := next((each for each in newer if each.is_empty), None):
+        trace = trace.with_notes(Note("trace-truncated", "newer-is-empty", file=str(empty)))
     others = [str(each) for each in recordings if each != chosen and each not in job.values()]
     report = Report(Digest(trace), chosen.path, others, list(job) if len(job) > 1 else [], place)
     return Profile(report)
@@ -138,7 +141,7 @@ def _resolve(path: str | os.PathLike[str]) -> Path:
     return place
 
 
-def _read(recording: Recording, status: StatusLine | None) -> Trace:
+def _read(recording: RecordingFiles, status: StatusLine | None) -> Trace:
     def progress(share: float) -> None:
         if status:
             status.show(f"reading {recording.path.name}: {share:.0%}")
@@ -147,13 +150,13 @@ def _read(recording: Recording, status: StatusLine | None) -> Trace:
 
 
 def _rank_figures(
-    rank: int, recording: Recording, status: StatusLine | None = None
+    rank: int, recording: RecordingFiles, status: StatusLine | None = None
 ) -> rank_analysis.RankFigures:
     return rank_analysis.figures(rank, Digest(_read(recording, status)))
 
 
 def _job_notes(
-    job: dict[int, Recording], chosen: Recording, trace: Trace, status: StatusLine
+    job: dict[int, RecordingFiles], chosen: RecordingFiles, trace: Trace, status: StatusLine
 ) -> list[Note]:
     files = {file for each in job.values() for file in each.files}
     if sum(file.stat().st_size for file in files) > _MOST_BYTES_READ_UNASKED:

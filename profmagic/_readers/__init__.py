@@ -12,7 +12,7 @@ import msgspec
 from profmagic._errors import ProfileError
 from profmagic._readers import ascend, context, formats, limits, run
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.locate import Recording, recordings_at
+from profmagic._readers.locate import RecordingFiles, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
 from profmagic._readers.unpack import Progress
 from profmagic._trace.model import Trace
@@ -21,7 +21,7 @@ from profmagic._trace.notes import Note
 __all__ = ["find", "holds_a_trace", "read"]
 
 
-def find(path: Path) -> list[Recording]:
+def find(path: Path) -> list[RecordingFiles]:
     """The recordings at an absolute path, newest first; at least one."""
     with _blaming(path):
         if path.exists() and (recordings := recordings_at(path)):
@@ -29,13 +29,15 @@ def find(path: Path) -> list[Recording]:
         raise Unreadable(explain_absence(path))
 
 
-def read(recording: Recording, progress: Progress | None = None) -> Trace:
+def read(recording: RecordingFiles, progress: Progress | None = None) -> Trace:
+    if recording.damage:
+        raise ProfileError(f"{recording} {recording.damage}")
     if recording.facts is None:
         with _blaming(recording):
             return (ascend.read if recording.parts else formats.read)(recording.source, progress)
     traces, failures = {}, []
     for file in recording.facts.files:
-        source = recording.beside(file.name)
+        source = recording.source.beside(file.name)
         try:
             with _blaming(source):
                 traces[file] = formats.read(source, progress)
@@ -45,7 +47,7 @@ def read(recording: Recording, progress: Progress | None = None) -> Trace:
         raise failures[0]
     known = {}
     if recording.facts.context:
-        source = recording.beside(recording.facts.context)
+        source = recording.source.beside(recording.facts.context)
         try:
             with _blaming(source):
                 known = context.read(source)

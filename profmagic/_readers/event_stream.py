@@ -97,7 +97,7 @@ class EventStream(Generic[_Batch]):
                     "Copy or download it again."
                 )
             if self._at_end or not undecided or len(start) > limits.MOST_EVENT_BYTES:
-                raise Unreadable(lookalikes.describe(start))
+                raise Unreadable(lookalikes.describe(self._text.source))
             start = self._more(start, "")
 
     def _more(self, pending: bytes, what: str) -> bytes:

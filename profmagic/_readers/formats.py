@@ -8,15 +8,15 @@ from io import BufferedIOBase
 from typing import NamedTuple, Protocol
 
 from profmagic._readers import ascend, kineto, paddle, snapshot, xla
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Progress, Source, Start
 from profmagic._trace.model import Trace
 
 
 class Reader(Protocol):
     """A module that reads one format."""
 
-    def claims(self, start: bytes) -> bool:
-        """Whether a file is of this format, by the first block of its unpacked content."""
+    def claims(self, start: Start) -> bool:
+        """Whether a file is of this format, by its unpacked beginning."""
 
     def read(self, source: Source, progress: Progress | None = None) -> Trace:
         """Raises Unreadable with the cause and the next step."""
@@ -26,12 +26,12 @@ class Reader(Protocol):
 _READERS: tuple[Reader, ...] = (snapshot, paddle, xla, ascend, kineto)
 
 
-def is_known(start: bytes) -> bool:
+def is_known(start: Start) -> bool:
     return any(reader.claims(start) for reader in _READERS)
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
-    start = next(iter(Text(source)))
+    start = Start(source)
     return next((each for each in _READERS if each.claims(start)), kineto).read(source, progress)
 
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from profmagic._readers import ascend, formats, kineto, limits
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Source, Text, zip_members
+from profmagic._readers.unpack import BLOCK_BYTES, Source, Start, Text, zip_members
 from profmagic._trace.facts import MANIFEST, RunFacts, facts_from_json
 
 _DEEPEST_FOLDER = 5
@@ -24,12 +24,20 @@ _LONGEST_JOB_SPREAD_NS = 24 * 3600 * 10**9  # Between the files of one job's ran
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 _LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip|pb)$", re.IGNORECASE)
 _CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
+_RUN_FILE = re.compile(
+    r"window-\d+(\.pt\.trace\.json|\.paddle_trace\.json|\.trace\.json|\.xplane\.pb|_ascend_pt\.zip)"
+    r"|empty\.pt\.trace\.json\.gz"
+)
+_COPY_AGAIN = "Copy the whole folder again."
+_WINDOWS_ALONE = (
+    "Each window file opens by its own path, but its figures then include spare and warm-up steps."
+)
 _STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
 
 
 @dataclass(frozen=True)
-class Recording:
-    """A trace file, a vendor's folder, or the manifest of a run."""
+class RecordingFiles:
+    """Where one recording lies: a trace file, a vendor's folder, or the manifest of a run."""
 
     source: Source
     facts: RunFacts | None = field(default=None, compare=False)
@@ -37,6 +45,7 @@ class Recording:
     is_empty: bool = False
     is_export: bool = False
     parts: tuple[Source, ...] = field(default=(), compare=False)  # The files of a folder.
+    damage: str | None = None  # Why a run's manifest is of no use, worded to follow its path.
 
     @property
     def files(self) -> set[Path]:
@@ -44,26 +53,21 @@ class Recording:
 
     @property
     def path(self) -> Path:
-        is_folder = self.facts is not None and self.source.member is None
+        is_folder = (self.facts or self.damage) and self.source.member is None
         return self.source.file.parent if is_folder else self.source.file
 
     def __str__(self) -> str:
         return str(self.source if self.source.member else self.path)
 
-    def beside(self, name: str) -> Source:
-        name = PurePosixPath(name.replace("\\", "/")).name
-        if self.source.member is None:
-            return Source(self.source.file.parent / name)
-        return Source(self.source.file, str(PurePosixPath(self.source.member).with_name(name)))
 
-
-def recordings_at(path: Path) -> list[Recording]:
-    """Newest first, but empty files and our own exports last.
+def recordings_at(path: Path) -> list[RecordingFiles]:
+    """Newest first, but empty files, damaged runs and our own exports last.
 
     A single file is taken on trust, so that reading it says what is wrong.
     """
     if path.is_dir():
-        if (path / MANIFEST).is_file() and (own := _run(Source(path / MANIFEST))):
+        manifest = path / MANIFEST
+        if manifest.is_file() and (own := _run(Source(manifest), [])) and own.facts:
             return [own]
         found = _among(list(islice(_files_under(path), _MOST_FILES)))
         # What was asked for may be one part of a vendor's folder, such as a single device.
@@ -74,14 +78,20 @@ def recordings_at(path: Path) -> list[Recording]:
     elif not path.is_file():
         raise Unreadable("is neither a file nor a folder. Save the trace to a file first.")
     elif members := _members(path):
-        found = _among(members) or ([Recording(members[0][0])] if len(members) == 1 else [])
+        first, found = members[0][0], _among(members)
+        # One file that was zipped without its folder is as good as that file's own path.
+        if len(members) == 1 and (not found or (found[0].damage and first.name == first.bare_name)):
+            return [RecordingFiles(first)]
     else:
-        return [(path.name == MANIFEST and _run(Source(path))) or Recording(Source(path))]
+        around = path.parent.iterdir() if path.name == MANIFEST else []
+        return _runs([(Source(each), 0) for each in around])[0] or [RecordingFiles(Source(path))]
     found.sort(key=lambda each: (each.written_ns, str(each)), reverse=True)
-    return sorted(found, key=lambda each: (each.is_empty, each.is_export))
+    return sorted(found, key=lambda each: (each.is_empty or bool(each.damage), each.is_export))
 
 
-def ranks_of_newest_job(recordings: list[Recording], search: bool) -> dict[int, Recording]:
+def ranks_of_newest_job(
+    recordings: list[RecordingFiles], search: bool
+) -> dict[int, RecordingFiles]:
     """The newest recording of each rank, by rank.
 
     If the newest recording has no rank, this is empty, unless it may `search` for an older job.
@@ -105,7 +115,7 @@ def ranks_of_newest_job(recordings: list[Recording], search: bool) -> dict[int, 
     return dict(sorted({rank: each for each, rank in reversed(same_job)}.items()))
 
 
-def _place(recording: Recording) -> tuple[int | None, object]:
+def _place(recording: RecordingFiles) -> tuple[int | None, object]:
     if facts := recording.facts:
         return facts.rank, (facts.name, facts.world_size)
     try:
@@ -142,14 +152,8 @@ def _files_under(folder: Path) -> Iterator[tuple[Source, int]]:
                     yield Source(path), path.stat().st_mtime_ns
 
 
-def _among(files: list[tuple[Source, int]]) -> list[Recording]:
-    runs: list[Recording] = []
-    for source, _ in files:
-        if PurePosixPath(source.name).name == MANIFEST:
-            with suppress(Unreadable, OSError):
-                runs += filter(None, [_run(source)])
-    in_runs = {run.beside(file.name) for run in runs if run.facts for file in run.facts.files}
-    loose = [(source, written_ns) for source, written_ns in files if source not in in_runs]
+def _among(files: list[tuple[Source, int]]) -> list[RecordingFiles]:
+    runs, loose = _runs(files)
     folders, loose = _folders(loose)
     likely = [
         each
@@ -159,18 +163,34 @@ def _among(files: list[tuple[Source, int]]) -> list[Recording]:
     return runs + folders + _traces(likely) or _traces(loose[:_MOST_FILES_SNIFFED])
 
 
-def _folders(files: list[tuple[Source, int]]) -> tuple[list[Recording], list[tuple[Source, int]]]:
+def _runs(files: list[tuple[Source, int]]) -> tuple[list[RecordingFiles], list[tuple[Source, int]]]:
+    """Our own runs, and the files that are in none.
+
+    A window is never taken for a plain trace: only its manifest says which steps count.
+    """
+    rest = dict(files)
+    windows_ns: dict[Source, list[int]] = {each: [] for each in rest if each.bare_name == MANIFEST}
+    for source in [each for each in rest if _RUN_FILE.match(each.bare_name)]:
+        windows_ns.setdefault(source.beside(MANIFEST), []).append(rest.pop(source))
+    runs = [run for each in windows_ns.items() if (run := _run(*each))]
+    listed = {run.source.beside(file.name) for run in runs if run.facts for file in run.facts.files}
+    return runs, [each for each in rest.items() if each[0] not in listed]
+
+
+def _folders(
+    files: list[tuple[Source, int]],
+) -> tuple[list[RecordingFiles], list[tuple[Source, int]]]:
     """The recordings that are spread over several files, and the files that are in none."""
     rest, found = dict(files), []
     for folder in ascend.folders_among(list(rest)):
         written_ns = max(rest.pop(file.source) for file in folder.files)
         parts = tuple(file.source for file in folder.files)
         when_ns = folder.recorded_ns or written_ns
-        found.append(Recording(folder.source, None, when_ns, folder.is_empty, parts=parts))
+        found.append(RecordingFiles(folder.source, None, when_ns, folder.is_empty, parts=parts))
     return found, list(rest.items())
 
 
-def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
+def _traces(files: list[tuple[Source, int]]) -> list[RecordingFiles]:
     found = []
     for source, written_ns in files:
         if source.member is None and source.name.lower().endswith(".zip"):
@@ -178,33 +198,45 @@ def _traces(files: list[tuple[Source, int]]) -> list[Recording]:
                 found += _among(_members(source.file))
             continue
         start = _start_of(source)
-        if _CERTAIN_NAME.search(source.name) or formats.is_known(start or b""):
+        if _CERTAIN_NAME.search(source.name) or (start and formats.is_known(start)):
             # Copying a folder changes its files' times, but not the stamps in their names.
             stamp = _STAMP.search(source.name)
             written_ns = int(stamp[1].ljust(19, "0")) if stamp else written_ns
-            is_export = b'"exportedBy": "profmagic"' in (start or b"")[:100]
-            found.append(Recording(source, None, written_ns, start == b"", is_export))
+            is_empty = start is not None and not start.text
+            is_export = start is not None and b'"exportedBy": "profmagic"' in start.text[:100]
+            found.append(RecordingFiles(source, None, written_ns, is_empty, is_export))
     # JAX writes each recording twice, and the JSON has less in it.
     xplanes = [str(each.source) for each in found if each.source.name.endswith(".xplane.pb")]
     twins = {name.replace(".xplane.pb", ".trace.json.gz") for name in xplanes}
     return [each for each in found if str(each.source) not in twins]
 
 
-def _start_of(source: Source) -> bytes | None:
+def _start_of(source: Source) -> Start | None:
     try:
-        return next(iter(Text(source)))
+        return Start(source)
     except (Unreadable, OSError):
         return None
 
 
-def _run(manifest: Source) -> Recording | None:
-    """None if the file is some other tool's `run.json`."""
-    text = b"".join(islice(Text(manifest), limits.MOST_EVENT_BYTES // limits.MIB))
-    if not re.match(rb'\s*\{\s*"format"\s*:\s*\d', text) and b'"step_signal"' not in text:
-        return None
+def _run(manifest: Source, windows_ns: list[int]) -> RecordingFiles | None:
+    """None if this is no run of ours. `windows_ns` says when each window beside it was written."""
+    is_ours = bool(windows_ns)
     try:
+        text = b"".join(islice(Text(manifest), limits.MOST_EVENT_BYTES // BLOCK_BYTES))
+        is_ours |= b'"step_signal"' in text
+        if not is_ours:
+            return None  # Other tools write a run.json too.
+        if not text.strip():
+            raise Unreadable(f"is empty. {_COPY_AGAIN}")
         facts = facts_from_json(text)
         created_ns = int(datetime.fromisoformat(facts.created).timestamp() * 1e9)
-    except ValueError as error:
-        raise Unreadable(f"has a {MANIFEST} that {error}") from None
-    return Recording(manifest, facts, created_ns)
+        return RecordingFiles(manifest, facts, created_ns)
+    except FileNotFoundError:
+        cause = f"is missing. {_COPY_AGAIN}"
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror or error}. Check that you may read it."
+    except (Unreadable, ValueError) as error:
+        cause = str(error)
+    damage = f"is a run whose {MANIFEST} {cause} {_WINDOWS_ALONE}"
+    written_ns = max(windows_ns, default=0)
+    return RecordingFiles(manifest, written_ns=written_ns, damage=damage) if is_ours else None

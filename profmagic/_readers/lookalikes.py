@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from profmagic._readers.unpack import Source, Start
+
 _RECORD = "Record with %%profile, or with torch.profiler's export_chrome_trace()."
 _FOLDER = "Open the folder that it is in, or its kernel_details.csv or op_summary."
 
@@ -68,9 +70,11 @@ _KINDS = (
 )
 
 
-def describe(start: bytes) -> str:
+def describe(source: Source) -> str:
     """What the file is instead of a trace, and what to do, worded to follow its path."""
+    start = Start(source)
     for pattern, kind in _KINDS:
-        if re.search(pattern, start[:65536], re.DOTALL):
+        if any(re.search(pattern, each[:65536], re.DOTALL) for each in (start.data, start.text)):
             return f"is {kind}"
-    return f"is not a trace: it begins with {start[:24]!r} where JSON was expected. {_RECORD}"
+    first = start.data[:24]
+    return f"is not a trace: it begins with {first!r} where JSON was expected. {_RECORD}"

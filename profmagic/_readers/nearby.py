@@ -12,7 +12,7 @@ from pathlib import Path
 from profmagic._readers import lookalikes
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import recordings_at
-from profmagic._readers.unpack import Source, Text
+from profmagic._readers.unpack import Source
 
 _MOST_SUGGESTIONS = 3
 _MOST_ENTRIES = 500
@@ -43,9 +43,7 @@ def _state(path: Path) -> str:
         return "is an empty folder."
     for file in (entry for entry in entries if entry.is_file()):
         with suppress(OSError, Unreadable):
-            return (
-                f"holds no trace; {file.name} {lookalikes.describe(next(iter(Text(Source(file)))))}"
-            )
+            return f"holds no trace; {file.name} {lookalikes.describe(Source(file))}"
     return "holds no trace."
 
 

@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 
 from profmagic._readers.draft import Draft
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Content, Progress, Source, Start
 from profmagic._trace.interning import Interner
 from profmagic._trace.model import NONE, Device, Holdings, Refusal, Trace
 from profmagic._trace.notes import Note
@@ -72,32 +72,33 @@ class _PlainData(pickle._Unpickler):
         )
 
 
-def claims(start: bytes) -> bool:
-    return re.match(rb"\x80[\x02-\x05]", start) is not None and any(
-        key in start[:65536] for key in (b"segments", b"device_traces")
+def claims(start: Start) -> bool:
+    return re.match(rb"\x80[\x02-\x05]", start.data) is not None and any(
+        key in start.data[:65536] for key in (b"segments", b"device_traces")
     )
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
-    snapshot = _load(b"".join(Text(source, progress)))
+    snapshot = _load(b"".join(Content(source, progress)))
     histories = dict(enumerate(snapshot.device_traces))
     actions = [each for history in histories.values() for each in history]
     is_timed = all(each.time_us is not None for each in actions)
-    draft, sites, refusals = Draft("kineto"), _Sites(), []
+    first_us = min((each.time_us or 0 for each in actions), default=0) if is_timed else 0
+    draft, sites = Draft("kineto"), _Sites()
     noted: list[tuple[int, int]] = []
     used = {each.device for each in snapshot.segments} | {at for at in histories if histories[at]}
     for index in sorted(used):
         device, history = f"cuda:{index}", histories.get(index) or [_Action("snapshot")]
         draft.device(Device(device, traced=False))
         allocated, reserved = _starting_levels(snapshot, index, history)
-        time_ns = min((each.time_us or 0 for each in actions), default=0) * 1000 * is_timed
+        time_ns = first_us * 1000
         for position, each in enumerate(history):
             time_ns = max(time_ns, ((each.time_us or 0) if is_timed else position) * 1000)
             change = _ALLOCATED.get(each.action, 0) * each.size
             allocated += change
             reserved += _RESERVED.get(each.action, 0) * each.size
             if each.action == "oom":
-                refusals.append(Refusal(time_ns, device, each.size, allocated))
+                draft.refusals.append(Refusal(time_ns, device, each.size, allocated))
             if change or each.action in _RESERVED or len(history) == 1:
                 noted.append((time_ns, sites.of(each.frames) if change > 0 else NONE))
                 draft.memory_event(
@@ -115,7 +116,6 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         trace,
         names=list(sites.names),
         holdings=holdings,
-        refusals=tuple(each._replace(time_ns=each.time_ns - trace.origin_ns) for each in refusals),
     ).with_notes(
         Note("no-operators", "snapshot", has_history=bool(actions), lacks_times=not is_timed)
     )

@@ -1,23 +1,27 @@
-"""A file's text as UTF-8 blocks, however it was compressed or encoded. Suffixes are ignored."""
+"""A file's content in blocks, however it was compressed. Suffixes are ignored."""
 
 from __future__ import annotations
 
 import codecs
 import gzip
 import io
+import json
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
 from profmagic._readers import limits
 from profmagic._readers.limits import Unreadable
 
-BLOCK_BYTES = 2 * limits.MIB
+START_BYTES = 2 * limits.MIB
+BLOCK_BYTES = limits.MIB // 2  # Larger ones make the C heap grow and shrink with every block.
 
 Progress = Callable[[float], None]
 """Told the share of a file that has been read."""
@@ -35,6 +39,18 @@ class Source:
     @property
     def name(self) -> str:
         return self.member or self.file.name
+
+    @property
+    def bare_name(self) -> str:
+        """Without the folders in its archive, which Windows may have parted with backslashes."""
+        return self.name.replace("\\", "/").rpartition("/")[2]
+
+    def beside(self, name: str) -> Source:
+        """Another file in the same folder. Any folders in `name` are ignored."""
+        name = Source(self.file, name).bare_name
+        if self.member is None:
+            return Source(self.file.parent / name)
+        return Source(self.file, self.member.removesuffix(self.bare_name) + name)
 
     def __str__(self) -> str:
         return f"{self.file} ({self.member})" if self.member else str(self.file)
@@ -57,30 +73,21 @@ def zip_members(path: Path) -> list[zipfile.ZipInfo] | None:
     ]
 
 
-class Text:
-    """Iterates over blocks. If a compressed stream breaks off, so do they, and `broke` is set."""
+class Content:
+    """Blocks of bytes, at least one. If a compressed stream breaks off, `broke` is set."""
 
     def __init__(self, source: Source, progress: Progress | None = None) -> None:
-        self._source = source
+        self.source = source
         self._progress = progress
         self.broke = False
 
     def __iter__(self) -> Iterator[bytes]:
-        blocks = self._unpacked()
-        first = next(blocks, b"")
-        encoding = _encoding(first)
-        if encoding is None:
-            yield first.removeprefix(codecs.BOM_UTF8)
-            yield from blocks
-        else:
-            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-            yield decoder.decode(first).encode()
-            yield from (decoder.decode(block).encode() for block in blocks)
+        return self.blocks(BLOCK_BYTES)
 
-    def _unpacked(self) -> Iterator[bytes]:
+    def blocks(self, block_bytes: int) -> Iterator[bytes]:
         with ExitStack() as opened:
-            file = opened.enter_context(self._source.file.open("rb"))
-            size = max(self._source.file.stat().st_size, 1)
+            file = opened.enter_context(self.source.file.open("rb"))
+            size = max(self.source.file.stat().st_size, 1)
             breakage: list[type[Exception]] = [
                 EOFError,
                 gzip.BadGzipFile,
@@ -88,7 +95,7 @@ class Text:
                 zlib.error,
                 lzma.LZMAError,
             ]
-            total, pieces, wanted = 0, list[bytes](), BLOCK_BYTES
+            total, pieces, wanted = 0, list[bytes](), block_bytes
             try:
                 stream = self._open_layers(file, opened, breakage)
                 # read1 hands over what was unpacked before a break; read would drop it.
@@ -96,12 +103,12 @@ class Text:
                     pieces.append(piece)
                     wanted -= len(piece)
                     if not wanted:
-                        total += BLOCK_BYTES
+                        total += block_bytes
                         _check_size(total, packed=file.tell())
                         if self._progress:
                             self._progress(file.tell() / size)
                         yield b"".join(pieces)
-                        pieces, wanted = [], BLOCK_BYTES
+                        pieces, wanted = [], block_bytes
             except tuple(breakage):
                 self.broke = True
             yield b"".join(pieces)
@@ -110,10 +117,10 @@ class Text:
         self, file: IO[bytes], opened: ExitStack, breakage: list[type[Exception]]
     ) -> io.BufferedReader:
         stream: Any = file
-        if self._source.member is not None:
+        if self.source.member is not None:
             try:
                 archive = opened.enter_context(zipfile.ZipFile(file))
-                stream = opened.enter_context(archive.open(self._source.member))
+                stream = opened.enter_context(archive.open(self.source.member))
             except KeyError:
                 raise Unreadable("is missing from its archive. Zip the whole folder.") from None
             except (RuntimeError, ValueError) as error:
@@ -137,6 +144,33 @@ class Text:
         )
 
 
+class Text(Content):
+    """For JSON: the blocks as UTF-8, which is what msgspec parses."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return _as_utf8(super().__iter__())
+
+
+class Start:
+    """The beginning of a file, which tells its format. Binary formats look only at `data`."""
+
+    def __init__(self, source: Source) -> None:
+        self.data = next(Content(source).blocks(START_BYTES))
+
+    @cached_property
+    def text(self) -> bytes:
+        return b"".join(_as_utf8(iter([self.data])))
+
+
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks)
+    encoding = json.detect_encoding(first)
+    if encoding.startswith("utf-8"):  # Left as it is, so that bad bytes are mended and reported.
+        return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
+    decode = codecs.getincrementaldecoder(encoding)(errors="replace").decode
+    return (decode(block).encode() for block in chain([first], blocks))
+
+
 def _check_size(total: int, packed: int) -> None:
     if total > limits.MOST_TEXT_BYTES:
         raise Unreadable(
@@ -148,15 +182,3 @@ def _check_size(total: int, packed: int) -> None:
             f"unpacks to more than the limit of {limits.MOST_COMPRESSION_RATIO} times its size, "
             "as a compression bomb does. If you trust it, unpack it first."
         )
-
-
-def _encoding(start: bytes) -> str | None:
-    """The codec for text that is not UTF-8."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = [byte == 0 for byte in start[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else None

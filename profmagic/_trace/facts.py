@@ -98,9 +98,7 @@ def facts_from_json(text: bytes) -> RunFacts:
             )
         return msgspec.json.decode(text, type=RunFacts)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ValueError(
-            f"is damaged ({error}). The trace files beside it open on their own."
-        ) from None
+        raise ValueError(f"is damaged ({error}). Copy the whole folder again.") from None
 
 
 class _Versioned(Struct):

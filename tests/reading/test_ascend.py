@@ -168,6 +168,8 @@ SPREADSHEETS = {
     "BOM": as_csv(rows()).encode("utf-8-sig"),
     "GBK": as_csv(rows()).encode("gbk"),
     "UTF-16 with tabs": as_csv(rows(), delimiter="\t").encode("utf-16"),
+    "UTF-16 without a BOM": as_csv(rows()).encode("utf-16-be"),
+    "µs, and NULs at the end": as_csv(rows()).replace("(us)", "(μs)") + "\0" * 99,
     "capitals": as_csv([[each.upper() for each in rows()[0]], *rows()[1:]]),
     "title, blank and sum rows": as_csv(
         [["Run 3"], [], *rows()[:2], [""] * 11, *rows()[2:], ["Sum", *[""] * 5, "1296.625"]]

@@ -98,6 +98,7 @@ FORMS = {
     "bom": TEXT.encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
     "utf-16 without a bom": TEXT.encode("utf-16-be"),
+    "utf-32 without a bom": TEXT.encode("utf-32-le"),
     "crlf": DATA.replace(b"\n", b"\r\n"),
     "one line": json.dumps(json.loads(TEXT), separators=(",", ":")).encode(),
     "sorted keys": json.dumps(json.loads(TEXT), sort_keys=True).encode(),

@@ -13,7 +13,7 @@ from profmagic._readers.ascend.gather import gather
 from profmagic._readers.ascend.layout import Folder, folders_among, is_bulk, is_folder
 from profmagic._readers.ascend.timeline import Timeline
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text, zip_members
+from profmagic._readers.unpack import Progress, Source, Start, zip_members
 from profmagic._trace.model import Device, Trace
 from profmagic._trace.notes import Note
 
@@ -34,18 +34,18 @@ _OWN_EVENT = re.compile(
 )
 
 
-def claims(start: bytes) -> bool:
-    if start.startswith(_ZIP):
-        return _ZIPPED_NAME.search(start) is not None
-    return database.claims(start) or _is_timeline(start) or _is_table(start)
+def claims(start: Start) -> bool:
+    if start.data.startswith(_ZIP):
+        return _ZIPPED_NAME.search(start.data) is not None
+    return database.claims(start.data) or _is_timeline(start.text) or _is_table(start.text)
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
     """`source` is a file, a folder, or a zip archive of one folder."""
     if is_folder(source):
         return _read_folder(layout.folder_at(source), layout.device_asked_for(source), progress)
-    start = next(iter(Text(source)))
-    if not start.startswith(_ZIP):
+    start = Start(source)
+    if not start.data.startswith(_ZIP):
         return _read_file(source, start, progress)
     with on_disk(source, _ZIP) as path:
         found = folders_among(Source(path, each.filename) for each in zip_members(path) or [])
@@ -75,11 +75,11 @@ def _is_table(start: bytes) -> bool:
     return not start.lstrip().startswith(b"{") and sheets.has_header(start, kernel_table.SCHEMA)
 
 
-def _read_file(source: Source, start: bytes, progress: Progress | None) -> Trace:
-    contents, is_whole = Contents(), database.claims(start)
+def _read_file(source: Source, start: Start, progress: Progress | None) -> Trace:
+    contents, is_whole = Contents(), database.claims(start.data)
     if is_whole:
         contents = database.read(source)
-    elif _is_timeline(start):
+    elif _is_timeline(start.text):
         timeline = Timeline(contents)
         timeline.read(source, progress)
         timeline.finish()

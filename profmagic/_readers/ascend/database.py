@@ -23,7 +23,7 @@ from profmagic._readers.ascend.contents import (
 from profmagic._readers.ascend.files import on_disk
 from profmagic._readers.ascend.side_tables import TORCH_ALLOCATOR, WHOLE_PROCESS
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import BLOCK_BYTES, Source, Text
+from profmagic._readers.unpack import START_BYTES, Source, Start
 from profmagic._trace import wording
 from profmagic._trace.model import NONE, Kind
 
@@ -39,14 +39,14 @@ def claims(start: bytes) -> bool:
     if not start.startswith(_MAGIC):
         return False
     # The list of tables moves from the first page to the end of the file when it outgrows it.
-    is_out_of_sight = len(start) == BLOCK_BYTES and start[100:101] == _INTERIOR_PAGE
+    is_out_of_sight = len(start) == START_BYTES and start[100:101] == _INTERIOR_PAGE
     return any(name.encode() in start for name in _OWN_TABLES) or (
         is_out_of_sight and b"CREATE TABLE" not in start[4096:]
     )
 
 
 def read(source: Source) -> Contents:
-    start = next(iter(Text(source)))
+    start = Start(source).data
     if not start.startswith(_MAGIC):
         cause = "is no SQLite database" if start else "is empty"
         raise Unreadable(f"{cause}: the export failed or has not finished. Export it again.")
@@ -56,7 +56,7 @@ def read(source: Source) -> Contents:
             address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
             with closing(sqlite3.connect(address, uri=True)) as connection:
                 connection.text_factory = lambda text: text.decode(errors="replace")
-                return _Database(connection).contents(start)
+                return _Database(connection).contents(source)
         except (sqlite3.Error, UnicodeDecodeError) as error:
             raise Unreadable(
                 f"is a database that is damaged or cut off ({error}). Copy or export it again."
@@ -72,9 +72,9 @@ class _Database:
         self._contents = Contents()
         self._lost = 0
 
-    def contents(self, start: bytes) -> Contents:
+    def contents(self, source: Source) -> Contents:
         if self._tables.isdisjoint(_OWN_TABLES):
-            raise Unreadable(lookalikes.describe(start))
+            raise Unreadable(lookalikes.describe(source))
         if not self._strings:
             raise Unreadable("has lost STRING_IDS, the table of all its names. Export it again.")
         contents = self._contents

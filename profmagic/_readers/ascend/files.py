@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Source, Text
+from profmagic._readers.unpack import Content, Source, Start
 
 
 @contextmanager
@@ -23,18 +23,18 @@ def on_disk(source: Source, magic: bytes) -> Iterator[Path]:
         yield source.file
         return
     with tempfile.TemporaryDirectory(prefix="profmagic-") as folder:
-        copy, text = Path(folder, "unpacked"), Text(source)
+        copy, content = Path(folder, "unpacked"), Content(source)
         with copy.open("wb") as file:
-            file.writelines(text)
-        if text.broke:
+            file.writelines(content)
+        if content.broke:
             raise Unreadable("is compressed, but damaged or cut off. Copy or download it again.")
         yield copy
 
 
 def start_of(source: Source) -> bytes | None:
-    """None if it cannot be read."""
+    """Of a text file; None if it cannot be read."""
     with suppress(Unreadable, OSError):
-        return next(iter(Text(source)))
+        return Start(source).text
     return None
 
 

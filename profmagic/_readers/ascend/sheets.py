@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,16 +14,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from profmagic._readers import limits
 from profmagic._readers.ascend import numbers
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Content, Progress, Source
 
 _MOST_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 _SCALES = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "kb": 1 << 10, "mb": 1 << 20}
 _UNIT = re.compile(r"(?:[\W_](s)|(ns|us|ms|kb|mb))\W*$")
-_JSON_ROWS = re.compile(rb"\s*\[\s*[{\]]")
+_JSON_ROWS = re.compile(r"\s*\[\s*[{\]]")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _ORIGINAL = "Open the file as the profiler wrote it."
 
 
@@ -39,30 +40,25 @@ class _Column(NamedTuple):
 
 
 def has_header(start: bytes, schema: Schema) -> bool:
-    lines = start[: 1 << 16].splitlines()[:_MOST_TITLE_LINES]
-    return any(_header(_decoded(line), schema) for line in lines)
+    lines = _lines(start[: 1 << 16].decode(errors="replace"))
+    return any(_header(line, schema) for line in islice(lines, _MOST_TITLE_LINES))
 
 
 class Sheet:
     def __init__(self, source: Source, schema: Schema, progress: Progress | None = None) -> None:
-        self.name = source.name.rpartition("/")[2]
+        self.name = source.bare_name
         self.lines: list[int] = []  # Where each row is in the file.
         self.short_lines: set[int] = set()  # With fewer cells than the header.
         self.is_cut_off = False
         self._columns: dict[str, _Column] = {}
         self._cells: dict[str, list[str]] = {}
         self._delimiter = ","
-        self._ends_in_newline = True
-        text = Text(source, progress)
-        blocks = iter(text)
-        first = next(blocks)
-        if not first.strip():
+        content = Content(source, progress)
+        text = _decoded(b"".join(content))
+        if not text or text.isspace():
             raise Unreadable("is empty: the export failed or has not finished. Export it again.")
-        if _JSON_ROWS.match(first):
-            self._read_json(b"".join(chain([first], blocks)), schema)
-        else:
-            self._read_csv(self._split(chain([first], blocks)), schema)
-        self.is_cut_off |= text.broke
+        (self._read_json if _JSON_ROWS.match(text) else self._read_csv)(text, schema)
+        self.is_cut_off |= content.broke
 
     def __contains__(self, column: str) -> bool:
         return column in self._columns
@@ -114,17 +110,8 @@ class Sheet:
             return ","
         return marks.pop() if len(marks) == 1 else None if has_commas else "."
 
-    def _split(self, blocks: Iterable[bytes]) -> Iterator[str]:
-        rest = b""
-        for block in blocks:
-            *whole, rest = (rest + block).splitlines(keepends=True) or [b""]
-            yield from map(_decoded, whole)
-            if len(rest) > limits.MOST_EVENT_BYTES:
-                raise Unreadable(f"has a line too long for any table. {_ORIGINAL}")
-        self._ends_in_newline = rest.endswith((b"\n", b"\r"))
-        yield _decoded(rest)
-
-    def _read_csv(self, lines: Iterator[str], schema: Schema) -> None:
+    def _read_csv(self, text: str, schema: Schema) -> None:
+        lines = _lines(text)
         for skipped, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):  # noqa: B007
             if header := _header(line, schema):
                 break
@@ -137,17 +124,17 @@ class Sheet:
         except csv.Error as error:
             line_number = skipped + reader.line_num
             raise Unreadable(f"is damaged at line {line_number} ({error}). {_ORIGINAL}") from None
-        if not self._ends_in_newline and skipped + reader.line_num in self.short_lines:
+        if not text.endswith(("\n", "\r")) and skipped + reader.line_num in self.short_lines:
             self.is_cut_off = True
             self.lines.pop()
             for column in self._cells.values():
                 column.pop()
 
-    def _read_json(self, text: bytes, schema: Schema) -> None:
+    def _read_json(self, text: str, schema: Schema) -> None:
         """As `msprof --summary-format=json` writes tables."""
         try:
             rows = msgspec.json.decode(text, type=list[dict[str, Any]])
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except msgspec.DecodeError as error:
             raise Unreadable(f"is damaged ({error}). Export it again.") from None
         titles = list(dict.fromkeys(chain.from_iterable(rows)))
         if rows and not schema.fits(set(_columns(titles, schema))):
@@ -181,12 +168,17 @@ class Sheet:
                 cells.append(sys.intern(row[position].strip()))
 
 
-def _decoded(line: bytes) -> str:
-    line = line.replace(b"\0", b"")
-    for encoding in ("utf-8", "gb18030"):
-        with suppress(UnicodeDecodeError):
-            return line.decode(encoding)
-    return line.decode("cp1252", errors="replace")
+def _decoded(data: bytes) -> str:
+    """Excel saves a table in its country's encoding. The first of these that fits is taken."""
+    from bs4 import UnicodeDammit
+
+    encodings = [json.detect_encoding(data), "gb18030", "cp1252", "latin-1"]
+    return str(UnicodeDammit(data, user_encodings=encodings).unicode_markup) if data else ""
+
+
+def _lines(text: str) -> Iterator[str]:
+    """With their ends, and without the NULs that a crash can leave in a file."""
+    return (line[0].replace("\0", "") for line in _LINE.finditer(text))
 
 
 def _header(line: str, schema: Schema) -> tuple[str, list[str]] | None:

@@ -18,7 +18,7 @@ from profmagic._readers.kineto import events, vocabulary
 from profmagic._readers.kineto.build import build, rank_in
 from profmagic._readers.kineto.columns import EventColumns
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Progress, Source, Start, Text
 from profmagic._trace.model import Kind, Trace
 
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
@@ -28,8 +28,8 @@ _MOST_JOB_BYTES = 1 << 20  # It lists every rank of every process group.
 _START = re.compile(rb'"traceEvents"\s*:|\A\s*\[\s*\{[^\[]*"ph"\s*:')
 
 
-def claims(start: bytes) -> bool:
-    return _START.search(start) is not None
+def claims(start: Start) -> bool:
+    return _START.search(start.text) is not None
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:

@@ -16,7 +16,7 @@ from profmagic._readers.limits import Unreadable
 from profmagic._readers.paddle import events
 from profmagic._readers.paddle.build import Builder
 from profmagic._readers.typed_events import raw_entries
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Progress, Source, Start, Text
 from profmagic._trace.facts import MARK_PREFIX
 from profmagic._trace.model import DEVICE_WORK, NONE, Kind, Trace
 from profmagic._trace.notes import Note
@@ -26,8 +26,8 @@ _START = re.compile(rb'"span_inde?x"\s*:|"tid"\s*:\s*"\d+\((Python|C\+\+)\)"')
 _SNIFFED_BYTES = 1 << 16
 
 
-def claims(start: bytes) -> bool:
-    return _START.search(start, 0, _SNIFFED_BYTES) is not None
+def claims(start: Start) -> bool:
+    return _START.search(start.text, 0, _SNIFFED_BYTES) is not None
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:

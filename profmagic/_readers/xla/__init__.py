@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from profmagic._readers import damage
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Progress, Source, Start
 from profmagic._readers.xla import trace_json, xplane
 from profmagic._readers.xla.build import build
 from profmagic._readers.xla.xplane import write_clean_copy
@@ -13,12 +13,12 @@ from profmagic._trace.model import Trace
 __all__ = ["claims", "is_json", "read", "write_clean_copy"]
 
 
-def claims(start: bytes) -> bool:
-    return xplane.claims(start) or trace_json.claims(start)
+def claims(start: Start) -> bool:
+    return xplane.claims(start.data) or trace_json.claims(start.text)
 
 
 def is_json(source: Source) -> bool:
-    return not xplane.claims(next(iter(Text(source))))
+    return not xplane.claims(Start(source).data)
 
 
 def read(source: Source, progress: Progress | None = None) -> Trace:

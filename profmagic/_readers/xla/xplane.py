@@ -8,7 +8,7 @@ from io import BufferedIOBase
 from typing import Any
 
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import Progress, Source, Text
+from profmagic._readers.unpack import Content, Progress, Source
 from profmagic._readers.xla import planes
 from profmagic._readers.xla.planes import Event, Line, Plane, Space, nanoseconds
 from profmagic._readers.xla.schema import Malformed, parsed
@@ -75,18 +75,17 @@ def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> No
 
 
 def _message(source: Source, progress: Progress | None) -> tuple[Any, bool]:
-    # Text leaves these bytes alone: no start that `claims` accepts looks like UTF-16.
-    text, data = Text(source, progress), bytearray()
-    for block in text:
+    content, data = Content(source, progress), bytearray()
+    for block in content:
         data += block
         if len(data) > _MOST_BYTES:
             raise Unreadable(
                 "is an XLA profile (xplane) beyond protobuf's limit of 2 GiB. Record fewer steps."
             )
     try:
-        return parsed("Space", bytes(data)), text.broke
+        return parsed("Space", bytes(data)), content.broke
     except Malformed:
-        # The names of a plane's events come after the events, so the part before a cut is mute.
+        # The names of a plane's events come after the events, so a cut file has no names.
         raise Unreadable(
             "is an XLA profile (xplane) that is cut off or damaged, and protobuf cannot read part "
             "of one. Copy or download it again, or open the *.trace.json.gz file beside it."

@@ -40,6 +40,12 @@ ENTRIES: Entries = {
         "{file} has no content: its export failed or has not finished.",
         "Check that this is the trace you meant, or record again.",
     ),
+    ("trace-truncated", "newer-is-damaged"): Entry(
+        "warning",
+        "A newer run here cannot be opened, and was passed over",
+        "{error}",
+        "Check that this is the recording you meant.",
+    ),
     ("trace-truncated", "xla-json"): Entry(
         "warning",
         "The trace may be incomplete",
