@@ -22,6 +22,7 @@ PEERS = {
     "from torch_tb_profiler.profiler.data import RunProfileData as R\n"
     "R.parse('w', 0, sys.argv[1], os.path.dirname(sys.argv[1]))",
 }
+TIMES_AS_FAST = {"HTA": 10, "torch-tb-profiler": 6}
 # In a process of its own: a child's peak size starts from its parent's.
 TILE = (
     "import sys, pathlib, tiling; source, target = map(pathlib.Path, sys.argv[1:3])\n"
@@ -61,8 +62,10 @@ if __name__ == "__main__":
         report("peak size", small_mib, 250, unit=" MiB")
         for name, code in PEERS.items() if len(sys.argv) > 2 else ():
             peer_s, peer_mib = measure(sys.argv[2], "-c", code, path, rounds=1)
-            detail = f"it takes {peer_s:.1f} s and {peer_mib:.0f} MiB"
-            report(f"time against {name}", small_s / peer_s, round(1 / 6, 3), detail)
+            detail = f"it takes {peer_s:.1f} s ({peer_s / small_s:.1f}×) and {peer_mib:.0f} MiB"
+            report(
+                f"time against {name}", small_s / peer_s, round(1 / TIMES_AS_FAST[name], 3), detail
+            )
 
         growth = tiled(path, 1e9) / small_bytes
         large_s, large_mib = measure(*summary, rounds=1)
