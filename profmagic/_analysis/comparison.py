@@ -134,9 +134,11 @@ class Difference:
         first, second = (_conditions(each) for each in (self.a, self.b))
         differing = [key for key in first if key in second and first[key] != second[key]]
         found = [f"{key} differ: {first[key]} against {second[key]}." for key in differing]
-        found += ["A and B are the same recording."] * (self.a.path == self.b.path)
+        if self.a.path == self.b.path:
+            found.append("A and B are the same recording.")
         for side, report in (("A", self.a), ("B", self.b)):
-            found += [f"The status of {side} is {report.status}."] * (report.status != "complete")
+            if report.status != "complete":
+                found.append(f"The status of {side} is {report.status}.")
             if (share := noise.core_wait_share(report.digest)) >= noise.BUSY_SHARE:
                 found.append(
                     f"The machine was busy: {side} waited {share:.0%} of its time for a core."

@@ -8,21 +8,19 @@ around it, so figures can be summed. Bytes are the least possible: each tensor m
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from profmagic._analysis.tables import Groups, Table
-from profmagic._trace.dtypes import ITEM_BYTES
 from profmagic._trace.interning import follow
-from profmagic._trace.model import NONE, Flag, Floats, Inputs, Kind, Mask, Trace
+from profmagic._trace.meanings import Meaning, WorkKind
+from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask, Trace
 from profmagic._trace.nesting import nearest
 
 _Shapes = list[list[int]]
 _Cost = tuple[int, int]  # Operations and elements.
-_Formula = Callable[[_Shapes, list[str]], _Cost]
 
 
 class Work(NamedTuple):
@@ -32,13 +30,20 @@ class Work(NamedTuple):
     moved_bytes: Floats
 
 
-def _product(first: int) -> _Formula:
-    def cost(shapes: _Shapes, _: list[str]) -> _Cost:
-        left, right = shapes[first], shapes[first + 1]
-        output = prod(left[:-1]) * right[-1]
-        return 2 * output * left[-1], prod(left) + prod(right) + output
+def _cost(meaning: Meaning, shapes: _Shapes, scalars: list[str]) -> _Cost:
+    operands, scalars = shapes[meaning.first_operand :], scalars[meaning.first_operand :]
+    if meaning.work == WorkKind.MATMUL:
+        return _product(*operands[:2])
+    if meaning.work == WorkKind.ATTENTION:
+        return _attention(operands, meaning.is_backward)
+    if meaning.is_backward:
+        return _convolution_backward(shapes[0], operands, scalars)
+    return _convolution(operands, scalars)
 
-    return cost
+
+def _product(left: list[int], right: list[int]) -> _Cost:
+    output = prod(left[:-1]) * right[-1]
+    return 2 * output * left[-1], prod(left) + prod(right) + output
 
 
 def _convolution(shapes: _Shapes, scalars: list[str]) -> _Cost:
@@ -58,63 +63,35 @@ def _convolution(shapes: _Shapes, scalars: list[str]) -> _Cost:
     return 2 * positions * prod(weight), prod(data) + prod(weight) + output
 
 
-def _convolution_backward(shapes: _Shapes, scalars: list[str]) -> _Cost:
-    gradient, data, weight = shapes[:3]
-    for_data, for_weight, _ = json.loads(scalars[10].lower())
-    slides_over = data if json.loads(scalars[7].lower()) else gradient
+def _convolution_backward(gradient: list[int], shapes: _Shapes, scalars: list[str]) -> _Cost:
+    data, weight = shapes[:2]
+    for_data, for_weight, _ = json.loads(scalars[9].lower())
+    slides_over = data if json.loads(scalars[6].lower()) else gradient
     one_pass = 2 * data[0] * prod(slides_over[2:]) * prod(weight)
     passes = for_data + for_weight
     return one_pass * passes, prod(gradient) + passes * (prod(data) + prod(weight))
 
 
-def _attention(backward: bool) -> _Formula:
-    def cost(shapes: _Shapes, _: list[str]) -> _Cost:
-        query, key, value = shapes[backward : backward + 3]
-        scores = prod(query[:-1]) * key[-2]
-        elements = prod(query) + prod(key) + prod(value) + prod(query[:-1]) * value[-1]
-        if backward:  # The scores are computed again.
-            return 2 * scores * (3 * query[-1] + 2 * value[-1]), 2 * elements
-        return 2 * scores * (query[-1] + value[-1]), elements
-
-    return cost
+def _attention(shapes: _Shapes, is_backward: bool) -> _Cost:
+    query, key, value = shapes[:3]
+    scores = prod(query[:-1]) * key[-2]
+    elements = prod(query) + prod(key) + prod(value) + prod(query[:-1]) * value[-1]
+    if is_backward:  # The scores are computed again.
+        return 2 * scores * (3 * query[-1] + 2 * value[-1]), 2 * elements
+    return 2 * scores * (query[-1] + value[-1]), elements
 
 
-MATRIX_PRODUCTS = {
-    "aten::mm": 0,
-    "aten::bmm": 0,
-    "aten::_scaled_mm": 0,
-    "aten::addmm": 1,
-    "aten::_addmm_activation": 1,
-    "aten::baddbmm": 1,
-}
-"""The position of each product's left matrix among its arguments."""
-
-FORMULAS: dict[str, _Formula] = {
-    **{name: _product(first) for name, first in MATRIX_PRODUCTS.items()},
-    "aten::convolution": _convolution,
-    "aten::convolution_backward": _convolution_backward,
-    **{
-        f"aten::_scaled_dot_product_{kind}{suffix}": _attention(backward=bool(suffix))
-        for kind in (
-            "flash_attention",
-            "flash_attention_for_cpu",
-            "efficient_attention",
-            "cudnn_attention",
-        )
-        for suffix in ("", "_backward")
-    },
-}
-
-
-def _work(name: str, inputs: Inputs) -> tuple[float, float]:
+def _work(trace: Trace, row: int) -> tuple[float, float]:
+    meaning = trace.meaning(trace.names[trace.slices.name[row]])
+    inputs = trace.inputs[trace.slices.inputs[row]]
     if inputs.flops is not None:
         return inputs.flops, np.nan if inputs.moved_bytes is None else inputs.moved_bytes
     try:
         scalars = json.loads(inputs.scalars or "[]")
-        operations, elements = FORMULAS[name](json.loads(inputs.shapes), scalars)
-        dtype = json.loads(inputs.dtypes or "[]")[MATRIX_PRODUCTS.get(name, 0) :][:1]
-        item_bytes = ITEM_BYTES.get(dtype[0], np.nan) if dtype else np.nan
-        return float(operations), float(elements) * item_bytes
+        operations, elements = _cost(meaning, json.loads(inputs.shapes), scalars)
+        dtypes = json.loads(inputs.dtypes or "[]")[meaning.first_operand :]
+        element = trace.element_types.get(dtypes[0]) if dtypes else None
+        return float(operations), float(elements) * (element.size_bytes if element else np.nan)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return np.nan, np.nan  # Older traces lack the scalars, and shapes can be missing.
 
@@ -127,7 +104,7 @@ def _stated(trace: Trace) -> Floats:
 
 def of_operators(trace: Trace, among: Mask) -> Work:
     slices = trace.slices
-    has_formula = np.array([name in FORMULAS for name in trace.names], bool)[slices.name]
+    has_formula = trace.meaning_is(lambda meaning: meaning.first_operand is not None)
     has_formula |= ~np.isnan(_stated(trace)[slices.inputs, 0])
     has_formula &= among & (slices.inputs != NONE)
     # A batched product may be carried out as plain ones, which must not count again.
@@ -136,10 +113,7 @@ def of_operators(trace: Trace, among: Mask) -> Work:
     has_formula &= outer == NONE
     rows = np.flatnonzero(has_formula)
     groups = Groups.by(slices.name[rows], slices.inputs[rows])
-    each = [
-        _work(trace.names[slices.name[row]], trace.inputs[slices.inputs[row]])
-        for row in rows[groups.first]
-    ]
+    each = [_work(trace, row) for row in rows[groups.first]]
     work = np.full((len(slices), 2), np.nan)
     work[rows] = np.array(each).reshape(-1, 2)[groups.of_row]
     work[is_repeat] = 0  # A dispatch mode runs the same operator again inside itself.
@@ -149,9 +123,9 @@ def of_operators(trace: Trace, among: Mask) -> Work:
 def of_convolution_back_ends(trace: Trace, work: Work) -> Floats:
     """A convolution's FLOPs for the inner operator that has its time, to give that a rate too."""
     slices = trace.slices
-    is_named = np.array(["conv" in name for name in trace.names], bool)[slices.name]
     outer = nearest(slices.parent, ~np.isnan(work.flops))
-    is_all_of_it = is_named & (slices.duration_ns >= follow(slices.duration_ns, outer) / 2)
+    is_all_of_it = slices.duration_ns >= follow(slices.duration_ns, outer) / 2
+    is_all_of_it &= trace.doing(WorkKind.CONVOLUTION)
     return np.where(is_all_of_it, np.append(work.flops, np.nan)[outer], np.nan)
 
 

@@ -8,7 +8,6 @@ from profmagic._analysis.memory import Curve
 from profmagic._analysis.steps import idle_has_causes
 from profmagic._analysis.tables import Groups, Table
 from profmagic._trace import scopes
-from profmagic._trace.context import UNKNOWN_LINE, line_in
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Kind, Trace
@@ -36,32 +35,32 @@ def line_table(trace: Trace, curve: Curve | None) -> Table:
     """In the order of the cell. Memory is that of `curve`'s device."""
     slices = trace.slices
     rows = np.flatnonzero(slices.kind == Kind.LINE)
-    groups = Groups.by(slices.name[rows])
-    names = [trace.names[name] for name in slices.name[rows[groups.first]]]
+    groups = Groups.by(slices.location[rows])
+    lines = [trace.locations[at] for at in slices.location[rows[groups.first]]]
     group_of = np.full(len(slices), NONE)
     group_of[rows] = groups.of_row
 
     work = np.flatnonzero(slices.of_kind(*DEVICE_WORK)) if len(rows) else rows
     cause = scopes.host_side(trace, work)
     launcher = follow(group_of, scopes.line_at(trace, scopes.middle_ns(trace, cause)))
-    allocated, at_peak = np.full((2, len(names)), np.nan)
+    allocated, at_peak = np.full((2, len(lines)), np.nan)
 
     def bytes_of(events: Ints) -> Floats:
         line = follow(group_of, scopes.line_at(trace, trace.memory.time_ns[events]))
-        return sums_by(line, np.maximum(trace.memory.change_bytes[events], 0), len(names))
+        return sums_by(line, np.maximum(trace.memory.change_bytes[events], 0), len(lines))
 
     if curve is not None and len(rows):
         allocated = bytes_of(curve.rows)
         at_peak = bytes_of(curve.live_rows(trace)) if curve.has_addresses(trace) else at_peak
     table: Table = {
-        "line": np.array([line_in(name) for name in names], np.int64),
-        "source": np.array([name.partition(": ")[2] for name in names], object),
+        "line": np.array([each.cell_line or NONE for each in lines], np.int64),
+        "source": np.array([each.source for each in lines], object),
         "total_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
-        "device_us": sums_by(launcher, slices.duration_ns[work], len(names)) / 1000
+        "device_us": sums_by(launcher, slices.duration_ns[work], len(lines)) / 1000
         + device_share_unknown(trace),
         "allocated_bytes": allocated,
         "at_peak_bytes": at_peak,
     }
     order = np.argsort(table["line"])
-    order = order[table["line"][order] != UNKNOWN_LINE]
+    order = order[table["line"][order] != NONE]
     return {key: values[order] for key, values in table.items()}

@@ -9,9 +9,9 @@ import numpy as np
 from profmagic._analysis.operators import counted_operators, shape_columns, signatures
 from profmagic._analysis.tables import Groups, Table, known, largest_first, texts
 from profmagic._trace import scopes
-from profmagic._trace.context import line_in
 from profmagic._trace.holdings import free_rows
 from profmagic._trace.interning import follow
+from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Floats, Holdings, Ints, Kind, Purpose, Trace
 from profmagic._trace.nesting import enclosing, nearest
 
@@ -80,9 +80,7 @@ def allocating_operators(trace: Trace, rows: Ints) -> Ints:
     slices, time_ns = trace.slices, trace.memory.time_ns[rows]
     counted = counted_operators(trace)
     inner = enclosing(slices, counted, trace.memory.lane[rows], time_ns, time_ns)
-    plumbing = ("aten::empty", "aten::resize_", "aten::new_empty", "empty_")
-    is_plumbing = np.array([name.startswith(plumbing) for name in trace.names], bool)[slices.name]
-    outer = np.append(nearest(slices.parent, counted & ~is_plumbing), NONE)[inner]
+    outer = follow(nearest(slices.parent, counted & ~trace.doing(WorkKind.ALLOCATION)), inner)
     return np.where(outer == NONE, inner, outer)
 
 
@@ -108,10 +106,10 @@ def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
     slices, rows = trace.slices, curve.live_rows(trace)
     operator = allocating_operators(trace, rows)
     signature, distinct = signatures(trace)
-    line = follow(slices.name, scopes.line_at(trace, trace.memory.time_ns[rows]))
+    line = scopes.location_at(trace, trace.memory.time_ns[rows])
     keys = {
         "purpose": held.purpose[rows],
-        "source": np.where(line == NONE, held.site[rows], line),
+        "location": np.where(line == NONE, held.location[rows], line),
         "module": follow(slices.name, allocating_modules(trace, rows, operator)),
         "name": follow(slices.name, operator),
         "signature": follow(signature, operator),
@@ -121,22 +119,16 @@ def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
     keys = {key: values[groups.first] for key, values in keys.items()}
     purposes, earlier = _earlier_at_peak(trace, held, curve, keys["purpose"], sizes)
     keys = {
-        key: np.append(values, purposes if key == "purpose" else purposes * 0 + NONE)
+        key: np.append(values, purposes if key == "purpose" else np.full_like(purposes, NONE))
         for key, values in keys.items()
     }
     keys["name"][len(sizes) :] = len(trace.names)
-    sources = texts(trace.names, keys["source"])
-    numbers = np.array([line_in(each or "") for each in sources], np.int64)
+    numbers = np.array([each.cell_line or NONE for each in trace.locations], np.int64)
+    sources = [each.source if each.cell_line else each.title for each in trace.locations]
     table: Table = {
         "purpose": texts([each.name.lower() for each in Purpose], keys["purpose"]),
-        "line": known(numbers),
-        "source": np.array(
-            [
-                each.partition(": ")[2] if number > 0 else each
-                for each, number in zip(sources, numbers, strict=True)
-            ],
-            object,
-        ),
+        "line": known(follow(numbers, keys["location"])),
+        "source": texts(sources, keys["location"]),
         "module": texts(trace.names, keys["module"]),
         "name": texts([*trace.names, EARLIER], keys["name"]),
         **shape_columns(distinct, keys["signature"]),
@@ -156,7 +148,8 @@ def _earlier_at_peak(
     earlier = by_purpose - np.bincount(purpose + 1, sizes, len(Purpose) + 1)[1:]
     if not by_purpose.any() or np.any(earlier < 0):
         purposes = np.array([NONE])
-        earlier = np.array([curve.level_bytes[curve.peak] * curve.absolute - sizes.sum()])
+        total = curve.level_bytes[curve.peak] if curve.absolute else 0
+        earlier = np.array([total - sizes.sum()])
     return purposes[earlier > 0], earlier[earlier > 0]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,15 +10,16 @@ import numpy as np
 
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Source, Text
-from profmagic._trace.context import NO_LINE, Context, line_name, source_lines
+from profmagic._trace.context import NO_LINE, UNKNOWN_LINE, Context, source_lines
 from profmagic._trace.facts import RunFacts
 from profmagic._trace.interning import Interner
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.locations import SOMEWHERE_IN_CELL, Location
+from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, Steps, Trace
 from profmagic._trace.nesting import nested, nesting_order
 
 _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
-_ARITHMETIC = re.compile(r"aten::(matmul|\w*mm$|conv)|dot|convolution")
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
 # Fewer slow fetches than this are a hot loop's pauses, for garbage or for another process.
@@ -46,12 +46,15 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
     name, kind, start_ns, end_ns = np.array(calls, np.int64).reshape(-1, 4).T
     modules = _slices(Kind.MODULE, 1, name, start_ns, end_ns, operation=kind)
 
-    text = ["", *source_lines(facts.cell_source or "")]
+    text = dict(enumerate(source_lines(facts.cell_source or ""), 1))
     line, start_ns, end_ns = _within(steps, *np.array(notes, np.int64).T)
     numbers, which = np.unique(line, return_inverse=True)
-    texts = [text[each] if 0 < each < len(text) else "" for each in numbers.tolist()]
-    titles_of = offset + names.column(map(line_name, numbers.tolist(), texts))
-    lines = _slices(Kind.LINE, 0, titles_of[which], start_ns, end_ns)
+    locations = [
+        SOMEWHERE_IN_CELL if each == UNKNOWN_LINE else Location.in_cell(each, text.get(each, ""))
+        for each in numbers.tolist()
+    ]
+    title = offset + names.column(each.title for each in locations)[which]
+    lines = _slices(Kind.LINE, 0, title, start_ns, end_ns, location=len(trace.locations) + which)
     for number in set(facts.fetch_lines) & set(numbers.tolist()):
         rows = np.flatnonzero((line == number) & (lines.duration_ns >= _LEAST_FETCH_NS))
         is_common = len(rows) >= _LEAST_SLOW_SHARE * np.count_nonzero(line == number)
@@ -69,6 +72,7 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
         slices=Slices.concatenate([added, replace(own_slices, lane=own_slices.lane + len(_LANES))]),
         memory=replace(trace.memory, lane=np.where(lane == NONE, NONE, lane + len(_LANES))),
         names=[*trace.names, *names],
+        locations=[*trace.locations, *locations],
         lanes=[*_LANES, *trace.lanes],
     )
 
@@ -119,8 +123,7 @@ def _loads_data(trace: Trace, fetches: Intervals, modules: Slices, steps: Steps)
     """Slow fetches in most steps are loading data, unless they run the model or its arithmetic."""
     if not len(steps) or not np.median(fetches.within(steps.start_ns, steps.end_ns)):
         return False
-    is_arithmetic = np.array([bool(_ARITHMETIC.match(name)) for name in trace.names], bool)
-    computing = Intervals.of(trace.slices, is_arithmetic[trace.slices.name])
+    computing = Intervals.of(trace.slices, trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION))
     computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
     runs_a_model = fetches.within(modules.start_ns, modules.end_ns).any()
     return bool(not runs_a_model and computing_ns < fetches.total_ns / 2)

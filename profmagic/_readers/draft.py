@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
 from dataclasses import fields, replace
 
 import numpy as np
 
+from profmagic._readers.torch_names import ELEMENT_TYPES
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import Interner, follow
+from profmagic._trace.locations import Location
+from profmagic._trace.meanings import Meaning
 from profmagic._trace.model import (
     HOST,
     NONE,
@@ -47,11 +51,15 @@ class Draft:
     sorts and nests the slices, and gives device work its operator.
     """
 
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(
+        self, source: str, meaning_of: Callable[[str], Meaning] = lambda _: Meaning()
+    ) -> None:
+        """`meaning_of` is asked once for each distinct name."""
+        self._source, self._meaning_of = source, meaning_of
         self.names = Interner[str]()
         self.inputs = Interner[Inputs]()
         self.configs = Interner[LaunchConfig]()
+        self.locations = Interner[Location]()
         self.refusals: list[Refusal] = []
         # Once finished: the row that each slice was given as, and where each lane ended up.
         self.order: Ints = np.empty(0, np.int32)
@@ -134,8 +142,8 @@ class Draft:
     def finish_with(self, columns: Table, memory: Table) -> Trace:
         """The Trace of whole columns of Slices and of Memory. Both tables are used up.
 
-        Their indexes refer to this draft's names, inputs, configs, lanes and devices. A slice
-        whose lane is NONE is left out.
+        Their indexes refer to this draft's tables, lanes and devices. A slice whose lane is NONE
+        is left out, and a column of Slices that is not given is blank.
         """
         steps = Steps.of(_each_once(self._steps))
         starts = (columns["start_ns"], memory["time_ns"], steps.start_ns)
@@ -163,6 +171,9 @@ class Draft:
             memory=Memory(**memory),
             steps=steps,
             names=list(names),
+            meanings={name: self._meaning_of(name) for name in names},
+            element_types=ELEMENT_TYPES,
+            locations=list(self.locations),
             inputs=list(self.inputs),
             configs=list(self.configs),
             lanes=lanes,

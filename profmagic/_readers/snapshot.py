@@ -20,6 +20,7 @@ from profmagic._readers.draft import Draft
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Content, Progress, Source, Start
 from profmagic._trace.interning import Interner
+from profmagic._trace.locations import Location
 from profmagic._trace.model import NONE, Device, Holdings, Refusal, Trace
 from profmagic._trace.notes import Note
 
@@ -84,7 +85,8 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
     actions = [each for history in histories.values() for each in history]
     is_timed = all(each.time_us is not None for each in actions)
     first_us = min((each.time_us or 0 for each in actions), default=0) if is_timed else 0
-    draft, sites = Draft("kineto"), _Sites()
+    draft = Draft("kineto")
+    sites = _Sites(draft.locations)
     noted: list[tuple[int, int]] = []
     used = {each.device for each in snapshot.segments} | {at for at in histories if histories[at]}
     for index in sorted(used):
@@ -109,14 +111,10 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
                     allocated_bytes=max(allocated, NONE),
                     reserved_bytes=max(reserved, NONE),
                 )
-    trace = draft.finish()
     times_ns, site = np.array(noted, np.int64).reshape(-1, 2).T
-    holdings = replace(Holdings.unknown(len(noted)), site=site[np.argsort(times_ns, kind="stable")])
-    return replace(
-        trace,
-        names=list(sites.names),
-        holdings=holdings,
-    ).with_notes(
+    site = site[np.argsort(times_ns, kind="stable")]
+    holdings = replace(Holdings.unknown(len(noted)), location=site)
+    return replace(draft.finish(), holdings=holdings).with_notes(
         Note("no-operators", "snapshot", has_history=bool(actions), lacks_times=not is_timed)
     )
 
@@ -149,18 +147,18 @@ def _starting_levels(snapshot: _Snapshot, index: int, history: list[_Action]) ->
 class _Sites:
     """The innermost line of the program's own Python behind each allocation."""
 
-    def __init__(self) -> None:
-        self.names = Interner[str]()
+    def __init__(self, locations: Interner[Location]) -> None:
+        self._locations = locations
         self._of_frames: dict[int, int] = {}
 
     def of(self, frames: object) -> int:
         if id(frames) not in self._of_frames:
             site = _site(frames) if isinstance(frames, list) else None
-            self._of_frames[id(frames)] = NONE if site is None else self.names[site]
+            self._of_frames[id(frames)] = NONE if site is None else self._locations[site]
         return self._of_frames[id(frames)]
 
 
-def _site(frames: list[Any]) -> str | None:
+def _site(frames: list[Any]) -> Location | None:
     frames = [each for each in frames if isinstance(each, dict)]
     python = [each for each in frames if _text(each, "filename").endswith((".py", ">"))]
     # Inside an optimizer, its own line says more than the program's `step()`.
@@ -172,9 +170,10 @@ def _site(frames: list[Any]) -> str | None:
     if frame := next(own, python[0] if python else None):
         file = re.split(r"[/\\]", _text(frame, "filename"))[-1]
         line = frame.get("line")
-        number = line if type(line) is int and 0 <= line < 10**9 else "?"
-        return f"{file}:{number} in {_text(frame, 'name')}"
-    return "(backward pass)" if any("autograd" in _text(each, "name") for each in frames) else None
+        number = line if type(line) is int and 0 <= line < 10**9 else None
+        return Location(file, _text(frame, "name"), number)
+    is_backward = any("autograd" in _text(each, "name") for each in frames)
+    return Location(None, "backward pass") if is_backward else None
 
 
 def _text(frame: dict[str, object], key: str) -> str:

@@ -45,15 +45,6 @@ Context = dict[str, FileContext]
 """By the trace file's name."""
 
 
-def line_name(line: int, text: str) -> str:
-    return "(lines not noted)" if line == UNKNOWN_LINE else f"{line}: {text.strip()}"
-
-
-def line_in(name: str) -> int:
-    number = name.partition(":")[0]
-    return int(number) if number.isdecimal() else UNKNOWN_LINE
-
-
 def source_lines(source: str) -> list[str]:
     """As Python numbers them, which `splitlines` does not."""
     return source.replace("\r\n", "\n").replace("\r", "\n").rstrip().split("\n")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from profmagic._trace.interning import Interner, follow, lookup
+from profmagic._trace.locations import Location
 from profmagic._trace.model import (
     NONE,
     ON_DEVICE,
@@ -33,6 +34,7 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
         return replace(traces[0], sequence=None)
     names, inputs = Interner[str](), Interner[Inputs]()
     configs, lanes, device_rows = Interner[LaunchConfig](), Interner[Lane](), Interner[str]()
+    locations = Interner[Location]()
     devices: dict[str, Device] = {}
     all_slices, all_memory, marks, refusals = [], [], {}, list[Refusal]()
     for trace, shift_ns in zip(traces, shifts_ns, strict=True):
@@ -45,6 +47,7 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
                 end_ns=slices.end_ns + shift_ns,
                 name=name_of[slices.name],
                 operation=follow(name_of, slices.operation),
+                location=follow(locations.column(trace.locations), slices.location),
                 lane=lane_of[slices.lane],
                 inputs=follow(inputs.column(trace.inputs), slices.inputs),
                 config=follow(configs.column(trace.configs), slices.config),
@@ -64,9 +67,8 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
             if device.traced or device.name not in devices:
                 devices[device.name] = device
     slices = Slices.concatenate(all_slices)
-    if len(numbers := [each.sequence for each in traces if each.sequence is not None]) == len(
-        traces
-    ):
+    numbers = [each.sequence for each in traces if each.sequence is not None]
+    if len(numbers) == len(traces):
         _link_across_files(slices, np.concatenate(numbers))
     return replace(
         traces[0],
@@ -74,6 +76,8 @@ def joined(traces: list[Trace], shifts_ns: list[int]) -> Trace:
         memory=Memory.concatenate(all_memory),
         steps=Steps.of([]),
         names=list(names),
+        meanings={name: each for trace in traces for name, each in trace.meanings.items()},
+        locations=list(locations),
         inputs=list(inputs),
         configs=list(configs),
         lanes=list(lanes),
@@ -126,7 +130,7 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
         slices,
         start_ns=start_ns - zero_ns,
         end_ns=end_ns - zero_ns,
-        flags=slices.flags | clipped * np.int32(Flag.CLIPPED),
+        flags=np.where(clipped, slices.flags | Flag.CLIPPED.value, slices.flags),
     )
     events = np.flatnonzero(spans.at(trace.memory.time_ns) != NONE)
     memory = trace.memory.take(events)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, IntFlag
 from functools import cached_property
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profmagic._trace.facts import RunFacts
+from profmagic._trace.locations import Location
+from profmagic._trace.meanings import ElementType, Meaning, WorkKind
 from profmagic._trace.notes import Note
 
 Ints = NDArray[np.signedinteger[Any]]
@@ -57,6 +60,7 @@ class Flag(IntFlag):
     PAGEABLE = 4096  # A copy from host memory that is not pinned.
     TO_HOST = 8192  # A copy from the device to the host.
     RESERVES_MEMORY = 16384  # The allocator asks the device for memory, or gives some back.
+    FLOAT32 = 32768  # A kernel whose name says that it computes in float32.
 
 
 class Purpose(IntEnum):
@@ -181,6 +185,7 @@ class Slices(Columns):
     size_bytes: Ints  # Of a copy or memset.
     # Into Trace.names: a module's class, or the operator that work belongs to and has no link to.
     operation: Ints
+    location: Ints  # Into Trace.locations: the place in the code that a line's slice stands for.
     parent: Ints  # The innermost slice around this one on the same host lane.
     launch: Ints  # For device work: the call that launched it.
     operator: Ints  # For device work: the operator that made that call.
@@ -242,7 +247,7 @@ class Holdings(Columns):
 
     purpose: Ints  # Of an allocation.
     held_bytes: Ints  # The device's totals afterwards, with a column per Purpose before OTHER.
-    site: Ints  # Into Trace.names: the source line that allocated, where no slice tells.
+    location: Ints  # Into Trace.locations: the line that allocated, where no slice tells.
 
     @classmethod
     def unknown(cls, count: int) -> Holdings:
@@ -283,6 +288,9 @@ class Trace:
     memory: Memory
     steps: Steps
     names: list[str]
+    meanings: dict[str, Meaning]  # By name. Ask `meaning`, since a name may be missing.
+    element_types: dict[str, ElementType]  # By their spelling in Inputs.dtypes.
+    locations: list[Location]
     inputs: list[Inputs]
     configs: list[LaunchConfig]
     lanes: list[Lane]
@@ -308,8 +316,19 @@ class Trace:
 
     @cached_property
     def framework(self) -> str | None:
-        """ "torch" if the operators are PyTorch's, whichever profiler recorded them."""
-        return "torch" if any(name.startswith("aten::") for name in self.names) else None
+        """Whose operators these are, whichever profiler recorded them."""
+        return next((each.framework for each in self.meanings.values() if each.framework), None)
+
+    def meaning(self, name: str) -> Meaning:
+        return self.meanings.get(name, Meaning())
+
+    def meaning_is(self, test: Callable[[Meaning], bool]) -> Mask:
+        """For each slice."""
+        by_name = np.array([test(self.meaning(name)) for name in self.names], bool)
+        return by_name.take(self.slices.name)
+
+    def doing(self, *kinds: WorkKind) -> Mask:
+        return self.meaning_is(lambda meaning: meaning.work in kinds)
 
     @property
     def accelerators(self) -> list[Device]:

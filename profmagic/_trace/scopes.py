@@ -19,6 +19,11 @@ def line_at(trace: Trace, time_ns: Ints) -> Ints:
     return np.where(time_ns < follow(slices.end_ns, row), row, NONE)
 
 
+def location_at(trace: Trace, time_ns: Ints) -> Ints:
+    """The row in `trace.locations` of the line that was running, or NONE."""
+    return follow(trace.slices.location, line_at(trace, time_ns))
+
+
 def around(
     trace: Trace, kind: Kind, lane: Ints, time_ns: Ints, until_ns: Ints | None = None
 ) -> Ints:

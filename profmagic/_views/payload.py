@@ -11,7 +11,6 @@ import numpy as np
 from profmagic._analysis.kernels import OWNERLESS
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
-from profmagic._trace.dtypes import FAMILIAR_NAMES
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import NONE, Flag, Ints, Kind
 from profmagic._trace.names import short_name, short_path
@@ -69,7 +68,7 @@ class Payloads:
             "laneOfRow": self.rows.lane,
             "colours": palette.COLOURS,
             "kinds": [kind.name.lower() for kind in Kind],
-            "dtypeNames": FAMILIAR_NAMES,
+            "dtypeNames": {key: each.name for key, each in trace.element_types.items()},
             "deviceUnknown": trace.device_work_unknown,
             "sorts": self._sort_columns(sorts, strings),
             "block": self._block(block_rows, sorts, complete=len(shown) == len(trace.slices)),

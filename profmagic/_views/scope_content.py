@@ -8,7 +8,8 @@ import numpy as np
 
 from profmagic._analysis.modules import parent_rows
 from profmagic._analysis.report import Report
-from profmagic._trace.context import line_name, source_lines
+from profmagic._trace.context import source_lines
+from profmagic._trace.locations import Location
 from profmagic._trace.model import NONE, Kind
 from profmagic._views.table_content import TreeTable
 
@@ -22,8 +23,8 @@ def lines(report: Report) -> TreeTable:
     columns |= {"device_us": "line_device_us"} if on_device else {}
     columns |= {key: key for key in ("allocated_bytes", "at_peak_bytes")}
     by = "device_us" if np.nansum(table["device_us"]) else "total_us"
-    names = map(line_name, table["line"].tolist(), table["source"])
-    rows = {(name,): row for row, name in enumerate(names)}
+    locations = map(Location.in_cell, table["line"].tolist(), table["source"])
+    rows = {(each.title,): row for row, each in enumerate(locations)}
     return TreeTable("lines", columns, table, np.full(len(rows), NONE), by, rows, kind=Kind.LINE)
 
 

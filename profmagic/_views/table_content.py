@@ -10,8 +10,8 @@ import numpy as np
 from profmagic._analysis import memory
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
-from profmagic._trace.context import line_name
 from profmagic._trace.interning import Interner
+from profmagic._trace.locations import Location
 from profmagic._trace.model import NONE, Ints, Kind
 from profmagic._views.glossary import COLUMNS
 
@@ -57,7 +57,7 @@ def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTab
     parent = np.full(len(data["name"]), NONE)
     data["source"] = np.array(
         [
-            source if np.isnan(line) else line_name(int(line), source)
+            source if np.isnan(line) else Location.in_cell(int(line), source).title
             for line, source in zip(data["line"], data["source"], strict=True)
         ],
         object,

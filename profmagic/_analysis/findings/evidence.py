@@ -10,7 +10,6 @@ import numpy as np
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
-from profmagic._trace.context import line_in
 from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, Ints, Kind, Trace
 
@@ -91,10 +90,10 @@ def place_of(trace: Trace, rows: Ints) -> Place:
 
 
 def place_at(trace: Trace, time_ns: Ints, weights: Ints) -> Place:
-    name = heaviest(follow(trace.slices.name, scopes.line_at(trace, time_ns)), weights)
-    if name == NONE or (line := line_in(trace.names[name])) <= 0:
+    at = heaviest(scopes.location_at(trace, time_ns), weights)
+    if at == NONE or not (location := trace.locations[at]).cell_line:
         return Place()
-    return Place(line, trace.names[name].partition(": ")[2])
+    return Place(location.cell_line, location.source)
 
 
 def in_torch(trace: Trace) -> bool:

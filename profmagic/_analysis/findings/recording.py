@@ -6,8 +6,8 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import place_at
-from profmagic._trace.context import UNKNOWN_LINE, line_name
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.locations import SOMEWHERE_IN_CELL
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
 from profmagic._trace.notes import Note
 
@@ -58,10 +58,11 @@ def compile_in_window(seen: Digest) -> Note | None:
 
 
 def lines_incomplete(seen: Digest) -> Note | None:
-    trace, name = seen.trace, line_name(UNKNOWN_LINE, "")
-    if name not in trace.names:
+    trace, name = seen.trace, SOMEWHERE_IN_CELL.title
+    if SOMEWHERE_IN_CELL not in trace.locations:
         return None
-    unknown = Intervals.of(trace.slices, trace.slices.name == trace.names.index(name))
+    is_unknown = trace.slices.location == trace.locations.index(SOMEWHERE_IN_CELL)
+    unknown = Intervals.of(trace.slices, is_unknown)
     if not unknown.total_ns:
         return None
     place = place_at(trace, unknown.start_ns - 1, unknown.end_ns - unknown.start_ns)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from profmagic._analysis import device_peaks, flops
+from profmagic._analysis import device_peaks
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import (
     Scale,
@@ -21,10 +21,10 @@ from profmagic._analysis.findings.evidence import (
 from profmagic._analysis.operators import signatures
 from profmagic._analysis.tables import Groups
 from profmagic._trace import wording
-from profmagic._trace.dtypes import ITEM_BYTES
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import NONE, Flag, Inputs, Ints, Kind, Trace
+from profmagic._trace.meanings import WorkKind
+from profmagic._trace.model import NONE, Flag, Ints, Kind, Trace
 from profmagic._trace.nesting import nearest
 from profmagic._trace.notes import Note
 
@@ -41,8 +41,9 @@ def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
     """The steps' kernels, and the matrix product or convolution that each ran for, or NONE."""
     trace, slices = seen.trace, seen.trace.slices
     kernels = in_steps(seen, np.flatnonzero(slices.kind == Kind.KERNEL))
-    named = [name in flops.FORMULAS or "convolution" in name for name in trace.names]
-    is_product = np.array(named, bool)[slices.name]
+    is_product = trace.meaning_is(
+        lambda meaning: meaning.first_operand is not None or meaning.work == WorkKind.CONVOLUTION
+    )
     product = follow(nearest(slices.parent, is_product), slices.operator[kernels])
     return kernels, np.where(slices.flagged(Flag.GRAPH)[kernels], NONE, product)
 
@@ -50,7 +51,8 @@ def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
 def _have_type(trace: Trace, rows: Ints, *dtypes: str) -> np.ndarray:
     """By the type of each slice's first tensor."""
     types = (re.findall(r'"([^"]+)"', each.dtypes or "") for each in trace.inputs)
-    fits = [next(filter(ITEM_BYTES.get, each), None) in dtypes for each in types]
+    known = trace.element_types
+    fits = [next((known[t].name for t in each if t in known), None) in dtypes for each in types]
     return np.array([*fits, False])[follow(trace.slices.inputs, rows)]
 
 
@@ -61,10 +63,9 @@ def fp32_matmul(seen: Digest) -> Note | None:
     device, (kernels, product) = trace.accelerators[0], _kernels_by_product(seen)
     is_plain = slices.flagged(Flag.NO_TENSOR_CORES)[kernels]
     # Where TF32 exists, float32 may be on the tensor cores already, unless the name says not.
-    slow = _have_type(trace, product, "float") & (is_plain | ("tf32" not in types))
-    is_single = np.array(["_s" in name and "16_s" not in name for name in trace.names], bool)
+    slow = _have_type(trace, product, "float32") & (is_plain | ("tf32" not in types))
     untyped = follow(slices.inputs, product) == NONE
-    rows = kernels[slow | (untyped & is_plain & is_single[slices.name[kernels]])]
+    rows = kernels[slow | (untyped & slices.flagged(Flag.FLOAT32)[kernels])]
     spent_us = Intervals.of(slices, rows).total_ns / 1000
     if scale.share(spent_us) < _LEAST_FLOAT32_SHARE:
         return None
@@ -88,13 +89,11 @@ def unaligned_shapes(seen: Digest) -> Note | None:
     if not trace.accelerators or not trace.accelerators[0].compute_capability:
         return None
     kernels, product = _kernels_by_product(seen)
-    is_half = _have_type(trace, product, "c10::Half", "c10::BFloat16")
+    is_half = _have_type(trace, product, "float16", "bfloat16")
     kernels, product = kernels[is_half], product[is_half]
     groups = Groups.by(slices.name[product], slices.inputs[product], slices.flags[product])
     first = product[groups.first]
-    sizes = [
-        _sizes(trace.names[slices.name[row]], trace.inputs[slices.inputs[row]]) for row in first
-    ]
+    sizes = [_sizes(trace, row) for row in first]
     # The row count of a forward product does no harm. Its other sizes do, also going backward.
     odd = {
         size
@@ -121,11 +120,14 @@ def unaligned_shapes(seen: Digest) -> Note | None:
     )
 
 
-def _sizes(name: str, inputs: Inputs) -> tuple[int, ...]:
+def _sizes(trace: Trace, row: int) -> tuple[int, ...]:
     """A matrix product's rows, inner size and columns."""
-    with suppress(LookupError, TypeError, ValueError):
-        left, right = json.loads(inputs.shapes)[flops.MATRIX_PRODUCTS[name] :][:2]
-        return int(left[-2]), int(left[-1]), int(right[-1])
+    meaning = trace.meaning(trace.names[trace.slices.name[row]])
+    if meaning.work == WorkKind.MATMUL:
+        with suppress(LookupError, TypeError, ValueError):
+            shapes = json.loads(trace.inputs[trace.slices.inputs[row]].shapes)
+            left, right = shapes[meaning.first_operand :][:2]
+            return int(left[-2]), int(left[-1]), int(right[-1])
     return ()
 
 

@@ -17,6 +17,7 @@ from profmagic._analysis.steps import extents_ns
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import nearest
 from profmagic._trace.notes import Note
@@ -40,6 +41,7 @@ def input_bound(seen: Digest) -> Note | None:
     rows = np.flatnonzero(loading & (follow(loading.astype(np.int8), slices.parent) != 1))
     by_a_loader = rows[slices.kind[rows] != Kind.LINE]
     name = main_name(trace, by_a_loader) or main_name(trace, rows)
+    work = trace.meaning(name or "").work
     return Note(
         "input-bound",
         saving=scale.of(waited_us),
@@ -47,8 +49,8 @@ def input_bound(seen: Digest) -> Note | None:
         slice_name=name,
         on_device=bool(trace.accelerators),
         awaited=trace.is_noted("steps-awaited"),
-        in_main_process="SingleProcess" in (name or ""),
-        in_workers="MultiProcessing" in (name or ""),
+        in_main_process=work == WorkKind.LOADING,
+        in_workers=work == WorkKind.LOADING_FROM_WORKERS,
     )
 
 
@@ -78,7 +80,7 @@ def _syncs(seen: Digest) -> tuple[Ints, float]:
     trace, slices = seen.trace, seen.trace.slices
     waiting: Mask = slices.flagged(Flag.WAITS_FOR_DEVICE)
     if not slices.of_kind(Kind.RUNTIME).any():  # Without the calls, only this is known to wait.
-        waiting |= _reads_a_value(trace) & ~slices.flagged(Flag.OPTIMIZER)
+        waiting |= trace.doing(WorkKind.VALUE_READ) & ~slices.flagged(Flag.OPTIMIZER)
     # A copy to the host holds up its caller too.
     reads = slices.launch[slices.flagged(Flag.TO_HOST)]
     waiting[reads[reads != NONE]] = True
@@ -92,10 +94,6 @@ def _syncs(seen: Digest) -> tuple[Ints, float]:
     return waits, min(float(seen.breakdown["host_wait_us"].sum()), blocked_us)
 
 
-def _reads_a_value(trace: Trace) -> Mask:
-    return np.array([name == "aten::item" for name in trace.names], bool).take(trace.slices.name)
-
-
 def _outermost_operators(trace: Trace) -> Ints:
     slices = trace.slices
     is_operator = slices.of_kind(Kind.OPERATOR) & ~slices.flagged(Flag.FRAMING)
@@ -106,7 +104,7 @@ def _outermost_operators(trace: Trace) -> Ints:
 def _scalar_reads(seen: Digest) -> Note | None:
     """A CPU has no queue to wait for, but reading values one by one costs all the same."""
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
-    is_read = _reads_a_value(trace)
+    is_read = trace.doing(WorkKind.VALUE_READ)
     is_read &= ~slices.flagged(Flag.OPTIMIZER | Flag.BACKWARD | Flag.DATA_LOADING | Flag.COMPILING)
     reads = np.flatnonzero(is_read & (slices.parent == NONE))
     if not scale.steps or len(reads) < _LEAST_SCALAR_READS * scale.steps:
@@ -124,7 +122,7 @@ def _scalar_reads(seen: Digest) -> Note | None:
         "scalar-reads",
         saving=scale.of(spent_us),
         place=place_of(trace, reads),
-        slice_name="aten::item",
+        slice_name=main_name(trace, reads),
         reads=scale.count(len(reads)),
     )
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from profmagic._readers import torch_names
 from profmagic._readers.ascend import memory, vocabulary
 from profmagic._readers.ascend.contents import Contents, Span, Task
 from profmagic._readers.draft import Draft
@@ -19,7 +20,7 @@ from profmagic._trace.nesting import nearest
 
 def build(contents: Contents, idle_device: Device | None) -> Trace:
     """`idle_device` is listed if the contents have no kernels, and says whether that is known."""
-    draft = Draft("ascend")
+    draft = Draft("ascend", torch_names.meaning_of)
     _settle_devices(contents)
     tasks = contents.tasks
     if all(task.kind == Kind.DEVICE_OTHER for task in tasks):

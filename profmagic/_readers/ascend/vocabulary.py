@@ -7,14 +7,14 @@ import re
 from functools import lru_cache
 from math import prod
 
-from profmagic._readers.kineto import vocabulary as torch_vocabulary
-from profmagic._trace.dtypes import ITEM_BYTES
+from profmagic._readers import torch_names
+from profmagic._readers.kineto.vocabulary import flags_of
 from profmagic._trace.model import Flag, Inputs, Kind
 
 COLLECTIVES = frozenset({"HCCL", "COMMUNICATION"})
 COLLECTIVE_LANE = "Communication"
 COLLECTIVE_TRANSFER = "SDMA"  # A program's own copies are SDMA_SQE or MEMCPY_ASYNC.
-STEP_NAME = torch_vocabulary.STEP_NAME
+STEP_NAME = torch_names.STEP_NAME
 
 LAUNCH = re.compile(
     r"^(Node@)?launch$|aclmdlExecute|aclmdlRIExecute|aclop\w*Execute|ModelExecute|KernelLaunch"
@@ -81,7 +81,7 @@ def row_kind(task_type: str) -> Kind:
 
 @lru_cache(maxsize=4096)
 def host_flags(kind: Kind, name: str) -> Flag:
-    flags = torch_vocabulary.flags_of(kind, name)
+    flags = flags_of(kind, name)
     is_collective = kind == Kind.OPERATOR and name.startswith("Hccl")
     return flags | Flag.COMMUNICATION if is_collective else flags
 
@@ -115,7 +115,7 @@ def kernel_inputs(
         and (k := _depth(tensors, results))
     ):
         elements = prod(tensors[0]) + prod(tensors[1]) + prod(results[0])
-        item_bytes = ITEM_BYTES.get(names[0]) if names else None
+        item_bytes = torch_names.item_bytes(names[0]) if names else None
         moved_bytes = None if item_bytes is None else float(elements * item_bytes)
         return inputs._replace(flops=2.0 * prod(results[0]) * k, moved_bytes=moved_bytes)
     return inputs

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from profmagic._readers import damage, json_repair
+from profmagic._readers import damage, json_repair, torch_names
 from profmagic._readers.draft import Draft
 from profmagic._readers.event_stream import EventStream
 from profmagic._readers.kineto import events, vocabulary
@@ -34,7 +34,7 @@ def claims(start: Start) -> bool:
 
 def read(source: Source, progress: Progress | None = None) -> Trace:
     stream = EventStream(Text(source, progress), events.decode, _VITAL_KEYS)
-    draft = Draft("kineto")
+    draft = Draft("kineto", torch_names.meaning_of)
     columns = EventColumns(draft.names)
     for text, batch in stream:
         columns.add(text, batch)

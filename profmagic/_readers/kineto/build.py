@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from profmagic._readers import torch_names
 from profmagic._readers.draft import Draft, Table
 from profmagic._readers.kineto import links, modules, vocabulary
 from profmagic._readers.kineto.columns import EventColumns
@@ -48,6 +49,7 @@ def build(draft: Draft, columns: EventColumns, header: dict[str, Any]) -> Trace:
     spans["flags"] = _flags(spans, names)
     _take_steps(draft, spans, names)
     _describe_work(draft, columns, spans)
+    _locate_lines(draft, spans, names)
     links.link_device_work(spans)
     draft.refusals += map(_refusal, columns.refusals)
 
@@ -116,9 +118,18 @@ def _describe_work(draft: Draft, columns: EventColumns, spans: Table) -> None:
     spans["inputs"][np.isin(spans["kind"], ON_DEVICE)] = NONE  # It gets its operator's.
     configs = draft.configs.column(_config(*each) for each in columns.configs)
     spans["config"] = follow(configs, spans["config"])
-    compiled = [vocabulary.runs_compiled_code(name) for name in draft.names]
+    compiled = [torch_names.runs_compiled_code(name) for name in draft.names]
     is_compiled = np.array(compiled, bool)[spans["name"]] & (spans["kind"] == Kind.LABEL)
     spans["operation"] = np.where(is_compiled, spans["name"], NONE)
+
+
+def _locate_lines(draft: Draft, spans: Table, names: list[str]) -> None:
+    rows = np.flatnonzero(spans["kind"] == Kind.LINE)
+    if len(rows):
+        distinct, which = np.unique(spans["name"][rows], return_inverse=True)
+        locations = draft.locations.column(vocabulary.location_in(names[at]) for at in distinct)
+        spans["location"] = np.full(len(spans["kind"]), NONE, np.int32)
+        spans["location"][rows] = locations[which]
 
 
 def _inputs(text: bytes, table: Interner[Inputs]) -> int:

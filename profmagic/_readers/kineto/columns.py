@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from profmagic._readers import torch_names
 from profmagic._readers.draft import Table
 from profmagic._readers.kineto import vocabulary
 from profmagic._readers.kineto.events import UNUSABLE, Event, time_texts
@@ -165,7 +166,7 @@ def _use(phase: str, category: str, name: str) -> int:
     if kind in DEVICE_WORK:
         return use | _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.CONFIG
     use |= _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.INPUTS
-    return use | _Use.SCALARS if vocabulary.needs_scalars(name) else use
+    return use | _Use.SCALARS if torch_names.needs_scalars(name) else use
 
 
 def _memory(events: list[Event]) -> Table:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 
+from profmagic._readers import torch_names
+from profmagic._trace.locations import SOMEWHERE_IN_CELL, Location
 from profmagic._trace.model import Flag, Kind
 from profmagic._trace.names import function_name
 
@@ -15,7 +17,6 @@ LEFT_OUT = frozenset({"Trace", "gpu_user_annotation"})
 FORWARD_BACKWARD_FLOWS = frozenset({"fwdbwd", "forward_backward"})
 DEVICE_WAITS = "cuda_sync"
 MEMORY_EVENT, REFUSAL_EVENT = "[memory]", "[OutOfMemory]"
-STEP_NAME = re.compile(r"ProfilerStep#(\d{1,15})")
 
 _KINDS = {
     "cpu_op": Kind.OPERATOR,
@@ -53,16 +54,6 @@ MEMORY_DEVICES = {
 _FAMILIES = {each: each for each in ("xpu", "mtia", "hpu", "npu", "tpu", "mps")}
 _FAMILIES["privateuse1"] = "privateuseone"
 
-_HOST_FLAGS = (
-    (Flag.DATA_LOADING, re.compile(r"enumerate\(Data(Loader|Pipe)\)#")),
-    (Flag.COMMUNICATION, re.compile(r"(gloo|nccl|mpi|xccl):\w|c10d::|record_param_comms$")),
-    (Flag.COMPILING, re.compile(r"(dynamo|entire_frame_compile|.* \(dynamo_timed\))$")),
-    # Until 2021 the engine had no range of its own around each node.
-    (Flag.BACKWARD, re.compile(r"autograd::engine::|[\w:]+Backward\d*$|.*::AccumulateGrad$")),
-    (Flag.OPTIMIZER, re.compile(r"Optimizer\.step#")),
-    # Until 2022 annotations were filed as operators.
-    (Flag.FRAMING, re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(Data")),
-)
 _COLLECTIVE = re.compile(
     r"^(nccl|rccl|msccl|oneccl|nvshmem)|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
     r"|cross_device_reduce",
@@ -86,14 +77,10 @@ def kind_of(category: str) -> Kind:
     return _KINDS.get(category, Kind.OTHER)
 
 
-def needs_scalars(name: str) -> bool:
-    """Whether an operator's work depends on arguments that are not tensors."""
-    return name.startswith("aten::convolution")
-
-
-def runs_compiled_code(name: str) -> bool:
-    """Filed as an annotation, though on a CPU it alone has the time of the fused kernels."""
-    return name.startswith("## Call CompiledFxGraph")
+def location_in(name: str) -> Location:
+    """For a `cell_line` event. Our exports have a line's number and text only in its name."""
+    match = re.fullmatch(r"(\d{1,9}): (.*)", name, re.DOTALL)
+    return Location.in_cell(int(match[1]), match[2]) if match else SOMEWHERE_IN_CELL
 
 
 def device_family(categories: list[str]) -> str:
@@ -105,11 +92,7 @@ def device_family(categories: list[str]) -> str:
 def flags_of(kind: Kind, name: str) -> Flag:
     flags = Flag(0)
     if kind in (Kind.OPERATOR, Kind.LABEL):
-        for flag, pattern in _HOST_FLAGS:
-            if pattern.match(name):
-                flags |= flag
-        if STEP_NAME.fullmatch(name):
-            flags |= Flag.STEP
+        flags = torch_names.flags_of(name)
     elif kind == Kind.RUNTIME:
         if "GraphLaunch" in name:
             flags |= Flag.GRAPH
@@ -127,6 +110,9 @@ def flags_of(kind: Kind, name: str) -> Flag:
             flags |= Flag.COMMUNICATION
         if _NO_TENSOR_CORES.search(name):
             flags |= Flag.NO_TENSOR_CORES
+            # BLAS marks single precision with an "s", as in sgemm; fp16_sgemm has 16-bit inputs.
+            if "_s" in name and "16_s" not in name:
+                flags |= Flag.FLOAT32
         elif _TENSOR_CORES.search(name):
             flags |= Flag.TENSOR_CORES
     return flags

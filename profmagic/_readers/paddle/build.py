@@ -14,6 +14,7 @@ from profmagic._readers.paddle import events
 from profmagic._readers.paddle.events import Event
 from profmagic._readers.paddle.shapes import inputs_of
 from profmagic._trace.facts import MARK_PREFIX
+from profmagic._trace.meanings import Meaning, WorkKind
 from profmagic._trace.model import (
     DEVICE_WORK,
     HOST,
@@ -49,6 +50,10 @@ _PHASES = {
     "Dataloader": Flag.DATA_LOADING,
     "Communication": Flag.COMMUNICATION,
 }
+_LOADERS = {
+    "_DataLoaderIterSingleProcess": WorkKind.LOADING,
+    "_DataLoaderIterMultiProcess": WorkKind.LOADING_FROM_WORKERS,
+}
 _STEP_NAME = re.compile(r"ProfileStep#(\d{1,15})")
 _GRADIENT = re.compile(r"GradNode|_grad$")
 _ACCELERATOR = re.compile(r"Place\((\w+):(\d+)\)")
@@ -71,7 +76,7 @@ class _Range(NamedTuple):
 class Builder:
     def __init__(self) -> None:
         self.unusable_events = 0
-        self._draft = Draft("paddle")
+        self._draft = Draft("paddle", _meaning_of)
         self._clock = events.Clock()
         self._ranges: list[_Range] = []
         self._memory: list[tuple[int, str, Thread, int, int, int, int]] = []
@@ -250,6 +255,10 @@ class Builder:
         if kind == Kind.OTHER:
             return Lane(f"{name}, Paddle's internals", "python", HOST, thread)
         return Lane(name, "thread", HOST, thread)
+
+
+def _meaning_of(name: str) -> Meaning:
+    return Meaning(_LOADERS.get(name, WorkKind.OTHER))
 
 
 @lru_cache(4096)

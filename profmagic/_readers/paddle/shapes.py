@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import msgspec
 
-from profmagic._trace.dtypes import FAMILIAR_NAMES
+from profmagic._readers.torch_names import ELEMENT_TYPES
 from profmagic._trace.model import Inputs
 
-_SPELLINGS = {familiar: name for name, familiar in reversed(FAMILIAR_NAMES.items())}
+_SPELLINGS = {each.name: spelling for spelling, each in reversed(ELEMENT_TYPES.items())}
 _STATIC_GRAPH_NAMES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
 
 

@@ -13,6 +13,7 @@ from profmagic._readers.xla.host import Host
 from profmagic._readers.xla.planes import Event, Plane, Space, Stats, whole
 from profmagic._readers.xla.programs import Programs
 from profmagic._readers.xla.tpu import add_tpu
+from profmagic._trace.meanings import Meaning, WorkKind
 from profmagic._trace.model import HOST, NONE, ON_DEVICE, Device, Trace
 
 _DEVICE_PLANE = re.compile(r"/device:(GPU|TPU):(0|[1-9]\d{0,5})\b")
@@ -22,7 +23,7 @@ _GPU_ALLOCATOR = re.compile(r"GPU_(?:[a-z]+_)?(\d{1,6})(_|$)|gpu_async_(\d{1,6})
 
 
 def build(space: Space) -> Trace:
-    draft, programs = Draft("xla"), Programs(space.programs)
+    draft, programs = Draft("xla", _meaning_of), Programs(space.programs)
     host, on_devices = Host(draft, programs), []
     for plane in space.planes:
         if match := _DEVICE_PLANE.search(plane.name):
@@ -52,6 +53,13 @@ def build(space: Space) -> Trace:
     return trace.with_notes(*notes.about(trace, space, host.handed_off))
 
 
+def _meaning_of(name: str) -> Meaning:
+    """An operation is named after its opcode, as in `dot.3`."""
+    if name.startswith("dot"):
+        return Meaning(WorkKind.MATMUL)
+    return Meaning(WorkKind.CONVOLUTION) if name.startswith("convolution") else Meaning()
+
+
 def _device(name: str, plane: Plane | None) -> Device:
     stats = plane.stats if plane else {}
     vendor = str(stats.get("device_vendor", ""))
@@ -74,8 +82,9 @@ def _with_true_devices(trace: Trace, host: Host) -> Trace:
     for index, device in enumerate(devices):
         moved_to[trace.memory.device == trace.devices.index(device)] = index
     if not trace.slices.of_kind(*ON_DEVICE).any():
-        launched = [Device("tpu")] if host.enqueued else [Device("cuda")] * host.launched_kernels
-        devices[1:] = [device._replace(traced=False) for device in devices[1:] or launched]
+        if len(devices) == 1 and (host.enqueued or host.launched_kernels):
+            devices.append(Device("tpu" if host.enqueued else "cuda"))
+        devices[1:] = [device._replace(traced=False) for device in devices[1:]]
     return replace(trace, devices=devices, memory=replace(trace.memory, device=moved_to))
 
 
@@ -87,9 +96,8 @@ def _device_of(stats: Stats) -> str:
 
 
 def _add_memory(draft: Draft, events: list[tuple[Event, int]], space: Space) -> None:
-    levels: dict[str, dict[object, int]] = defaultdict(
-        dict
-    )  # A device can have several allocators.
+    # A device can have several allocators.
+    levels: dict[str, dict[object, int]] = defaultdict(dict)
     sizes: dict[tuple[str, int | None], int] = {}
     for (time_ns, _, name, stats), lane in sorted(events, key=lambda each: each[0].start_ns):
         device, allocator = _device_of(stats), stats.get("allocator_name")

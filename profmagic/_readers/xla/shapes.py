@@ -7,7 +7,7 @@ import re
 from math import prod
 from typing import Any, NamedTuple
 
-from profmagic._trace.dtypes import ITEM_BYTES
+from profmagic._readers.torch_names import item_bytes
 from profmagic._trace.model import Inputs
 
 # XLA's number and name for each element type, and ours.
@@ -51,7 +51,8 @@ class Shape(NamedTuple):
 
     @property
     def size_bytes(self) -> int | None:
-        return prod(self.sizes) * ITEM_BYTES[self.dtype] if self.dtype in ITEM_BYTES else None
+        each = item_bytes(self.dtype)
+        return None if each is None else prod(self.sizes) * each
 
 
 def of_message(shape: Any) -> Shape:

@@ -1,0 +1,38 @@
+"""Places in the user's code."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+CELL = "<cell>"
+"""Stands for the profiled cell, where a file's name would."""
+
+
+class Location(NamedTuple):
+    """What is unknown is None."""
+
+    file: str | None
+    function: str | None = None
+    line: int | None = None
+    source: str = ""  # The line's text, without its indentation.
+
+    @classmethod
+    def in_cell(cls, line: int, source: str) -> Location:
+        return cls(CELL, None, line, source.strip())
+
+    @property
+    def cell_line(self) -> int | None:
+        return self.line if self.file == CELL else None
+
+    @property
+    def title(self) -> str:
+        """For people to read, as on the timeline."""
+        if self.file == CELL:
+            return "(lines not noted)" if self.line is None else f"{self.line}: {self.source}"
+        if self.file is None:
+            return f"({self.function})"
+        return f"{self.file}:{'?' if self.line is None else self.line} in {self.function}"
+
+
+SOMEWHERE_IN_CELL = Location(CELL)
+"""The cell ran too many statements to note them all."""
