@@ -9,6 +9,7 @@ from typing import Any as _Any
 # These are imported at once so that torch.compile finds them without a graph break.
 from profmagic._capture.marking import is_recording, label, step
 from profmagic._errors import ProfileError
+from profmagic._version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from profmagic._api.comparing import Comparison, compare
@@ -16,7 +17,6 @@ if _TYPE_CHECKING:
     from profmagic._api.recording import profile
     from profmagic._api.result import Profile
 
-__version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "Profile",

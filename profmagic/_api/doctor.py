@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import profmagic
 from profmagic._api import loading
 from profmagic._api.recording import Recording
 from profmagic._api.result import Profile
@@ -18,6 +17,7 @@ from profmagic._capture.options import checked_options
 from profmagic._errors import ProfileError
 from profmagic._store import hosts, roots
 from profmagic._trace import wording
+from profmagic._version import __version__
 
 
 class Check(NamedTuple):
@@ -28,7 +28,7 @@ class Check(NamedTuple):
 def checks(path: str | None) -> list[Check]:
     if path is not None:
         return list(_check_path(path))
-    versions = f"profmagic {profmagic.__version__}, Python {platform.python_version()}"
+    versions = f"profmagic {__version__}, Python {platform.python_version()}"
     return [Check("ok", versions), *_check_recording(), *_check_store()]
 
 

@@ -17,7 +17,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-import profmagic
 from profmagic._analysis.findings import catalogue
 from profmagic._capture import clocks, notes
 from profmagic._capture.cell import Cell
@@ -32,6 +31,7 @@ from profmagic._trace.context import CONTEXT, Context
 from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
 from profmagic._trace.model import Steps, Trace
 from profmagic._trace.notes import Note
+from profmagic._version import __version__
 
 _NOTHING = "empty.pt.trace.json.gz"
 _FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the time.
@@ -117,7 +117,7 @@ class RunKeeper:
             fetch_lines=self._cell.fetch_lines if self._cell else [],
             options={**self._options.as_json(), "dir": None},
             versions={
-                "profmagic": profmagic.__version__,
+                "profmagic": __version__,
                 "python": platform.python_version(),
                 **({"ipython": ipython.__version__} if ipython else {}),
                 **outcome.versions,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 
-import profmagic
 from profmagic._analysis.report import Report
+from profmagic._api import opening
 from profmagic._store import hosts, roots
 from profmagic._store.folders import stored_runs
 from profmagic._views.widgets import Workbench
@@ -25,4 +25,4 @@ def open_workbench(report: Report) -> Workbench:
     if hosts.on_colab():  # Its frame would otherwise scroll past 1000 pixels.
         with suppress(KeyError, AttributeError):
             sys.modules["google.colab.output"].no_vertical_scroll()
-    return Workbench(report, runs, lambda path, rank: profmagic.load(path, rank)._report)
+    return Workbench(report, runs, opening.report_at)
