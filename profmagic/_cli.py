@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import os
@@ -16,6 +18,9 @@ _INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Imports make many objects and no garbage, so collecting often, or at the exit, only costs.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

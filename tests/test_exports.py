@@ -79,3 +79,13 @@ def test_a_terminal_gets_text(tmp_path):
     )
     assert all(each in done.stdout for each in ("steps 2–6", "aten::cos", "8×3", str(tmp_path)))
     assert ("<div" not in done.stdout, done.stderr) == (True, "")
+
+
+def test_text_tables_line_up_in_a_terminal(tmp_path):
+    events = [operator("前向", 0, 3000), operator("a\x1b[2J\nb", 5000, 20)]
+    lines = repr(profmagic.load(write(tmp_path / "t.json", events))).splitlines()
+    assert lines[-3:] == [
+        "Operator  Calls  Self host  Total host",
+        "前向          1    3.00 ms     3.00 ms",  # Each of these characters fills two columns.
+        "a�[2J�b       1    20.0 µs     20.0 µs",
+    ]

@@ -6,8 +6,6 @@ import os
 import sys
 from pathlib import Path
 
-import psutil
-
 HOW_TO_MOUNT = "from google.colab import drive; drive.mount('/content/drive')"
 
 _USUAL_MOUNT_POINTS = (Path("/content/drive"), Path("/content/gdrive"))
@@ -30,6 +28,8 @@ def drive_mounts() -> list[Path]:
     """From the mount table: a folder called MyDrive is no proof."""
     if sys.platform != "linux":
         return []
+    import psutil  # Slow to import, and opening a file by its full path does not need it.
+
     partitions = psutil.disk_partitions(all=True)
     return [Path(each.mountpoint) for each in partitions if each.fstype == "fuse.drive"]
 

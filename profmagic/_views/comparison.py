@@ -28,13 +28,13 @@ def sentence(difference: Difference, a: str = "A", b: str = "B") -> str:
         return f"Unclear: {difference.doubt}."
     before, after = map(wording.duration, difference.step_us)
     per_step = " an unrecorded step" if difference.uses_unrecorded_steps else " a mean step"
-    per_step *= difference.b.digest.is_stepped
+    per_step = per_step if difference.b.digest.is_stepped else ""
     times = f"{before} → {after}{per_step} ({difference.step_ratio - 1:+.0%})"
     if difference.doubt:
         return f"No clear change from {a} to {b}: {times}, but {difference.doubt}."
     opening = f"{b[0].upper()}{b[1:]} is {difference.verdict} than {a}"
     work = difference.arithmetic_ratio or 1
-    also = f" It does {work:.2g} times the arithmetic." * (abs(work - 1) > 0.1)
+    also = f" It does {work:.2g} times the arithmetic." if abs(work - 1) > 0.1 else ""
     return f"{opening}: {times}.{_reason(difference)}{also}"
 
 
@@ -79,7 +79,9 @@ def _sides(difference: Difference) -> list[tuple[str, str]]:
 
 
 def _row(label: str, a: float | None, b: float | None, unit: Callable[[float], str]) -> list[str]:
-    change = "–" if a is None or b is None else ("+" * bool(b > a) + unit(b - a)).replace("-", "−")
+    change = "–"
+    if a is not None and b is not None:
+        change = f"+{unit(b - a)}" if b > a else unit(b - a).replace("-", "−")
     return [label, *("–" if each is None else unit(each) for each in (a, b)), change]
 
 

@@ -18,7 +18,7 @@ from profmagic._analysis.tables import records
 from profmagic._errors import ProfileError
 from profmagic._views import headline
 from profmagic._views.chrome_json import chrome_json
-from profmagic._views.inline import inline_html
+from profmagic._views.inline import bundle, inline_html
 from profmagic._views.payload import Allowance
 
 _REPORT_ALLOWANCE = Allowance(slices=2_000_000)
@@ -74,7 +74,6 @@ def _html(report: Report) -> Iterator[str]:
     from plotly.offline import get_plotlyjs
 
     from profmagic._views import figures
-    from profmagic._views.inline import bundle
 
     report = _for_sharing(report)
     yield (

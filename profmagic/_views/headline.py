@@ -200,12 +200,8 @@ def _memory(report: Report) -> Figure:
         return Figure("Peak memory", "unknown", "the trace has only changes", help)
     # Torch's own host totals start from nothing.
     partial = main.device == "cpu" and report.trace.run is None and report.trace.source == "kineto"
-    return Figure(
-        "Peak memory",
-        wording.size(peak),
-        f"on {main.device}" + ", new tensors only" * partial,
-        help,
-    )
+    detail = f"on {main.device}, new tensors only" if partial else f"on {main.device}"
+    return Figure("Peak memory", wording.size(peak), detail, help)
 
 
 def open_line(report: Report) -> str:

@@ -57,7 +57,8 @@ def modules(report: Report, most_rows: int) -> TreeTable:
         object,
     )
     keys = ["module", "type", "calls", "forward_us", "backward_us"]
-    keys += ["forward_device_us", "backward_device_us"] * bool(report.trace.accelerators)
+    if report.trace.accelerators:
+        keys += ["forward_device_us", "backward_device_us"]
     columns = {key: key for key in (*keys, "allocated_bytes", "at_peak_bytes")}
     return TreeTable(
         "modules",

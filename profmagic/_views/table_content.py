@@ -31,9 +31,9 @@ class TreeTable:
 
 def operators(report: Report, most_rows: int) -> TreeTable:
     digest, trace = report.digest, report.trace
-    on_device = bool(trace.accelerators)
     keys = ["name", "shapes", "dtypes", "calls", "self_us", "total_us"]
-    keys += ["self_device_us", "device_us"] * on_device + ["flops_per_s"]
+    keys += ["self_device_us", "device_us"] if trace.accelerators else []
+    keys += ["flops_per_s"]
     by = "self_device_us" if len(digest.kernels["name"]) else "self_us"
     columns = dict(zip(keys, keys, strict=True))
     return _tree("operators", columns, digest.operators, digest.operators_by_shape, by, most_rows)

@@ -29,7 +29,7 @@ def profile_text(report: Report) -> str:
     blocks = [
         [head, *(f"  {label:<13} {value}" for label, value in facts(report))],
         _findings(report),
-        [sums_note(report)] * bool(sums_note(report)),
+        [note] if (note := sums_note(report)) else [],
         *(aligned(*table) for table in tables(report)),
         _others(report),
     ]
@@ -37,15 +37,19 @@ def profile_text(report: Report) -> str:
 
 
 def paragraphs(blocks: list[list[str]]) -> str:
-    # Names come from files, and must not reach a terminal as escape sequences.
-    lines = ([_CONTROL.sub("�", line) for line in block] for block in blocks if block)
+    lines = (map(_inert, block) for block in blocks if block)
     return headline.printable("\n\n".join("\n".join(each) for each in lines))
+
+
+def _inert(text: str) -> str:
+    """Names come from files, and must not reach a terminal as escape sequences."""
+    return _CONTROL.sub("�", text)
 
 
 def sums_note(report: Report) -> str:
     count = len(report.trace.steps)
     covers = f"the {count:,} recorded steps" if report.trace.run else "the whole file"
-    return f"Times, calls and allocations below are sums over {covers}." * (count > 1)
+    return f"Times, calls and allocations below are sums over {covers}." if count > 1 else ""
 
 
 def facts(report: Report) -> list[tuple[str, str]]:
@@ -102,10 +106,10 @@ def _lines(report: Report) -> _Cells:
 
 
 def _modules(report: Report) -> _Cells:
-    table, where = report.digest.modules, "_device" * bool(len(report.digest.kernels["name"]))
-    times = {
-        f"{way.lower()}{where}_us": way + where.replace("_", " ") for way in ("Forward", "Backward")
-    }
+    table = report.digest.modules
+    times = {"forward_us": "Forward", "backward_us": "Backward"}
+    if len(report.digest.kernels["name"]):
+        times = {"forward_device_us": "Forward device", "backward_device_us": "Backward device"}
     costliest = np.sort(np.argsort(-np.nansum([table[each] for each in times], axis=0))[:_TOP])
     titles = {"module": "Module", "calls": "Calls", **times, "at_peak_bytes": "Held at peak"}
     return _cells(table, costliest, titles)
@@ -150,22 +154,22 @@ def cell_text(column: str, value: Any, most: int) -> str:
         return "…" + text[1 - most :]
     if column == "shapes":
         text = wording.shapes(text)
-    return wording.clipped(text, most + 12 * (column == "source"))
+    return wording.clipped(text, most + 12 if column == "source" else most)
 
 
 def aligned(rows: list[list[str]], to_the_right: list[bool]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(row, widths, to_the_right, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+    from prettytable import PrettyTable  # Not needed for JSON, and slow to import.
+
+    table = PrettyTable(header=False, border=False)
+    table.add_rows([list(map(_inert, row)) for row in rows])
+    for name, right in zip(table.field_names, to_the_right, strict=True):
+        table.align[name] = "r" if right else "l"
+    text = table.get_string(left_padding_width=0, right_padding_width=2)
+    return [line.rstrip() for line in text.split("\n")]
 
 
 def rows_text(rows: list[dict[str, Any]]) -> str:
-    cells = [[_CONTROL.sub("�", str(value)) for value in row.values()] for row in rows]
+    cells = [[str(value) for value in row.values()] for row in rows]
     is_number = [isinstance(value, int) for value in rows[0].values()]
     return "\n".join(aligned([[key.capitalize() for key in rows[0]], *cells], is_number))
 
