@@ -6,13 +6,17 @@ import hashlib
 import os
 import tempfile
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
+
+import platformdirs
 
 from profmagic._errors import OptionError
 from profmagic._store import hosts
 
 _FOLDER = "profmagic-runs"
 _MOST_REMEMBERED = 50
+_PROJECT_MARKERS = (".git", "pyproject.toml")
 
 _home: Path | None = None
 
@@ -82,23 +86,39 @@ def describe(error: Exception) -> str:
 
 
 def remember(root: Path) -> None:
-    """Notes a root besides the usual ones, so that its runs are found after a restart."""
-    if root not in known_roots():
-        with suppress(OSError, RuntimeError):
-            _notebook().parent.mkdir(parents=True, exist_ok=True)
-            with _notebook().open("ab") as file:
-                file.write(os.fsencode(root) + b"\0")
+    """Notes a root, so that its runs are found after a restart, and from higher in the project."""
+    with suppress(OSError, RuntimeError):
+        for default in _roots_up_to_the_project():
+            if root != default and root not in _remembered(default):
+                _list_file(default).parent.mkdir(parents=True, exist_ok=True)
+                with _list_file(default).open("ab") as file:
+                    file.write(os.fsencode(root) + b"\0")
 
 
 def known_roots() -> list[Path]:
-    remembered = []
-    with suppress(OSError, RuntimeError):
-        remembered = _notebook().read_bytes().split(b"\0")[-_MOST_REMEMBERED - 1 : -1]
     usual = [default_root()] if os.environ.get("PROFMAGIC_DIR") else [default_root(), local_root()]
-    return list(dict.fromkeys([*usual, *(Path(os.fsdecode(each)) for each in remembered)]))
+    return list(dict.fromkeys([*usual, *_remembered(default_root())]))
 
 
-def _notebook() -> Path:
+def _roots_up_to_the_project() -> list[Path]:
+    """The default root here, and those of the folders above, up to the top of this project."""
+    here = default_root()
+    folders = list(here.parents) if here == local_root() else []
+    # A repository of dotfiles does not make the home folder one project.
+    for depth, folder in enumerate(takewhile(lambda each: each != absolute("~"), folders)):
+        if any(os.path.exists(folder / marker) for marker in _PROJECT_MARKERS):  # noqa: PTH110 (Path.exists can raise)
+            return [each / _FOLDER for each in folders[: depth + 1]]
+    return [here]
+
+
+def _remembered(default: Path) -> list[Path]:
+    with suppress(OSError, RuntimeError):
+        noted = _list_file(default).read_bytes().split(b"\0")[-_MOST_REMEMBERED - 1 : -1]
+        return [Path(os.fsdecode(each)) for each in noted]
+    return []
+
+
+def _list_file(default: Path) -> Path:
     """One list per default root, so that projects do not see each other's runs."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "profmagic" / hashlib.sha256(os.fsencode(default_root())).hexdigest()[:16]
+    name = hashlib.sha256(os.fsencode(default)).hexdigest()[:16]
+    return platformdirs.user_cache_path("profmagic") / name
