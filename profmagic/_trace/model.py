@@ -218,7 +218,7 @@ class Slices(Columns):
     def of_kind(self, *kinds: Kind) -> Mask:
         wanted = np.zeros(len(Kind), bool)
         wanted[list(kinds)] = True
-        return wanted[self.kind]
+        return wanted.take(self.kind)
 
     def flagged(self, flag: Flag) -> Mask:
         return (self.flags & int(flag)).astype(bool)

@@ -48,10 +48,12 @@ def _previous_reaching(lane: Ints, reach: Ints, needed: Ints) -> Ints:
 
 def enclosing(slices: Slices, among: Mask, lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
     """The innermost of the slices `among` around each given span, ends included, or NONE."""
+    if not len(lane):
+        return np.full(0, NONE)
     rows = np.flatnonzero(among)
     lanes, starts, ends = slices.lane[rows], slices.start_ns[rows], slices.end_ns[rows]
     found = np.full(len(lane), NONE)
-    for each in np.unique(lane):
+    for each in np.flatnonzero(np.bincount(lane + 1)[1:]):
         first, last = np.searchsorted(lanes, [each, each + 1])
         asked = np.flatnonzero(lane == each)
         started = np.searchsorted(starts[first:last], start_ns[asked], side="right")

@@ -38,6 +38,7 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
     columns = EventColumns(draft.names)
     for text, batch in stream:
         columns.add(text, batch)
+        batch.clear()  # So that the next one reuses its memory, which is still in the cache.
     _check_origin(columns, stream)
     return damage.noted(
         build(draft, columns, stream.header),
