@@ -12,11 +12,13 @@ function scaled(value: number, base: number, units: string[]): string {
   }
   const size = Math.abs(rest);
   const digits = size >= 99.95 || size === 0 || units[unit] === "B" ? 0 : size >= 9.995 ? 1 : 2;
-  return `${rest.toFixed(digits)} ${units[unit]}`;
+  const text = size >= 999.5 ? count(Math.round(rest)) : rest.toFixed(digits);
+  return `${text} ${units[unit]}`;
 }
 
 export const duration = (ns: number) => scaled(ns / 1000, 1000, ["µs", "ms", "s"]);
-export const size = (bytes: number) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+export const size = (bytes: number) =>
+  scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
 export const count = (value: number) => value.toLocaleString("en-US");
 export const counted = (value: number, noun: string) =>
   `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -38,6 +40,9 @@ export function shapes(text: string): string {
   const tensors = [...text.matchAll(/\[(\d[\d, ]*)\]/g)];
   return tensors.map((match) => match[1].replaceAll(", ", "×")).join(", ") || "no dimensions";
 }
+
+/** The form in which a query and a text are compared, so that 8x32 finds 8×32. */
+export const plain = (text: string) => text.toLowerCase().replaceAll("×", "x");
 
 function dtypes(text: string, names: Record<string, string>): string {
   const types = [...text.matchAll(/"([^"]+)"/g)].map((match) => match[1]);

@@ -159,12 +159,17 @@ export class State {
   private fetchDetailSoon(): void {
     const { source, fetched } = this;
     if (!source || this.overview.complete) return;
+    // What was asked for an earlier view would not cover this one.
+    clearTimeout(this.timer);
+    this.timer = 0;
     const [start, end] = this.view;
     const isInside = fetched && start >= fetched[0] && end <= fetched[1];
     if (isInside && (this.block.complete || end - start > (fetched[1] - fetched[0]) / 3)) return;
     // Coarse slices are better than a gap while the kernel answers.
-    if (fetched && !isInside && this.selected === NONE) this.replaceBlock(this.overview);
-    clearTimeout(this.timer);
+    if (fetched && !isInside && this.selected === NONE) {
+      this.fetched = null;
+      this.replaceBlock(this.overview);
+    }
     const timer = setTimeout(async () => {
       const span: Span = [start - (end - start) / 4, end + (end - start) / 4];
       const packed = await this.ask(source.detail(span, this.selectedId));

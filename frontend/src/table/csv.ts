@@ -10,8 +10,8 @@ function quoted(text: string): string {
 }
 
 /** The rows by shape, as filtered and sorted, with full names and unrounded numbers. */
-export function downloadCsv(content: Content, model: TableModel): void {
-  const { columns, id } = model.table;
+export function csvText(content: Content, model: TableModel): string {
+  const { columns } = model.table;
   // Sums and their parts together would count everything twice.
   const rows = model.visibleRows(true).filter((row) => !model.children[row].length);
   const lines = rows.map((row) =>
@@ -21,10 +21,13 @@ export function downloadCsv(content: Content, model: TableModel): void {
       return Number.isNaN(value) ? "" : `${Number(value.toPrecision(15))}`;
     }),
   );
-  const text = [columns.map(({ key }) => key), ...lines]
+  return [columns.map(({ key }) => key), ...lines]
     .map((cells) => `${cells.join(",")}\r\n`)
     .join("");
-  const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
-  el("a", { href, download: `${id}.csv` }).click();
+}
+
+export function downloadCsv(content: Content, model: TableModel): void {
+  const href = URL.createObjectURL(new Blob([csvText(content, model)], { type: "text/csv" }));
+  el("a", { href, download: `${model.table.id}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

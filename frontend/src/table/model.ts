@@ -1,6 +1,6 @@
 // Which rows of a table show, in which order, and with which figures.
 import { type Content, NONE, type Sums, type TableColumn, type TableContent } from "../content";
-import { formatted, isText } from "../format";
+import { formatted, isText, plain } from "../format";
 import type { Column } from "../payload";
 
 export class TableModel {
@@ -144,8 +144,6 @@ export class TableModel {
       a - b;
   }
 }
-
-const plain = (text: string) => text.toLowerCase().replaceAll("×", "x");
 
 /** So that 8×32 comes before 128×32. */
 const sortKey = (text: string) =>

@@ -38,7 +38,7 @@ const heightOf = ({ rows, isFolded }: Band) =>
   HEADING_PX + (isFolded ? FOLDED_ROW_PX : rows.length * ROW_PX);
 
 /** Python frames go last, and threads that would push the device out of sight go below it. */
-function arranged(bands: Band[], roomPx: number): Band[] {
+export function arranged(bands: Band[], roomPx: number): Band[] {
   const having = (...roles: Lane["role"][]) =>
     bands.filter(({ lane }) => roles.includes(lane.role));
   const host = having("lines", "modules", "thread");

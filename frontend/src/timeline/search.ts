@@ -1,7 +1,7 @@
 // The search box, which also steps through whatever else is highlighted.
 import { NONE } from "../content";
 import { button, el } from "../dom";
-import { count, formatted } from "../format";
+import { count, formatted, plain } from "../format";
 import type { Highlight, State } from "../state";
 
 export function highlightWhere(
@@ -15,6 +15,44 @@ export function highlightWhere(
   };
 }
 
+export function highlightText(state: State, typed: string): Highlight | null {
+  const { content } = state;
+  const query = plain(typed.trim());
+  const matches = (sort: number) =>
+    [
+      content.strings[content.sorts.name[sort]],
+      formatted(content, "shapes", content.sorts.shapes[sort]),
+    ].some((text) => plain(text).includes(query));
+  return query ? highlightWhere(state, query, matches) : null;
+}
+
+/** The highlighted slices, in order of time. */
+export function matchesIn(state: State, block: State["block"]): number[] {
+  const sorts = state.highlight?.sorts;
+  const found = [];
+  for (let i = 0; sorts && i < block.length; i++) if (sorts[block.sort[i]]) found.push(i);
+  return found.sort((a, b) => block.startNs[a] - block.startNs[b]);
+}
+
+/** `matches` are those of the present block. */
+export function goToMatch(state: State, matches: number[], direction: 1 | -1): void {
+  const block = state.block;
+  const at = matches.indexOf(state.selected);
+  const behind = matches.filter((slice) => block.startNs[slice] < state.view[0]).length;
+  const next = at !== NONE ? at + direction : direction > 0 ? behind : behind - 1;
+  if (matches.length && (block === state.overview || (next >= 0 && next < matches.length))) {
+    state.reveal(block.id[matches[(next + matches.length) % matches.length]]);
+    return;
+  }
+  // A live viewer holds every slice only near the view; further off it knows the long ones.
+  const { overview } = state;
+  const nowNs = state.selected === NONE ? state.view[0] : block.startNs[state.selected];
+  const far = matchesIn(state, overview);
+  if (direction < 0) far.reverse();
+  const beyond = far.find((slice) => (overview.startNs[slice] - nowNs) * direction > 0) ?? far[0];
+  if (beyond !== undefined) state.reveal(overview.id[beyond]);
+}
+
 export class Search {
   readonly input = el("input", {
     type: "search",
@@ -23,7 +61,7 @@ export class Search {
   });
   readonly elements: HTMLElement[];
   private readonly tally = el("span", { class: "tally muted", "aria-live": "polite" });
-  /** In order of time; worked out when first needed. */
+  /** Worked out when first needed. */
   private matches: number[] | null = null;
   private typed: Highlight | null = null;
 
@@ -46,46 +84,16 @@ export class Search {
   }
 
   step(direction: 1 | -1): void {
-    const { state } = this;
-    const block = state.block;
-    const matches = this.found();
-    const at = matches.indexOf(state.selected);
-    const ahead = matches.findIndex((slice) => block.startNs[slice] >= state.view[0]);
-    const next = at !== NONE ? at + direction : Math.max(ahead, 0) - (direction < 0 ? 1 : 0);
-    if (matches.length && (block === state.overview || (next >= 0 && next < matches.length))) {
-      state.reveal(block.id[matches[(next + matches.length) % matches.length]]);
-      return;
-    }
-    // A live viewer holds every slice only near the view; further off it knows the long ones.
-    const { overview } = state;
-    const nowNs = state.selected === NONE ? state.view[0] : block.startNs[state.selected];
-    const far = this.matchesIn(overview);
-    if (direction < 0) far.reverse();
-    const beyond = far.find((slice) => (overview.startNs[slice] - nowNs) * direction > 0) ?? far[0];
-    if (beyond !== undefined) state.reveal(overview.id[beyond]);
+    goToMatch(this.state, this.found(), direction);
   }
 
   private search(): void {
-    const { content } = this.state;
-    const query = this.input.value.trim().toLowerCase().replaceAll("×", "x");
-    const matches = (sort: number) =>
-      [
-        content.strings[content.sorts.name[sort]],
-        formatted(content, "shapes", content.sorts.shapes[sort]),
-      ].some((text) => text.toLowerCase().replaceAll("×", "x").includes(query));
-    this.typed = query ? highlightWhere(this.state, query, matches) : null;
+    this.typed = highlightText(this.state, this.input.value);
     this.state.setHighlight(this.typed);
   }
 
-  private matchesIn(block: State["block"]): number[] {
-    const sorts = this.state.highlight?.sorts;
-    const found = [];
-    for (let i = 0; sorts && i < block.length; i++) if (sorts[block.sort[i]]) found.push(i);
-    return found.sort((a, b) => block.startNs[a] - block.startNs[b]);
-  }
-
   private found(): number[] {
-    this.matches ??= this.matchesIn(this.state.block);
+    this.matches ??= matchesIn(this.state, this.state.block);
     return this.matches;
   }
 
