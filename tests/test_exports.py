@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from traces import figures, gpu_events, operator, write
+from traces import figures, gpu_events, launched, operator, write
 
 import profmagic
 from profmagic._views.memory_content import thinned
@@ -18,10 +18,12 @@ def profile(tmp_path):
     return profmagic.load(write(tmp_path / "it's.json", events, host_name="secret-host"))
 
 
-def test_figures(profile):
+def test_figures(profile, tmp_path):
     steps = profile.figure("steps")
     assert sum(np.array(bar.y) for bar in steps.data).tolist() == pytest.approx([1, 1, 1])
-    assert profile.figure("operators").layout.yaxis.ticktext[0] in ("aten::mm", "MmBackward0")
+    slower = [*gpu_events(), *launched("extra", 99, 1330, 1860, 10)]  # Breaks a tie.
+    operators = profmagic.load(write(tmp_path / "slower.json", slower)).figure("operators")
+    assert operators.layout.yaxis.ticktext[:2] == ("MmBackward0", "aten::mm")
     assert "8×32, 32×16" in profile.figure("shapes").layout.yaxis.ticktext[0]
     assert max(profile.figure("memory").data[0].y) * 2**20 == 2**20 + 3 * 4096
     with pytest.raises(profmagic.ProfileError, match="steps, operators"):

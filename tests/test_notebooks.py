@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from profiles import viewer_content
 from support import ROOT, cli, ids, missing, need_packages, numbers
 from traces import gpu_events, write
 
@@ -65,7 +66,8 @@ def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
 def test_opening_traces(tmp_path):
     outputs = execute(ROOT / "notebooks" / "opening-traces.ipynb", tmp_path)
     assert any("steps 1–3" in each.get("data", {}).get("text/plain", "") for each in outputs)
-    assert (tmp_path / "report.html").stat().st_size > 10**6
+    report = viewer_content((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert report["sliceCount"] == len(profmagic.load(tmp_path / "logs").events())
 
 
 @pytest.mark.libraries

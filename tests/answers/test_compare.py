@@ -89,7 +89,7 @@ def test_differing_devices_are_warned_of_and_names_stay_text(tmp_path):
     assert "Devices differ: CPU against Test GPU." in comparison.warnings
     assert "&lt;img src=x&gt;" in comparison._repr_html_()
     assert "<img" not in comparison._repr_html_()
-    assert comparison.kernels().a_us.isna().all()
+    assert comparison.kernels().a_us.isna().tolist() == [True] * 3
 
 
 def test_twice_the_work_is_slower_and_the_tables_are_per_step(kernel):

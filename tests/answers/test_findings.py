@@ -52,8 +52,12 @@ def loader(delay): return torch.utils.data.DataLoader(Samples(delay), batch_size
 
 
 @cache
+def profile_of(name):
+    return profmagic.load(recording(name))
+
+
 def summary_of(name):
-    return profmagic.load(recording(name)).summary()
+    return profile_of(name).summary()
 
 
 def altered(tmp_path, name, change):
@@ -71,7 +75,9 @@ def test_what_is_said_of_each_recording(name):
     assert [each["id"] for each in found] == SAID[name]
     savings = [each["saving_us"] for each in found]
     assert savings == sorted(savings, reverse=True)
-    assert all(0 < each < (summary["step_time_us"] or float("inf")) for each in savings)
+    events = profile_of(name).events()
+    whole_us = (events.start_us + events.duration_us).max() - events.start_us.min()
+    assert all(0 < each < (summary["step_time_us"] or whole_us) for each in savings)
 
 
 def test_the_slow_loader_is_named_with_its_figures():
@@ -222,6 +228,7 @@ def test_other_errors_and_survived_allocations_are_not_running_out(kernel):
     kernel.attempt("%%profile -o p --quiet\nwork(0)\nraise KeyError('out of memory bank range')")
     assert "out-of-memory" not in ids(kernel.value("p.summary()"))
     summary = kernel.profile("try: torch.empty(2**48)\nexcept RuntimeError: pass\nwork(0)")
+    assert "The program went on" in finding(summary, "out-of-memory")
     assert ids(summary, "warning", "error") == []
 
 

@@ -5,6 +5,7 @@ from html import escape
 
 import pytest
 from browser import coloured_share, column, drag, picture, tab, watched_page
+from profiles import viewer_content
 from support import ROOT, recording
 from traces import gpu_events, operator, span, write
 
@@ -228,7 +229,8 @@ def test_names_stay_text(show, tmp_path, page, expect):
     expect(page.locator(".js-plotly-plot").nth(1)).to_contain_text(HOSTILE)
     expect(page.locator(".viewer")).to_contain_text("<b>t.json")
     assert page.locator("img[src=x]").count() == 0
-    assert "secret-host" not in report.read_text("utf-8")
+    html = report.read_text("utf-8")
+    assert "secret-host" not in html + str(viewer_content(html))
 
 
 def test_without_scripts_there_is_a_summary_with_pictures(browser, gpu, expect):

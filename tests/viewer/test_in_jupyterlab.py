@@ -30,20 +30,22 @@ def use_all_views(viewer, page, expect):
     tab(viewer, "Timeline")
     slices = viewer.locator(".slices")
     assert coloured_share(slices) > 0.03
-    before = picture(slices)
     viewer.get_by_label("Find slices").fill("aten::convolution_backward")
     page.keyboard.press("Enter")
     expect(viewer.locator(".details")).to_contain_text("64×32×16×16")
     viewer.get_by_label("Find slices").fill("")
     slices.click(position={"x": 300, "y": 27})
-    for key in "0wwddas":
+    page.keyboard.press("0")
+    for key in "wwddas":
+        before = picture(viewer.locator(".timeline .ruler"))
         page.keyboard.press(key)
-    assert picture(slices) != before
+        assert picture(viewer.locator(".timeline .ruler")) != before
 
     tab(viewer, "Shapes")
     viewer.get_by_role("button", name="Calls").click()
     calls = [int(each.replace(",", "")) for each in column(viewer, 3)]
     assert calls == sorted(calls, reverse=True)
+    assert calls[0] > calls[-1]
 
     tab(viewer, "Memory")
     memory = viewer.locator(".memory.full")
