@@ -8,11 +8,14 @@ import tempfile
 import time
 from functools import partial
 from statistics import median
+from unittest import mock
 
 import torch
 from figures import finish, report
 from IPython.core.interactiveshell import InteractiveShell
 from torch import nn
+
+from profmagic._api.keeper import RunKeeper
 
 ROUNDS = 15
 SAME_OPTIONS = {"record_shapes": True, "profile_memory": True}
@@ -79,6 +82,51 @@ def inside_the_window(shell):
     paired("steps inside the window", 1.15, ours, theirs)
 
 
+def plain_loops(shell):
+    """What 50 loops of plain Python add to a training cell, among 10,000 live tensors."""
+    use(shell, nn.Linear(8, 8), torch.randn(8, 8))
+    shell.user_ns["alive"] = [torch.ones(1) for _ in range(10_000)]
+    loops = "for i in range(20): y = str(i)\n" * 50
+    cell = f"began = time.perf_counter()\n{loops}ended = time.perf_counter()" + LOOP.format(steps=9)
+
+    def ours():
+        shell.run_cell("%%profile --quiet\n" + cell).raise_error()
+        return (shell.user_ns["ended"] - shell.user_ns["began"]) / 50
+
+    def theirs():
+        began = time.perf_counter()
+        time.sleep(0.001)
+        return time.perf_counter() - began
+
+    paired("a loop of plain Python, against a sleep of 1 ms", 1, ours, theirs, rounds=5)
+    del shell.user_ns["alive"]
+
+
+def the_pause_after_the_window(shell):
+    """The part of it that is for reading and storing the window, against torch's own stop."""
+    layer = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+    use(shell, nn.TransformerEncoder(layer, 24), torch.randn(2, 4, 16))
+
+    def ours():
+        spent, keep = [], RunKeeper.keep
+
+        def timed(*arguments):
+            began = time.perf_counter()
+            keep(*arguments)
+            spent.append(time.perf_counter() - began)
+
+        with mock.patch.object(RunKeeper, "keep", timed):
+            shell.run_cell("%%profile --quiet" + LOOP.format(steps=9)).raise_error()
+        return spent[0]
+
+    def theirs():
+        with torch.profiler.profile(**SAME_OPTIONS):
+            shell.run_cell(LOOP.format(steps=7)).raise_error()
+        return time.perf_counter() - shell.user_ns["stamps"][-1]
+
+    paired("the loop's wait for reading and storing a window", 1, ours, theirs, rounds=5)
+
+
 def until_the_output(shell):
     layers = [each for _ in range(4) for each in (nn.Linear(8, 8), nn.ReLU())]
     use(shell, nn.Sequential(*layers), torch.randn(8, 8))
@@ -122,7 +170,13 @@ if __name__ == "__main__":
         os.environ.update(PROFMAGIC_DIR=folder, KINETO_LOG_LEVEL="6")
         shell = InteractiveShell.instance()
         shell.run_line_magic("load_ext", "profmagic")
-        for benchmark in (after_the_window, inside_the_window, until_the_output):
+        for benchmark in (
+            after_the_window,
+            inside_the_window,
+            plain_loops,
+            the_pause_after_the_window,
+            until_the_output,
+        ):
             benchmark(shell)
     loading()
     finish()

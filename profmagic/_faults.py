@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import traceback
+from contextlib import suppress
 from types import FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from profmagic._errors import ProfileError
 
@@ -28,31 +30,45 @@ class Faults:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
-        if not isinstance(error, Exception) or _is_from_a_signal_handler(error):
+        if not isinstance(error, Exception) or handler_traceback(error):
             return False
         self.caught.append(_described(error))
         is_debugging = os.environ.get("PROFMAGIC_DEBUG", "0") not in ("", "0")
         return not is_debugging or isinstance(error, _FAILURES_OF_THE_MACHINE)
 
 
+class tolerating(suppress):
+    """`contextlib.suppress`, for code that the program's signal handlers can interrupt."""
+
+    def __exit__(self, *failure: Any) -> bool:
+        return bool(super().__exit__(*failure)) and not handler_traceback(failure[1])
+
+
 def _described(error: Exception) -> Fault:
     place = traceback.extract_tb(error.__traceback__)[-1]
     summary = f"{type(error).__name__}: {error} (in {place.name}, line {place.lineno})"
+    if isinstance(error, ProfileError):  # It was raised on purpose, and explains itself.
+        summary = str(error)
     texts = summary, "".join(traceback.format_exception(error))
     return Fault(*(each.encode(errors="replace").decode() for each in texts))
 
 
-def _is_from_a_signal_handler(error: Exception) -> bool:
-    """The program's handler can interrupt our code, and what it raises is the program's."""
-    _, *called = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(map(_is_a_signal_handler, called))
+def handler_traceback(error: BaseException) -> TracebackType | None:
+    """The part inside the program's signal handler, if that interrupted our code and raised."""
+    inner = error.__traceback__ and error.__traceback__.tb_next
+    while inner is not None and not _is_a_signal_handler(inner.tb_frame):
+        inner = inner.tb_next
+    return inner
 
 
 def _is_a_signal_handler(frame: FrameType) -> bool:
-    """Python calls a handler with the frame that it interrupts, which no other call does."""
+    """It is installed as one, or was given the frame that it interrupted, as only handlers are."""
     code = frame.f_code
     if str(frame.f_globals.get("__name__")).startswith("profmagic."):
         return False
+    installed = map(signal.getsignal, signal.valid_signals())
+    if any(getattr(each, "__code__", None) is code for each in installed):
+        return True
     arguments = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + 1]]
     packed = [each for group in arguments if type(group) is tuple for each in group]
     return any(each is frame.f_back for each in (*arguments, *packed) if each is not None)

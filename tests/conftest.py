@@ -15,6 +15,7 @@ def private_settings(tmp_path_factory):
     for name in ("XDG_CACHE_HOME", "IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = str(home / name)
     os.environ.pop("PROFMAGIC_DIR", None)
+    os.environ["PROFMAGIC_DEBUG"] = "1"  # A fault of ours fails the test that meets it.
     os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and spinning threads starve them.
     # Nothing may look for a TPU.
     os.environ.update(JAX_PLATFORMS="cpu", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1")

@@ -81,7 +81,7 @@ class Digest:
         trace = self.trace
         if trace.holdings is not None:
             return trace.holdings
-        return holdings(trace, np.zeros(len(trace.memory), np.int8), [None])
+        return holdings(trace, np.zeros(len(trace.memory), np.int8), [[]])
 
     @cached_property
     def at_peak(self) -> dict[str, Table]:

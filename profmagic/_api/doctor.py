@@ -12,7 +12,7 @@ from typing import NamedTuple
 from profmagic._api import loading
 from profmagic._api.recording import Recording
 from profmagic._api.result import Profile
-from profmagic._capture import backends
+from profmagic._capture.backends import choice
 from profmagic._capture.options import checked_options
 from profmagic._errors import ProfileError
 from profmagic._store import hosts, roots
@@ -48,12 +48,12 @@ def _check_path(path: str) -> Iterator[Check]:
 
 def _check_recording() -> Iterator[Check]:
     """Tries the frameworks that are loaded, and imports none but PyTorch."""
-    for framework in backends.loaded_frameworks() or ["torch"]:
+    for framework in choice.loaded_frameworks() or ["torch"]:
         yield from _try_recording(framework)
 
 
 def _try_recording(framework: str) -> Iterator[Check]:
-    first, *others = (each for each in backends.ENTRIES if each.framework == framework)
+    first, *others = (each for each in choice.ENTRIES if each.framework == framework)
     try:
         package = [first, *(each for each in others if each.module in sys.modules)][-1].load()
     except Exception as error:

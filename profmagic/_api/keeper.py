@@ -1,113 +1,182 @@
-"""Joins capture, readers and store: each recording is parsed, compressed, and then published."""
+"""Stores the outcomes of one session, each in place of the one before.
+
+The program waits only while a window is parsed, which checks it. Compressing it and copying it to
+its folder, which may be on Drive, go on beside the program.
+"""
 
 from __future__ import annotations
 
-import gzip
 import platform
-import shutil
 import sys
-import tempfile
-from collections.abc import Container, Iterable
-from contextlib import ExitStack
+import threading
 from dataclasses import replace
 from datetime import datetime
-from io import BufferedIOBase
 from pathlib import Path
 
-import msgspec
-import numpy as np
-
 from profmagic._analysis.findings import catalogue
-from profmagic._capture import clocks, notes
-from profmagic._capture.cell import Cell
+from profmagic._api.run_files import NOTHING, RunFiles, are_marked
 from profmagic._capture.options import Options
-from profmagic._capture.outcome import Outcome, Selection
-from profmagic._capture.recorder import Segment
-from profmagic._readers import formats, run
-from profmagic._readers.unpack import Source
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.window.keeping import Outcome, Selection
+from profmagic._capture.window.recorder import Segment
+from profmagic._faults import Faults
+from profmagic._readers import run
+from profmagic._readers.draft import Draft
 from profmagic._store import roots
 from profmagic._store.folders import RunFolder, folder_name
-from profmagic._trace.context import CONTEXT, Context
-from profmagic._trace.facts import RecordedStep, RunFacts, TraceFile
-from profmagic._trace.model import Steps, Trace
+from profmagic._store.staging import Staging
+from profmagic._trace.context import CONTEXT
+from profmagic._trace.facts import RecordedStep, RunFacts
+from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
 from profmagic._version import __version__
 
-_NOTHING = "empty.pt.trace.json.gz"
-_FAST_COMPRESSION = 1  # A tenth larger than the default, in a quarter of the time.
+# A small window is stored in less than this, and so is safe before the program goes on.
+_MOST_WAIT_S = 0.1
 
 
 class RunKeeper:
-    def __init__(self, options: Options, root: Path, cell: Cell | None, listed: bool) -> None:
-        self._options, self._cell, self._listed = options, cell, listed
+    def __init__(
+        self, options: Options, root: Path, cell: Cell | None, listed: bool, faults: Faults
+    ) -> None:
+        self._options, self._cell, self._listed, self._faults = options, cell, listed, faults
         self._created = datetime.now().astimezone()
         self._name = options.name or ("run" if cell is None else "cell")
-        name = folder_name(self._name, self._created)
-        self.scratch = _scratch_folder(root)
-        self._staging = self.scratch / name
-        self._staging.mkdir()
-        self._folder = RunFolder(root, name, self._staging)
-        self._traces: dict[int, Trace] = {}
-        self._written: dict[str, list[tuple[int, int, int]]] = {}  # The steps in each file.
-        self._baselines: dict[tuple[int, int], int | None] = {}
-        self._context: Context = {}
-        self._kept: tuple[RunFacts, list[Segment]] | None = None
+        self._staging = Staging(root)
+        self._files = RunFiles(self._staging)
+        self._folder = RunFolder(root, folder_name(self._name, self._created), self._staging)
+        self._compressing = threading.Lock()
+        self._storing: threading.Thread | None = None  # The latest.
+        self._stored: Outcome | None = None
+        self._shown: tuple[RunFacts, list[Segment]] | None = None
 
     @property
     def path(self) -> Path:
         return self._folder.path
 
+    @property
+    def is_busy(self) -> bool:
+        return self._compressing.locked()
+
+    def wait_while_busy(self) -> None:
+        with self._compressing:
+            pass
+
+    def folder(self) -> Path:
+        return self._staging.folder()
+
     def operator_counts(self, segments: list[Segment], steps: list[RecordedStep]) -> list[int]:
-        if not segments:
-            return []
-        trace = run.on_one_clock(self._files(segments), [self._trace(each) for each in segments])
-        if not _are_marked(steps, trace.marks):
-            return [1] * len(steps)  # Unknown, so none may be passed over as idle.
-        starts_ns = np.sort(trace.slices.start_ns[trace.slices.are_operations])
-        edges_ns = [(trace.marks[step.first_mark], trace.marks[step.last_mark]) for step in steps]
-        return [int(last - first) for first, last in np.searchsorted(starts_ns, edges_ns)]
+        return self._files.operator_counts(segments, steps)
 
     def keep(self, outcome: Outcome) -> None:
+        if outcome.status != "unfinished":
+            self._keep_the_last(outcome)
+            return
+        self.wait_while_busy()
+        outcome = self._as_far_as_traced(outcome)
+        arguments = outcome, self._facts(outcome), self._storing
+        self._storing = threading.Thread(None, self._store_beside, "profmagic", arguments)
+        self._compressing.acquire()
         try:
-            self._keep(outcome)
-        except Exception as fault:
-            if outcome.status == "unfinished":
-                raise
-            noted = [*outcome.notes, notes.recording_failed(fault)]
-            self._keep(replace(outcome, selection=Selection(None, [], []), notes=noted))
+            self._storing.start()
+        except RuntimeError:
+            self._storing = arguments[-1]
+            self._compressing.release()
+            raise
+        self._storing.join(_MOST_WAIT_S)
+
+    def _store_beside(
+        self, outcome: Outcome, facts: RunFacts, earlier: threading.Thread | None
+    ) -> None:
+        with self._faults:
+            try:
+                self._files.stage(outcome.selection.segments, outcome.selection.steps)
+            finally:
+                self._compressing.release()
+                if earlier is not None:
+                    earlier.join()
+            if self._storing is threading.current_thread():  # Or a newer outcome is waiting.
+                self._publish(outcome, facts)
+
+    def _keep_the_last(self, outcome: Outcome) -> None:
+        if self._storing is not None:
+            self._storing.join()
+        if self._stores(outcome):
+            return
+        # What is stored already stays, and is told how the program ended.
+        known = self._stored or replace(outcome, selection=Selection(None, [], []))
+        ending = {key: getattr(outcome, key) for key in ("status", "error", "error_line")}
+        if (self._stored or not self._shown) and self._stores(
+            replace(known, has_failed=True, **ending)
+        ):
+            return
+        if self._shown is None:
+            raise OSError(self._faults.caught[0].summary)
+
+    def _stores(self, outcome: Outcome) -> bool:
+        facts = None
+        with self._faults:
+            outcome = self._as_far_as_traced(outcome)
+            facts = self._facts(outcome)
+            self._files.stage(outcome.selection.segments, outcome.selection.steps)
+            self._publish(outcome, facts)
+            return True
+        if facts is not None:  # It can still be shown.
+            unsaved = Note("recording-failed", "not-saved", fault=self._faults.caught[-1].summary)
+            self._shown = self._facts(outcome, unsaved), outcome.selection.segments
+        return False
+
+    def _publish(self, outcome: Outcome, facts: RunFacts) -> None:
+        self._shown = self._folder.publish(facts, catalogue.worded), outcome.selection.segments
+        self._stored = outcome
+        if self._listed:
+            roots.remember(self.path.parent)
 
     def close(self) -> Trace:
         """The stored run, as loading it would give it."""
-        try:
-            assert self._kept is not None
-            facts, segments = self._kept
-            traces = [self._trace(each) for each in segments]
-            traces = traces or [formats.read(Source(self._staging / _NOTHING))]
-            return run.assemble(facts, traces, self._context)
-        finally:
-            self.discard_scratch()
+        assert self._shown is not None
+        facts, segments = self._shown
+        traces = list(map(self._files.trace, segments)) or [Draft("kineto").finish()]
+        context, self._files = self._files.context(segments), RunFiles(self._staging)
+        self._staging.discard(but=self.path)
+        return run.assemble(facts, traces, context)
 
-    def discard_scratch(self) -> None:
-        self._traces.clear()
-        if self.path != self._staging:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+    def _as_far_as_traced(self, outcome: Outcome) -> Outcome:
+        """A profiler may fail to export, or export a trace without our marks."""
+        segments = outcome.selection.segments
+        traces = list(map(self._files.trace, segments))
+        marks = {name for trace in traces for name in trace.marks}
+        if are_marked([*self._files.listed(segments), *outcome.selection.steps], marks):
+            return outcome
+        notes = [
+            each for each in outcome.notes if each.id not in ("short-run", "steps-not-located")
+        ]
+        is_explained = any(each.export.failure for each in segments)
+        if not is_explained or any(len(trace.slices) for trace in traces):
+            notes.append(Note("steps-not-located"))
+        return replace(
+            outcome,
+            selection=Selection(None, [], segments),
+            meaning="the whole recording",
+            notes=notes,
+            unrecorded_steps_us=[],
+        )
 
-    def _keep(self, outcome: Outcome) -> None:
-        files = self._files(outcome.selection.segments)
-        outcome = self._as_far_as_traced(outcome, files)
-        selection = outcome.selection
-        changed = {
-            file.name
+    def _facts(self, outcome: Outcome, failure: Note | None = None) -> RunFacts:
+        selection, ipython = outcome.selection, sys.modules.get("IPython")
+        files, faults = self._files.listed(selection.segments), self._faults.caught
+        notes = [
+            segment.export.failure.with_values(raw_data=self.path / file.name)
             for file, segment in zip(files, selection.segments, strict=True)
-            if self._write(file, segment, selection.steps)
-        }
-        if self._write_context(files, selection.segments):
-            changed.add(CONTEXT)
-        if not files:
-            files = [TraceFile(_NOTHING, False, "", "", None)]
-            (self._staging / _NOTHING).write_bytes(gzip.compress(b'{"traceEvents": []}'))
-        ipython = sys.modules.get("IPython")
-        facts = RunFacts(
+            if segment.export.failure
+        ]
+        if faults and not failure:
+            is_whole = outcome.has_failed or not files
+            failure = Note(
+                "recording-failed", "whole" if is_whole else "part", fault=faults[0].summary
+            )
+        rank, world_size = outcome.place_in_job or (None, None)
+        return RunFacts(
             name=self._name,
             created=self._created.isoformat(timespec="microseconds"),
             status=outcome.status,
@@ -123,127 +192,16 @@ class RunKeeper:
                 **outcome.versions,
             },
             devices=outcome.devices,
-            rank=outcome.place_in_job[0],
-            world_size=outcome.place_in_job[1],
-            step_signal=selection.counter.signal if selection.counter else "cell",
+            rank=rank,
+            world_size=world_size,
+            step_signal=selection.candidate.signal if selection.candidate else "cell",
             step_meaning=outcome.meaning,
             steps=selection.steps,
             unrecorded_steps_us=outcome.unrecorded_steps_us,
             core_wait_share=outcome.core_wait_share,
-            files=files,
-            context=CONTEXT if self._context else None,
-            findings=catalogue.worded(outcome.notes),
+            files=files or [NOTHING],
+            context=CONTEXT if files else None,
+            findings=catalogue.worded([*notes, *outcome.notes, *filter(None, [failure])]),
             profiler_log=selection.segments[-1].export.log if selection.segments else "",
+            faults=list(dict.fromkeys(each.traceback for each in faults)),
         )
-        self._kept = self._folder.publish(facts, changed, catalogue.worded), selection.segments
-        if self._listed:
-            roots.remember(self.path.parent)
-
-    def _as_far_as_traced(self, outcome: Outcome, files: list[TraceFile]) -> Outcome:
-        """A profiler may fail to export, or export a trace without our marks."""
-        segments = outcome.selection.segments
-        failures = [
-            segment.export.failure.with_values(raw_data=self.path / file.name)
-            for file, segment in zip(files, segments, strict=True)
-            if segment.export.failure
-        ]
-        traces = [self._trace(each) for each in segments]
-        marks = {name for trace in traces for name in trace.marks}
-        if _are_marked([*files, *outcome.selection.steps], marks):
-            return replace(outcome, notes=[*failures, *outcome.notes])
-        noted = [each for each in outcome.notes if each.id != "short-run"]
-        if not failures or any(len(trace.slices) for trace in traces):
-            noted.append(Note("steps-not-located"))
-        return replace(
-            outcome,
-            selection=Selection(None, [], segments),
-            meaning="the whole recording",
-            notes=[*failures, *noted],
-            unrecorded_steps_us=[],
-        )
-
-    def _trace(self, segment: Segment) -> Trace:
-        if segment.index not in self._traces:
-            self._traces[segment.index] = formats.read(Source(segment.path))
-        return self._traces[segment.index]
-
-    def _stored(self, segment: Segment) -> formats.Stored:
-        return formats.stored(Source(segment.path), self._trace(segment))
-
-    def _files(self, segments: list[Segment]) -> list[TraceFile]:
-        stretches: list[list[Segment]] = []
-        for segment in segments:
-            if segment.continues and stretches and stretches[-1][-1].index == segment.index - 1:
-                stretches[-1].append(segment)
-            else:
-                stretches.append([segment])
-        return [
-            TraceFile(
-                f"window-{each.index}{self._stored(each).suffix}",
-                each is not stretch[0],
-                each.first_mark,
-                each.last_mark,
-                self._host_baseline(stretch),
-                each.export.host_totals_are_whole,
-            )
-            for stretch in stretches
-            for each in stretch
-        ]
-
-    def _host_baseline(self, stretch: list[Segment]) -> int | None:
-        key, tensors = (stretch[0].index, stretch[-1].index), stretch[-1].export.host_tensors
-        if key not in self._baselines and tensors is not None:
-            recorded = run.live_host_addresses([self._trace(each) for each in stretch])
-            self._baselines[key] = sum(size for at, size in tensors.items() if at not in recorded)
-        return self._baselines.get(key)
-
-    def _write_context(self, files: list[TraceFile], segments: list[Segment]) -> bool:
-        """Returns whether the file had to be written."""
-        if list(self._context) == [file.name for file in files]:
-            return False
-        self._context = {
-            file.name: self._context.get(file.name)
-            or clocks.context_of(segment, self._trace(segment).marks)
-            for file, segment in zip(files, segments, strict=True)
-        }
-        text = msgspec.json.encode(self._context)
-        (self._staging / CONTEXT).write_bytes(gzip.compress(text, _FAST_COMPRESSION))
-        return True
-
-    def _write(self, file: TraceFile, segment: Segment, steps: list[RecordedStep]) -> bool:
-        """Returns whether the file had to be written."""
-        trace = self._trace(segment)
-        first, last = int(file.first_mark), int(file.last_mark)
-        spans = [
-            (
-                step.number,
-                trace.marks[str(max(int(step.first_mark), first))],
-                trace.marks[str(min(int(step.last_mark), last))],
-            )
-            for step in steps
-            if int(step.first_mark) < last and int(step.last_mark) > first
-        ]
-        if self._written.get(file.name) == spans:
-            return False
-        with ExitStack() as opened:
-            target: BufferedIOBase = opened.enter_context((self._staging / file.name).open("wb"))
-            if file.name.endswith(".gz"):
-                # No name in the gzip header, where it would be one more thing to go stale.
-                target = opened.enter_context(gzip.GzipFile("", "wb", _FAST_COMPRESSION, target))
-            self._stored(segment).write_clean_copy(
-                Source(segment.path), target, replace(trace, steps=Steps.of(spans))
-            )
-        self._written[file.name] = spans
-        return True
-
-
-def _are_marked(spans: Iterable[RecordedStep | TraceFile], marks: Container[str]) -> bool:
-    return all(each.first_mark in marks and each.last_mark in marks for each in spans)
-
-
-def _scratch_folder(root: Path) -> Path:
-    try:
-        return Path(tempfile.mkdtemp(prefix="profmagic-"))
-    except OSError:
-        root.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=".profmagic-", dir=root))

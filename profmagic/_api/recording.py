@@ -12,14 +12,16 @@ from profmagic._analysis.report import Report
 from profmagic._api import loading
 from profmagic._api.keeper import RunKeeper
 from profmagic._api.result import Profile
-from profmagic._capture import active, backends
-from profmagic._capture.cell import Cell
-from profmagic._capture.interrupts import interrupts_deferred
+from profmagic._capture import active
+from profmagic._capture.backends.choice import check_available
 from profmagic._capture.options import Options, checked_options
-from profmagic._capture.program import Program
+from profmagic._capture.process.signals import signals_deferred
+from profmagic._capture.process.stopping import Stopped
 from profmagic._capture.session import Session
-from profmagic._capture.stopping import Stopped
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.source.program import Program
 from profmagic._errors import OptionError, ProfileError
+from profmagic._faults import Faults
 from profmagic._store import roots
 
 
@@ -34,7 +36,7 @@ class Recording:
         listed: bool = True,
     ) -> None:
         _check_loops(options, cell)
-        backends.check_available(options)
+        check_available(options)
         self._options, self._cell = options, cell
         self._show_status, self._listed = show_status, listed
         self._root = roots.choose_root(options.dir)
@@ -52,16 +54,15 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._running:
             raise ProfileError("This recording is already running. Call profile() again.")
+        faults = Faults()
         try:
-            keeper = RunKeeper(self._options, self._root, self._cell, self._listed)
+            keeper = RunKeeper(self._options, self._root, self._cell, self._listed, faults)
         except OSError as error:
             raise OptionError(
                 f"No folder can be written for the recording: {error}. Free some disk space."
             ) from None
         program = Program(self._cell, sys._getframe(1))
-        session = Session(
-            self._options, keeper, keeper.scratch, self._cell, self._show_status, program
-        )
+        session = Session(self._options, program, keeper, faults, self._show_status)
         self._running = session, keeper, os.getpid()
         try:
             session.begin()
@@ -78,27 +79,26 @@ class Recording:
         return isinstance(error, Stopped) and active.session is None
 
     @property
-    def _reports_loops(self) -> bool:
-        return self._running is not None and self._running[0].owns_the_cell
+    def _hears_the_cell(self) -> bool:
+        return self._running is not None and self._running[0] is active.session
 
     def _finish(self, error: BaseException | None) -> None:
-        with interrupts_deferred():
+        with signals_deferred():
             if self._running is None:
                 return
             (session, keeper, process), self._running = self._running, None
             if process != os.getpid():
                 return  # A forked child ran on to the end of its parent's block.
-            try:
+            with session.faults:
                 session.finish(error)
                 self._result = Profile(Report(Digest(keeper.close()), keeper.path))
-            except Exception as fault:
-                self._result = ProfileError(
-                    f"The code ran, but its recording could not be saved ({fault!r}). What there "
-                    f"is of it is in {keeper.scratch}. Run %profile_doctor to check the disk."
-                )
-            else:
                 if self._listed:
                     loading.note_latest(keeper.path)
+                return
+            self._result = ProfileError(
+                "The code ran, but its recording could not be saved "
+                f"({session.faults.caught[0].summary}). Run %profile_doctor to check the disk."
+            )
 
 
 def _check_loops(options: Options, cell: Cell | None) -> None:
@@ -109,7 +109,7 @@ def _check_loops(options: Options, cell: Cell | None) -> None:
             "step_on='loop' needs a cell, whose loops can be seen. In a `with` block, call "
             "profmagic.step() at the end of each iteration."
         )
-    lines = cell.loop_lines
+    lines = sorted(cell.loops)
     if not lines or options.loop_line not in (None, *lines):
         where = f"on line {options.loop_line}" if lines else "outside functions"
         others = f"Its loops are on lines {lines}" if lines else "Call profmagic.step() instead"

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from profmagic._capture.session import Session
 
-session: Session | None = None
+class Active(Protocol):
+    mark_step: Callable[[], None]
+
+    def is_recording(self) -> bool: ...
+
+    def label(self, name: str) -> AbstractContextManager[object]: ...
+
+
+session: Active | None = None

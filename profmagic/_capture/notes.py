@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import traceback
 from itertools import pairwise
 
-from profmagic._capture.bystanders import Elsewhere
-from profmagic._capture.cell import Cell
-from profmagic._capture.counters import Counter, Rank
 from profmagic._capture.options import Options
-from profmagic._capture.outcome import Selection
-from profmagic._capture.schedule import Phase, Schedule
+from profmagic._capture.process.bystanders import Elsewhere
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.steps.candidates import Candidate, Certainty
+from profmagic._capture.steps.schedule import Phase, Schedule
+from profmagic._capture.window.keeping import Selection
 from profmagic._trace.notes import Note
 
 _LEAST_KEPT_BYTES = 16 * 1024
@@ -19,8 +18,8 @@ _LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
 
 
 def short_run(selection: Selection, options: Options, ended_early: bool) -> Note | None:
-    schedule, counter = options.schedule, selection.counter
-    if counter is None:
+    schedule, shown = options.schedule, selection.candidate
+    if shown is None:
         return None if ended_early else _no_steps(options)
     numbers = [step.number for step in selection.steps]
     reached = schedule.phase(numbers[0]) is Phase.ACTIVE
@@ -32,18 +31,15 @@ def short_run(selection: Selection, options: Options, ended_early: bool) -> Note
         reached=reached,
         recorded=len(numbers),
         wanted=schedule.steps_wanted,
-        ran=counter.count - selection.phantom_steps,
-        meaning=counter.meaning,
+        ran=shown.count - selection.phantom_steps,
+        meaning=shown.meaning,
         first=schedule.first_active,
         shown=numbers,
         shows_step_0=numbers[0] == 0,
     )
 
 
-def passed_over(shown: Counter, candidates: list[Counter]) -> Note | None:
-    better = next((each for each in candidates if each.rank > shown.rank and each.count), None)
-    if better is None:
-        return None
+def passed_over(better: Candidate, shown: Candidate) -> Note:
     return Note(
         "short-run",
         "passed-over",
@@ -51,6 +47,16 @@ def passed_over(shown: Counter, candidates: list[Counter]) -> Note | None:
         meaning=better.meaning,
         shown_meaning=shown.meaning,
         signal=better.signal,
+    )
+
+
+def step_too_large(better: Candidate, shown: Candidate, budget_bytes: int) -> Note:
+    return Note(
+        "budget-reached",
+        "step-too-large",
+        budget_mb=budget_bytes / 1e6,
+        meaning=better.meaning,
+        shown_meaning=shown.meaning,
     )
 
 
@@ -62,7 +68,7 @@ def _no_steps(options: Options) -> Note | None:
 
 
 def time_outside_steps(
-    counter: Counter, statements: list[tuple[int, int]], end_ns: int, cell: Cell
+    shown: Candidate, statements: list[tuple[int, int]], end_ns: int, cell: Cell
 ) -> Note | None:
     """`statements` holds each one's line and start."""
     outside, total_ns = {}, 0
@@ -70,13 +76,13 @@ def time_outside_steps(
         if not cell.is_import(line):
             total_ns += stop_ns - start_ns
             # Counting ends some time after the window, so a statement with steps counts whole.
-            if stop_ns <= counter.first_ns or start_ns >= counter.last_ns:
+            if stop_ns <= shown.first_ns or start_ns >= shown.last_ns:
                 outside[line] = stop_ns - start_ns
     outside_ns = sum(outside.values())
     if outside_ns <= max(total_ns / 2, _LEAST_OUTSIDE_NS):
         return None
     line = max(outside, key=outside.__getitem__)
-    is_setup = counter.rank > Rank.LOOP and line < (counter.line or line + 1)
+    is_setup = shown.certainty > Certainty.LOOP and line < (shown.line or line + 1)
     return Note(
         "unrecorded-work",
         "set-up" if is_setup else "outside-steps",
@@ -89,10 +95,10 @@ def time_outside_steps(
 
 
 def slow_first_step(selection: Selection, end_ns: int) -> Note | None:
-    counter = selection.counter
-    if counter is None or selection.steps[0].number == 0:
+    shown = selection.candidate
+    if shown is None or selection.steps[0].number == 0:
         return None
-    first_ns, whole_ns = counter.warm_ns - counter.first_ns, end_ns - counter.first_ns
+    first_ns, whole_ns = shown.warm_ns - shown.first_ns, end_ns - shown.first_ns
     if first_ns < max(whole_ns / 2, _LEAST_SLOW_FIRST_STEP_NS):
         return None
     return Note("slow-first-step", first_us=first_ns / 1000, whole_us=whole_ns / 1000)
@@ -120,16 +126,5 @@ def memory_inflated(selection: Selection) -> Note | None:
 
 
 def budget_reached(total_bytes: int, selection: Selection) -> Note:
-    has_steps = selection.counter is not None
+    has_steps = selection.candidate is not None
     return Note("budget-reached", "memory", budget_mb=total_bytes / 1e6, has_steps=has_steps)
-
-
-def backend_chosen(framework: str, loaded: list[str]) -> Note:
-    others = [each for each in loaded if each != framework]
-    return Note("backend-chosen", framework=framework, others=others, several=len(others) > 1)
-
-
-def recording_failed(fault: BaseException) -> Note:
-    place = traceback.extract_tb(fault.__traceback__)[-1:]
-    where = "".join(f" (in {each.name}, line {each.lineno})" for each in place)
-    return Note("recording-failed", fault=f"{type(fault).__name__}: {fault}{where}")

@@ -7,7 +7,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from profmagic._capture.schedule import Schedule
+from profmagic._capture.steps.schedule import Schedule
 from profmagic._errors import OptionError
 
 STEP_SIGNALS = ("auto", "loop", "optimizer", "forward", "manual", "cell")

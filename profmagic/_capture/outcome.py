@@ -1,105 +1,148 @@
-"""Chooses what a run consists of, from all that was recorded."""
+"""Puts together the outcome of a session, each time there is one to store."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from statistics import median
-from typing import Protocol
+import traceback
+from collections.abc import Iterator
 
-from profmagic._capture.counters import Counter, Step, best
-from profmagic._capture.recorder import Recorder, Segment
-from profmagic._capture.schedule import Phase, Schedule
-from profmagic._trace.facts import RecordedStep, Status, UsedDevice
+from profmagic._capture import notes
+from profmagic._capture.options import Options
+from profmagic._capture.process.bystanders import Elsewhere
+from profmagic._capture.process.contention import Contention
+from profmagic._capture.process.stopping import Stopped
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.steps.candidates import Candidate
+from profmagic._capture.stop import Stop
+from profmagic._capture.window.controller import Controller
+from profmagic._capture.window.keeping import Outcome, Selection
+from profmagic._capture.window.selection import choose
+from profmagic._faults import Faults
+from profmagic._trace.facts import Status
 from profmagic._trace.notes import Note
 
-
-@dataclass(frozen=True)
-class Selection:
-    counter: Counter | None  # None: the cell as a whole.
-    steps: list[RecordedStep]
-    segments: list[Segment]
-    phantom_steps: int = 0
+_MOST_ERROR_CHARACTERS = 2000
 
 
-@dataclass(frozen=True)
-class Outcome:
-    selection: Selection
-    status: Status
-    error: str | None = None
-    error_line: int | None = None
-    meaning: str = ""
-    notes: list[Note] = field(default_factory=list)
-    unrecorded_steps_us: list[tuple[int, float]] = field(default_factory=list)
-    core_wait_share: float | None = None
-    versions: dict[str, str] = field(default_factory=dict)
-    place_in_job: tuple[int | None, int | None] = (None, None)
+class Outcomes:
+    def __init__(
+        self, options: Options, cell: Cell | None, controller: Controller, stop: Stop
+    ) -> None:
+        self._options, self._cell, self._controller, self._stop = options, cell, controller, stop
+        self._contention = Contention()
+        self._stored = Selection(None, [], [])
+        # Why recording ended before its time, if it did.
+        self.rival: Note | None = None
+        self.has_failed = False
 
-    @property
-    def devices(self) -> list[UsedDevice]:
-        used = (each for segment in self.selection.segments for each in segment.export.devices)
-        return list(dict.fromkeys(used))
+    def store_unfinished(self) -> None:
+        selection = choose(self._controller)
+        shown = selection.candidate
+        if not shown.is_idle if shown else self._controller.whole_cell_overran:
+            self._keep(selection, "unfinished", None, [])
+
+    def store_final(
+        self,
+        error: BaseException | None,
+        end_ns: int,
+        elsewhere: Elsewhere | None,
+        choice: Note | None,
+        faults: Faults,
+    ) -> None:
+        selection, status, noted = self._stored, _status(error), [choice]
+        with faults:
+            selection = choose(self._controller)
+            noted += self._about_the_steps(selection, status == "complete", end_ns)
+        if elsewhere:
+            has_threads = any(each.export.has_all_threads for each in selection.segments)
+            noted.append(
+                notes.work_elsewhere(elsewhere._replace(threads=[]) if has_threads else elsewhere)
+            )
+        self._keep(selection, status, None if status == "complete" else error, noted)
+
+    def _about_the_steps(
+        self, selection: Selection, is_complete: bool, end_ns: int
+    ) -> Iterator[Note | None]:
+        shown, controller = selection.candidate, self._controller
+        shortness = None
+        if not self._ended_early(selection):
+            shortness = notes.short_run(selection, self._options, ended_early=not is_complete)
+        if shown and is_complete:
+            shortness = shortness or self._passed_over(shown)
+        yield shortness
+        if shown and is_complete:
+            yield notes.slow_first_step(selection, end_ns)
+            if self._cell:
+                yield notes.time_outside_steps(shown, controller.statements, end_ns, self._cell)
+        if shown and not self._stop.is_due:
+            yield self._stop.doubts.get(shown)
+
+    def _passed_over(self, shown: Candidate) -> Note | None:
+        """Surer steps than those shown were counted, and none of them was recorded."""
+        controller = self._controller
+        for each in controller.finder.candidates.established():
+            if each.certainty > shown.certainty and each.count and not each.is_idle:
+                if controller.tallies[each].overran:
+                    return notes.step_too_large(each, shown, controller.budget.total_bytes)
+                return None if self.rival or self.has_failed else notes.passed_over(each, shown)
+        return None
+
+    def _overran(self, selection: Selection) -> bool:
+        shown, controller = selection.candidate, self._controller
+        return controller.tallies[shown].overran if shown else controller.whole_cell_overran
+
+    def _ended_early(self, selection: Selection) -> bool:
+        return bool(self.has_failed or self.rival or self._overran(selection))
+
+    def _keep(
+        self,
+        selection: Selection,
+        status: Status,
+        error: BaseException | None,
+        noted: list[Note | None],
+    ) -> None:
+        controller, shown = self._controller, selection.candidate
+        backend, exports = controller.recorder.backend, [each.export for each in selection.segments]
+        if self._overran(selection):
+            noted.append(notes.budget_reached(controller.budget.total_bytes, selection))
+        noted += {note.cause: note for each in exports for note in each.notes}.values()
+        noted += [notes.memory_inflated(selection), self.rival]
+        what = "cell" if self._cell else "block"
+        is_cut = self._ended_early(selection)
+        whole = f"the {what} until recording stopped" if is_cut else f"the whole {what}"
+        outcome = Outcome(
+            selection=selection,
+            status=status,
+            error=None if error is None else _describe(error),
+            error_line=self._cell.line_of_failure(error) if self._cell and error else None,
+            meaning=shown.meaning if shown else whole,
+            notes=list(filter(None, noted)),
+            has_failed=self.has_failed,
+            unrecorded_steps_us=list(self._unrecorded_steps_us(shown)) if shown else [],
+            core_wait_share=self._contention.share(),
+            versions=backend.versions if backend else {},
+            place_in_job=controller.recorder.place_in_job,
+        )
+        controller.keeper.keep(outcome)
+        self._stored = selection
+
+    def _unrecorded_steps_us(self, shown: Candidate) -> Iterator[tuple[int, float]]:
+        backend = self._controller.recorder.backend
+        for number, begin, end, _ in self._controller.tallies[shown].timed:
+            duration_us: float | None = (end.clock_ns - begin.clock_ns) / 1000
+            if backend and end.device_stamp is not None:
+                duration_us = backend.devices.between_us(begin.device_stamp, end.device_stamp)
+            if duration_us is not None:
+                yield number, duration_us
 
 
-class Keeper(Protocol):
-    """Reads and stores recordings, which capture itself does not."""
-
-    def operator_counts(self, segments: list[Segment], steps: list[RecordedStep]) -> list[int]: ...
-
-    def keep(self, outcome: Outcome) -> None:
-        """Stores the outcome, in place of any earlier one."""
-
-
-def choose(
-    candidates: list[Counter], recorder: Recorder, schedule: Schedule, keeper: Keeper
-) -> Selection:
-    """The best counter that has something to show, else the whole cell."""
-    segments = recorder.segments
-    waiting = [each for each in candidates if _stopped_steps(each, segments)]
-    idle = None
-    while counter := best(waiting, schedule):
-        waiting.remove(counter)
-        selection = _steps_of(counter, segments, schedule, keeper)
-        if counter.signal != "loop" or counter.has_operators:
-            return selection
-        counter.has_operators = any(keeper.operator_counts(selection.segments, selection.steps))
-        if counter.has_operators:
-            return selection
-        idle = idle or selection
-    whole = whole_cell(segments[recorder.first_kept :])
-    if idle and not any(keeper.operator_counts(whole.segments, whole.steps)):
-        return idle
-    return whole
+def _status(error: BaseException | None) -> Status:
+    if error is None or isinstance(error, Stopped):
+        return "complete"
+    if isinstance(error, SystemExit):
+        return "error" if error.code else "complete"
+    return "error" if isinstance(error, Exception) else "interrupted"
 
 
-def whole_cell(segments: list[Segment]) -> Selection:
-    first = [each for each in segments if each.stretch == segments[0].stretch]
-    steps = [RecordedStep(0, first[0].first_mark, first[-1].last_mark)] if first else []
-    return Selection(None, steps, first)
-
-
-def _stopped_steps(counter: Counter, segments: list[Segment]) -> list[Step]:
-    return [step for step in counter.recorded if step.end.segment < len(segments)]
-
-
-def _steps_of(
-    counter: Counter, segments: list[Segment], schedule: Schedule, keeper: Keeper
-) -> Selection:
-    def selected(steps: list[Step], phantoms: int = 0) -> Selection:
-        held = {
-            index for step in steps for index in range(step.begin.segment, step.end.segment + 1)
-        }
-        spans = [
-            RecordedStep(step.number, step.begin.name or "", step.end.name or "") for step in steps
-        ]
-        return Selection(counter, spans, [segments[index] for index in sorted(held)], phantoms)
-
-    steps = real = _stopped_steps(counter, segments)
-    if any(step.left_early for step in steps) and not all(step.left_early for step in steps):
-        # An iteration that only finds it is time to leave is no step.
-        everything = selected(steps)
-        counts = keeper.operator_counts(everything.segments, everything.steps)
-        pairs = list(zip(steps, counts, strict=True))
-        usual = median(count for step, count in pairs if not step.left_early)
-        real = [step for step, count in pairs if not step.left_early or count > usual / 2]
-    active = [step for step in real if schedule.phase(step.number) is Phase.ACTIVE]
-    return selected(active or real, len(steps) - len(real))
+def _describe(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip()
+    return text[:_MOST_ERROR_CHARACTERS].encode(errors="replace").decode()

@@ -12,7 +12,7 @@ from traitlets import Bool, Float, Int, Unicode
 
 import profmagic
 from profmagic._capture.options import SCHEDULE_WORDS, checked_options
-from profmagic._capture.schedule import Schedule
+from profmagic._capture.steps.schedule import Schedule
 from profmagic._errors import ProfileError
 from profmagic._magics import arguments
 from profmagic._magics.execution import is_coroutine
@@ -91,7 +91,11 @@ class ProfileMagics(magic.Magics):
     @magic.line_cell_magic
     def profile(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         __tracebackhide__ = True
-        run, value = self._prepare(line, cell), None
+        try:
+            run, value = self._prepare(line, cell), None
+        except SyntaxError as error:
+            error.__traceback__ = None  # IPython shows every frame of these, even hidden ones.
+            raise
         if run.compiled.awaits:
             raise UsageError("Top-level await needs %%profile on the first line of its cell.")
         try:

@@ -12,9 +12,10 @@ from IPython.display import display
 
 from profmagic._api.comparing import with_change_noted
 from profmagic._api.recording import Recording
-from profmagic._capture.interrupts import interrupts_deferred
 from profmagic._capture.options import Options
+from profmagic._capture.process.signals import signals_deferred
 from profmagic._errors import OptionError
+from profmagic._faults import Faults
 from profmagic._magics.execution import CompiledCell
 from profmagic._views.status import StatusLine, has_rich_output
 
@@ -27,10 +28,7 @@ class CellRun:
     ) -> None:
         __tracebackhide__ = True
         self._shell, self._output = shell, output
-        try:
-            self.compiled = CompiledCell(shell, source, every_loop=options.step_on == "loop")
-        except SyntaxError as error:
-            raise error.with_traceback(None) from None
+        self.compiled = CompiledCell(shell, source, every_loop=options.step_on == "loop")
         self._status = StatusLine(shown=not output.quiet and has_rich_output())
         self._is_open, self._is_named = False, options.name is not None
         try:
@@ -41,26 +39,31 @@ class CellRun:
     def __enter__(self) -> list[CodeType]:
         self._is_open = True
         self._recording.__enter__()
-        return self.compiled.reporting if self._recording._reports_loops else self.compiled.plain
+        return self.compiled.reporting if self._recording._hears_the_cell else self.compiled.plain
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> bool:
         __tracebackhide__ = True
-        with interrupts_deferred():
+        with signals_deferred():
             if not self._is_open:
                 return False
             self._is_open = False
             was_stopped = self._recording.__exit__(kind, error, None)
-            try:
-                self._status.clear()
-                profile = self._recording.result
-                if self._is_named and not self._output.quiet:
-                    profile = with_change_noted(profile)
-                present(self._shell, profile, self._output)
-            except Exception as fault:  # The cell's own result or error matters more.
-                print(f"profmagic: {fault}", file=sys.stderr)
+            if self._output.variable:  # Whatever fails now, it must not hold an earlier run.
+                self._shell.user_ns[self._output.variable] = None
+            with (faults := Faults()):  # The cell's own result or error matters more.
+                self._show()
+            for fault in faults.caught:
+                print(f"profmagic: {fault.summary}", file=sys.stderr)
             return was_stopped
+
+    def _show(self) -> None:
+        self._status.clear()
+        profile = self._recording.result
+        if self._is_named and not self._output.quiet:
+            profile = with_change_noted(profile)
+        present(self._shell, profile, self._output)
 
     def close(self) -> None:
         """For an interrupt that struck just before `__exit__` could hold it back."""

@@ -14,8 +14,8 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from profmagic._capture.cell import Cell
-from profmagic._capture.instrument import instrumented
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.source.instrument import announcement, instrumented
 
 _UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 
@@ -24,7 +24,6 @@ class CompiledCell:
     """`plain` and `reporting` hold a code object per statement. The last gives the cell's value."""
 
     def __init__(self, shell: Any, source: str, every_loop: bool) -> None:
-        __tracebackhide__ = True
         self._shell, self._every_loop = shell, every_loop
         # IPython drops leading blank lines, which would shift every line number.
         blank = source[: len(source) - len(source.lstrip())].count("\n")
@@ -32,31 +31,31 @@ class CompiledCell:
         # From IPython 9 on, the count has already moved on while a cell runs.
         running = getattr(shell.displayhook.exec_result, "execution_count", None)
         filename = shell.compile.cache(self._python, running or shell.execution_count, source)
-        self.cell = Cell(source, filename, self._python, shell.user_ns)
-        tree = shell.transform_ast(ast.parse(self._python, filename))
-        self.plain = self._compiled(tree.body, reporting=False)
-        try:
-            self.reporting = self._compiled(tree.body, reporting=True)
-        except SyntaxError:  # Nested too deeply to take our blocks as well.
-            self.reporting = self.plain
+        self.cell = Cell(source, filename, ast.parse(self._python, filename), shell.user_ns)
+        statements = shell.transform_ast(ast.parse(self._python, filename)).body
+        self.plain = self.reporting = self._compiled(statements, reporting=False)
+        with suppress(SyntaxError, RecursionError):  # Nested too deeply to take our blocks as well.
+            self.reporting = self._compiled(statements, reporting=True)
 
     @property
     def awaits(self) -> bool:
         return any(map(is_coroutine, self.plain))
 
     def _compiled(self, statements: list[ast.stmt], reporting: bool) -> list[CodeType]:
-        __tracebackhide__ = True
+        """With `reporting`, this changes the statements."""
         shows, codes = self._shell.ast_node_interactivity, []
         for statement in statements:
-            nodes = instrumented(statement, self._every_loop) if reporting else [statement]
-            if statement is statements[-1] and (value := self._value_of(statement)):
-                nodes = nodes[:-1] if isinstance(statement, ast.Expr) else nodes
-                codes.append(self._compile(ast.Module(nodes, []), "exec"))
+            value = self._value_of(statement) if statement is statements[-1] else None
+            if reporting:
+                # On its own, since a docstring or a `__future__` import must come first.
+                codes.append(self._compile(ast.Module(announcement(statement), []), "exec"))
+                statement = instrumented(statement, self._every_loop)
+            if not isinstance(statement, ast.Expr) or not (value or shows == "all"):
+                codes.append(self._compile(ast.Module([statement], []), "exec"))
+            elif not value:
+                codes.append(self._compile(ast.Interactive([statement]), "single"))
+            if value:
                 codes.append(self._compile(ast.Expression(value), "eval"))
-            elif shows == "all" and isinstance(statement, ast.Expr):
-                codes.append(self._compile(ast.Interactive(nodes), "single"))
-            else:
-                codes.append(self._compile(ast.Module(nodes, []), "exec"))
         return codes
 
     def _value_of(self, last: ast.stmt) -> ast.expr | None:
@@ -76,9 +75,8 @@ class CompiledCell:
         return False
 
     def _compile(self, tree: ast.mod, mode: str) -> CodeType:
-        __tracebackhide__ = True
         compiler = self._shell.compile
-        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT * bool(self._shell.autoawait)):
+        with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._shell.autoawait else 0):
             code: CodeType = compiler(tree, self.cell.filename, mode)
         return code
 

@@ -7,25 +7,24 @@ from itertools import pairwise
 
 import numpy as np
 
+from profmagic._readers import host_memory
 from profmagic._readers.context import with_scopes
 from profmagic._readers.limits import Unreadable
 from profmagic._trace.context import Context
 from profmagic._trace.editing import cut_to, joined
 from profmagic._trace.facts import RunFacts, TraceFile
-from profmagic._trace.holdings import explained, holdings
-from profmagic._trace.model import NONE, Device, Flag, Ints, Memory, Slices, Steps, Trace
+from profmagic._trace.holdings import AT_THE_END, Census, explained, holdings
+from profmagic._trace.model import NONE, Device, Flag, Slices, Steps, Trace
 
 
 def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
     """`traces` are those of `facts.files`, in order."""
     trace = on_one_clock(facts.files, traces)
-    stretch, last_files = _stretches(trace, facts)
     # A reader can only guess at the cause of a failure that the recording process saw.
     known = {each.id for each in facts.findings if each.severity == "error"}
     trace = replace(
         trace,
         slices=_without_idle_threads(trace),
-        memory=_with_true_host_totals(trace.memory, stretch, last_files),
         devices=_devices(trace, facts),
         rank=facts.rank,
         run=facts,
@@ -41,10 +40,12 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
             "does not match the trace files beside it. They open on their own, by their paths."
         )
     steps = Steps.of(spans if facts.steps else _as_one_span(trace.slices))
+    stretches = host_memory.stretches_of(facts.files)
+    trace = replace(trace, memory=host_memory.with_true_totals(trace, stretches, context, steps))
     trace = with_scopes(trace, facts, context, steps)
     # What is held in a step was often allocated before it, so this comes ahead of the cut.
-    censuses = [context[file.name].tensors if file.name in context else None for file in last_files]
-    held = holdings(trace, stretch, censuses)
+    stretch = host_memory.stretch_at(trace, stretches, trace.memory.time_ns)
+    held = holdings(trace, stretch, [_censuses(trace, files, context) for files in stretches])
     refusals = tuple(explained(trace, held, each) for each in trace.refusals[-1:])
     trace = replace(trace, holdings=held, refusals=refusals)
     return _without_stale_notes(cut_to(trace, steps) if spans else replace(trace, steps=steps))
@@ -56,7 +57,7 @@ def _as_one_span(slices: Slices) -> list[tuple[int, int, int]]:
 
 
 def _without_stale_notes(trace: Trace) -> Trace:
-    """A reader spoke of one whole file, and the run is the recorded steps of all."""
+    """A reader's note is about one whole file, and may not hold for the recorded steps."""
     slices = trace.slices
     stale = {
         "no-operators": slices.are_operations.any(),
@@ -100,40 +101,13 @@ def _devices(trace: Trace, facts: RunFacts) -> list[Device]:
     return list(devices.values())
 
 
-def _stretches(trace: Trace, facts: RunFacts) -> tuple[Ints, list[TraceFile]]:
-    """The unbroken stretch of recording that each memory event is in, and each one's last file."""
-    starts_ns = [trace.marks.get(file.first_mark, 0) for file in facts.files if not file.continues]
-    is_last = [not file.continues for file in facts.files[1:]] + [True]
-    ends = [file for file, last in zip(facts.files, is_last, strict=True) if last]
-    return np.searchsorted(starts_ns[1:], trace.memory.time_ns, side="right"), ends
-
-
-def _with_true_host_totals(memory: Memory, stretch: Ints, last_files: list[TraceFile]) -> Memory:
-    """Torch's own host totals leave out earlier tensors and drift from run to run."""
-    allocated, change = memory.allocated_bytes.copy(), memory.change_bytes.copy()
-    # Each stretch counts from the census taken at its end.
-    for index, file in enumerate(last_files):
-        if not file.host_totals_are_whole:
-            rows = np.flatnonzero((memory.device == 0) & (stretch == index))
-            change[rows] = paired_changes(memory.address[rows], change[rows])
-            baseline = file.host_baseline_bytes
-            allocated[rows] = NONE if baseline is None else baseline + np.cumsum(change[rows])
-    return replace(memory, allocated_bytes=allocated, change_bytes=change)
-
-
-def paired_changes(address: Ints, change_bytes: Ints) -> Ints:
-    """The changes, less frees of blocks that were never seen: their sizes are stale."""
-    order = np.argsort(address, kind="stable")
-    address, change = address[order], change_bytes[order]
-    follows_allocation = np.append(False, (address[1:] == address[:-1]) & (change[:-1] > 0))
-    paired = np.empty_like(change)
-    paired[order] = np.where((change > 0) | follows_allocation[: len(change)], change, 0)
-    return paired
-
-
-def live_host_addresses(traces: list[Trace]) -> set[int]:
-    """The host blocks that successive traces allocate and do not free."""
-    memory = Memory.concatenate([trace.memory for trace in traces])
-    newest_first = np.flatnonzero(memory.device == 0)[::-1]
-    addresses, last = np.unique(memory.address[newest_first], return_index=True)
-    return set(addresses[memory.change_bytes[newest_first[last]] > 0].tolist())
+def _censuses(trace: Trace, files: list[TraceFile], context: Context) -> list[Census]:
+    """Those taken in one stretch of recording."""
+    found = [
+        Census(trace.marks[file.first_mark] + time_ns, tensors)
+        for file in files
+        if file.name in context and file.first_mark in trace.marks
+        for time_ns, tensors in context[file.name].tensors_seen
+    ]
+    last = context[files[-1].name].tensors if files[-1].name in context else None
+    return [*found, Census(AT_THE_END, last)] if last else found

@@ -10,11 +10,13 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from operator import methodcaller
 from pathlib import Path
 
 import msgspec
 
 from profmagic._store import hosts, roots
+from profmagic._store.staging import Staging
 from profmagic._trace.facts import MANIFEST, Finding, RunFacts, facts_from_json
 from profmagic._trace.notes import Note
 
@@ -29,81 +31,90 @@ def folder_name(name: str, created: datetime) -> str:
 
 
 class RunFolder:
-    """Publishes the files in `staging`, to the first root that takes them."""
+    """Copies staged files to the first root that takes them. A stored run is only ever replaced
+    by a whole one."""
 
-    def __init__(self, root: Path, name: str, staging: Path) -> None:
-        self._intended = root / name
-        self._places = [each / name for each in dict.fromkeys([root, *roots.spare_roots()])]
+    def __init__(self, root: Path, name: str, staging: Staging) -> None:
+        self._intended = self.path = root / name
+        places = dict.fromkeys([root, *roots.spare_roots(), staging.folder()])
+        self._places = [each / name for each in places]
         self._root_existed = os.path.isdir(root)  # noqa: PTH112 (Path.is_dir raises on a dead mount)
         self._staging = staging
-        self._copied: set[str] = set()
+        self._stored: dict[str, Path] = {}  # The files in `path`: what each is a copy of.
         self._failure: str | None = None
         self._says_not_durable = False
 
-    @property
-    def path(self) -> Path:
-        return self._places[0] if self._places else self._staging
-
     def publish(
-        self, facts: RunFacts, changed: set[str], worded: Callable[[Iterable[Note]], list[Finding]]
+        self, facts: RunFacts, worded: Callable[[Iterable[Note]], list[Finding]]
     ) -> RunFacts:
         """Returns the facts as stored, with any finding about where they went."""
-        self._copied -= changed
+        names = [*(file.name for file in facts.files), *filter(None, [facts.context])]
         while True:
-            findings = [*facts.findings, *worded(self._notes())]
+            folder = self._places[0]
+            findings = [*facts.findings, *worded(self._notes(folder))]
             stored = msgspec.structs.replace(facts, findings=findings)
+            manifest = msgspec.json.format(msgspec.json.encode(stored), indent=1)
+            self._staging.put(MANIFEST, methodcaller("write", manifest))
+            staged = {name: self._staging.files[name] for name in (*names, MANIFEST)}
+            sources = {name: self._source(name, path) for name, path in staged.items()}
             try:
-                self._write(stored)
+                self._copy_to(folder, sources)
+                break
             except OSError as error:
+                if not (self._stored and folder == self.path):
+                    shutil.rmtree(folder, ignore_errors=True)
+                if len(self._places) == 1:
+                    raise
                 self._failure = self._failure or roots.describe(error)
-                if not self._places:
-                    return stored
-                shutil.rmtree(self._places.pop(0), ignore_errors=True)
-                self._copied.clear()
-            else:
-                return stored
+                del self._places[0]
+        if folder != self.path:
+            shutil.rmtree(self.path, ignore_errors=True)
+        for name in self._stored.keys() - staged.keys():
+            with suppress(OSError):
+                (folder / name).unlink()
+        self.path, self._stored = folder, staged
+        return stored
 
-    def _write(self, facts: RunFacts) -> None:
-        folder, names = self.path, {file.name for file in facts.files}
-        names |= {facts.context} if facts.context else set()
-        if self._places:
-            root_is_gone = (
-                self._root_existed and folder == self._intended and not folder.parent.is_dir()
-            )
-            if root_is_gone or (self._copied and not folder.is_dir()):
-                raise FileNotFoundError("the folder was removed")
-            roots.make_folder(folder)
-            for name in sorted(names):
-                if name not in self._copied or not (folder / name).exists():
-                    _copy(self._staging / name, folder / name)
-                    self._copied.add(name)
-        manifest = msgspec.json.format(msgspec.json.encode(facts), indent=1)
-        (self._staging / MANIFEST).write_bytes(manifest)
-        if self._places:
-            _copy(self._staging / MANIFEST, folder / MANIFEST)
-            for name in self._copied - names:
-                (folder / name).unlink(missing_ok=True)
-            self._copied &= names
+    def _source(self, name: str, staged: Path) -> Path:
+        """The stored copy will do if the staged file is the same, or has vanished."""
+        has_copy = name in self._stored and os.path.exists(self.path / name)  # noqa: PTH110
+        if has_copy and name != MANIFEST and (self._stored[name] == staged or not staged.exists()):
+            # A root that is failing may not be readable either.
+            is_moving = self._places[0] != self.path and staged.exists()
+            return staged if is_moving else self.path / name
+        staged.stat()  # Without it no root is to blame, and none must be given up.
+        return staged
 
-    def _notes(self) -> Iterator[Note]:
+    def _copy_to(self, folder: Path, sources: dict[str, Path]) -> None:
+        if folder == self._intended and self._root_existed and not folder.parent.is_dir():
+            raise FileNotFoundError("the folder was removed")
+        if folder == self.path and self._stored and not folder.is_dir():
+            raise FileNotFoundError("the folder was removed")
+        roots.make_folder(folder)
+        copies = {}
+        try:
+            for name, source in sources.items():
+                if source != folder / name:
+                    copies[name] = folder / f".{name}.partial"
+                    shutil.copyfile(source, copies[name])
+                    if copies[name].stat().st_size != source.stat().st_size:
+                        raise OSError("the copy came out short")
+            for name, copy in copies.items():  # Only now that all are whole; the manifest last.
+                copy.replace(folder / name)
+        finally:
+            for copy in copies.values():
+                with suppress(OSError):
+                    copy.unlink()
+
+    def _notes(self, folder: Path) -> Iterator[Note]:
         global _has_warned_of_colab
         if self._failure:
-            yield Note(
-                "saved-elsewhere", intended=self._intended, error=self._failure, path=self.path
-            )
-        if hosts.on_colab() and not hosts.is_on_drive(self.path):
+            yield Note("saved-elsewhere", intended=self._intended, error=self._failure, path=folder)
+        if hosts.on_colab() and not hosts.is_on_drive(folder):
             self._says_not_durable |= not _has_warned_of_colab
             _has_warned_of_colab = True
             if self._says_not_durable:
                 yield Note("not-durable", command=hosts.HOW_TO_MOUNT)
-
-
-def _copy(source: Path, target: Path) -> None:
-    partial = target.with_name(f".{target.name}.partial")
-    shutil.copyfile(source, partial)
-    if partial.stat().st_size != source.stat().st_size:
-        raise OSError("the copy came out short")
-    partial.replace(target)
 
 
 def stored_runs(places: list[Path]) -> list[tuple[Path, RunFacts]]:

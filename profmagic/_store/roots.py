@@ -24,17 +24,32 @@ _home: Path | None = None
 def settle_home() -> None:
     """Fixes the local root under the present folder, so that a later chdir does not move it."""
     global _home
-    _home = Path.cwd()
+    _home = _present_folder()
+
+
+def _present_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path(tempfile.gettempdir())
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    # Not resolve(): the path should read as the user knows it, links and all.
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    try:
+        # Not resolve(): the path should read as the user knows it, links and all.
+        return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    except FileNotFoundError:
+        raise OptionError(
+            f"{path} is relative to the present folder, which has been deleted. "
+            "Give an absolute path, or change folder with %cd."
+        ) from None
 
 
 def local_root() -> Path:
     kaggle = Path("/kaggle/working")
-    return (kaggle if hosts.on_kaggle() and kaggle.is_dir() else _home or Path.cwd()) / _FOLDER
+    return (
+        kaggle if hosts.on_kaggle() and kaggle.is_dir() else _home or _present_folder()
+    ) / _FOLDER
 
 
 def default_root() -> Path:
@@ -53,12 +68,12 @@ def choose_root(asked: str | None) -> Path:
     """A root that the user named must work now. Another may fail later, and be replaced."""
     if asked is None and not os.environ.get("PROFMAGIC_DIR"):
         return default_root()
+    root = default_root() if asked is None else absolute(asked)
     try:
-        root = default_root() if asked is None else absolute(asked)
         probe(root)
     except (OSError, ValueError) as error:
         source = "PROFMAGIC_DIR" if asked is None else "--dir"
-        shown = default_root() if asked is None else absolute(asked.replace("\0", ""))
+        shown = str(root).replace("\0", "")
         raise OptionError(
             f"Runs cannot be stored in {shown} ({source}): {describe(error)}. "
             "Choose another folder."

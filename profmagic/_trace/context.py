@@ -25,7 +25,7 @@ Block = tuple[str, int, _Count]
 
 
 class Tensors(Struct, frozen=True):
-    """The model's, as they were when recording stopped."""
+    """The model's, at one moment."""
 
     parameters: list[Block]
     gradients: list[Block]
@@ -38,7 +38,10 @@ class FileContext(Struct, frozen=True):
     lines: list[tuple[_Line, _Count]]  # Each line that the cell turned to, and when.
     modules: list[tuple[str, str]]  # Attribute path and class.
     calls: list[tuple[_Count, _Count, _Count]]  # Row in `modules`, start and end.
-    tensors: Tensors | None
+    tensors: Tensors | None  # When recording stopped.
+    tensors_seen: list[tuple[_Count, Tensors]] = []  # Earlier, each with its time.
+    # Time, address and size of the host's tensors that predate the recording and were freed in it.
+    freed: list[tuple[_Count, int, _Count]] = []
 
 
 Context = dict[str, FileContext]

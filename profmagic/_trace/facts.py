@@ -86,6 +86,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     context: str | None = None  # The file with lines, modules and tensors.
     findings: list[Finding]
     profiler_log: str = ""  # Its warnings and errors.
+    faults: list[str] = []  # The tracebacks of profmagic's own.
 
 
 def facts_from_json(text: bytes) -> RunFacts:

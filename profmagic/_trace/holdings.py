@@ -6,14 +6,22 @@ follows from when a block was allocated and freed.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from msgspec.structs import astuple
 
 from profmagic._trace.context import Tensors
 from profmagic._trace.interning import follow, lookup
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, Flag, Holdings, Ints, Kind, Memory, Purpose, Refusal, Trace
 
-_NEVER = np.iinfo(np.int64).max
+AT_THE_END = _NEVER = np.iinfo(np.int64).max
+
+
+class Census(NamedTuple):
+    time_ns: int
+    tensors: Tensors
 
 
 def free_rows(memory: Memory, rows: Ints) -> Ints:
@@ -30,20 +38,18 @@ def free_rows(memory: Memory, rows: Ints) -> Ints:
     return np.where((change > 0) & (address != NONE), freed_at, NONE)
 
 
-def holdings(trace: Trace, stretch: Ints, censuses: list[Tensors | None]) -> Holdings:
-    """`stretch` numbers each memory event's unbroken recording, which ended in that census."""
+def holdings(trace: Trace, stretch: Ints, censuses: list[list[Census]]) -> Holdings:
+    """`stretch` numbers each memory event's unbroken recording; `censuses` has a list for each."""
     memory, found = trace.memory, Holdings.unknown(len(trace.memory))
     if not len(memory):
         return found
     phases = _Phases(trace)
-    for index, census in enumerate(censuses):
+    for index, taken in enumerate(censuses):
         for device in np.unique(memory.device).tolist():
             rows = np.flatnonzero((memory.device == device) & (stretch == index))
-            if len(rows) and np.all(memory.address[rows] != NONE) and (census or phases.tell):
+            if len(rows) and np.all(memory.address[rows] != NONE) and (taken or phases.tell):
                 name = trace.devices[device].name
-                found.purpose[rows], found.held_bytes[rows] = _of(
-                    memory, rows, phases, census, name
-                )
+                found.purpose[rows], found.held_bytes[rows] = _of(memory, rows, phases, taken, name)
     return found
 
 
@@ -80,7 +86,7 @@ class _Phases:
 
 
 def _of(
-    memory: Memory, rows: Ints, phases: _Phases, census: Tensors | None, device: str
+    memory: Memory, rows: Ints, phases: _Phases, censuses: list[Census], device: str
 ) -> tuple[Ints, Ints]:
     time_ns, change = memory.time_ns[rows], memory.change_bytes[rows]
     freed_at = free_rows(memory, rows)
@@ -88,21 +94,47 @@ def _of(
     purpose = np.full(len(rows), Purpose.OTHER)
     purpose[made] = phases.purposes(time_ns[made], np.append(time_ns, _NEVER)[freed_at[made]])
 
+    blocks = [
+        (address % 2**63, census.time_ns, its_purpose, size)
+        for census in censuses
+        for its_purpose, listed in zip(Purpose, astuple(census.tensors), strict=False)
+        for place, address, size in listed
+        if place == device
+    ]
+    address, seen_ns, its_purpose, size = np.array(blocks, np.int64).reshape(-1, 4).T
+    before, after = _events_around(memory, rows, address, seen_ns)
+    is_recorded = follow(change, before) > 0
+    purpose[before[is_recorded]] = its_purpose[is_recorded]
+    # The others predate the recording. Several censuses may have seen the same one.
+    older = np.column_stack([address, after, its_purpose, size])[~is_recorded]
+    _, after, its_purpose, size = np.unique(older, axis=0).T
+
     changes = np.zeros((len(rows) + 1, len(Purpose)), np.int64)
-    lasting = np.flatnonzero(freed_at == len(rows))
-    known = (census.parameters, census.gradients, census.optimizer) if census else ()
-    for its_purpose, blocks in zip(Purpose, known, strict=False):
-        own = [(address % 2**63, size) for place, address, size in blocks if place == device]
-        address, size = np.array(own, np.int64).reshape(-1, 2).T
-        row = follow(lasting, lookup(memory.address[rows[lasting]], address))
-        purpose[row[row != NONE]] = its_purpose
-        changes[0, its_purpose] = size[row == NONE].sum()  # These predate the recording.
+    np.add.at(changes, (0, its_purpose), size)
+    np.add.at(changes, (after, its_purpose), -size)
     np.add.at(changes, (made, purpose[made]), change[made])
     np.add.at(changes, (freed_at[made], purpose[made]), -change[made])
     held = np.cumsum(changes[:-1, : Purpose.OTHER], axis=0)
-    if not census:
+    if not censuses:
         held[:, [Purpose.PARAMETERS, Purpose.OPTIMIZER]] = NONE
     return purpose, held
+
+
+def _events_around(memory: Memory, rows: Ints, address: Ints, time_ns: Ints) -> tuple[Ints, Ints]:
+    """The positions of the last event at each address until each time, or NONE; and of the next
+    one, or `len(rows)`."""
+    distinct, which = np.unique(memory.address[rows], return_inverse=True)
+    count, wanted = len(rows), lookup(distinct, address)
+    keys = np.sort(which * count + np.arange(count))
+    position = np.searchsorted(memory.time_ns[rows], time_ns, side="right")
+    place = np.searchsorted(keys, wanted * count + position)
+    before, after = (
+        np.append(keys, -2 * count)[each] - wanted * count for each in (place - 1, place)
+    )
+    is_before, is_after = (
+        (wanted != NONE) & (each >= 0) & (each < count) for each in (before, after)
+    )
+    return np.where(is_before, before, NONE), np.where(is_after, after, count)
 
 
 def explained(trace: Trace, held: Holdings, refusal: Refusal) -> Refusal:

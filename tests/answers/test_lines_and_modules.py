@@ -226,6 +226,27 @@ def test_leaving_a_with_block_and_a_finally_block_blame_no_other_line(kernel):
     assert min(lines[1]["total_us"], lines[2]["total_us"]) >= 100_000
 
 
+@pytest.mark.parametrize("leave", ["continue", "break", "raise KeyError"])
+def test_a_with_that_is_left_by_a_jump_keeps_its_exit(kernel, leave):
+    kernel.run("""
+        class Slow:
+            def __init__(self, seconds): self.seconds = seconds
+            def __enter__(self): pass
+            def __exit__(self, *_): time.sleep(self.seconds); return True
+    """)
+    summary = kernel.profile(f"""
+        for n in range(9):
+            train_step(n)
+            for _ in range(1):
+                with Slow(0.01):
+                    with Slow(0.02):
+                        {leave}
+    """)
+    lines = {line: row["total_us"] for line, row in table(kernel, "lines", "line").items()}
+    assert lines[4] >= 50_000 and lines[5] >= 100_000
+    assert "input-bound" not in ids(summary)
+
+
 def test_odd_modules_cost_neither_the_cell_nor_the_recording(kernel):
     kernel.run("""
         class Odd(nn.Module):
@@ -271,9 +292,8 @@ def test_a_pause_inside_a_step_splits_neither_calls_nor_links(kernel):
         + """
 from profmagic._capture import active
 def pause(*_):
-    recorder = active.session._recorder
     if profmagic.is_recording():
-        recorder.stop(); recorder.start(0, continues=True)
+        active.session.restart()
 model.encoder.layers[1].register_forward_pre_hook(pause)
 """
     )

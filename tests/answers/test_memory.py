@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+from textwrap import indent
 
 import pytest
 from support import finding, ids, recording
@@ -76,6 +77,44 @@ def test_what_is_live_at_the_peak_has_its_line_and_module(kernel):
     assert ("other", 3, None, 4_000_000) in seen
     assert ("activations", 2, "model.1", 500 * 300 * 4) in seen
     assert ("optimizer", None, None, 2 * MODEL_BYTES) in seen
+
+
+@pytest.mark.parametrize(
+    ("cell", "peak", "last"),
+    [
+        ("old = old * 2", 80, 40),
+        ("new = old[:2_500_000] * 2\ndel old", 50, 10),
+        ("new = old[:2_500_000] * 2", 50, 50),
+        ("del old\nnew = torch.ones(2_500_000)", 40, 10),
+        ("view = old[:5]; del old\nnew = torch.ones(2_500_000)\ndel view", 50, 10),
+    ],
+)
+def test_an_older_tensor_counts_until_the_cell_frees_it(kernel, cell, peak, last):
+    kernel.run("old = new = None")
+    others = kernel.profile("torch.ones(1);")["peak_memory_bytes"]["cpu"]
+    kernel.run("old = torch.ones(10_000_000)")
+    summary = kernel.profile(cell)
+    levels = [
+        summary["peak_memory_bytes"]["cpu"],
+        kernel.value("int(p.memory().allocated_bytes.iloc[-1])"),
+    ]
+    assert levels == pytest.approx([others + peak * 1e6, others + last * 1e6], abs=100)
+    assert kernel.value("int(p.memory_at_peak().bytes.sum())") == levels[0]
+    assert kernel.value("profmagic.load(p.path).memory().equals(p.memory())")
+
+
+@pytest.mark.parametrize("options", ["--step-on cell", "--active 50"])
+def test_a_model_that_is_gone_when_recording_stops_still_had_its_parameters(kernel, options):
+    kernel.run("def main():" + indent(MLP + LOOPS["zero last"], "    "))
+    kernel.profile("main()\n__import__('gc').collect();", options)
+    most = kernel.value(f"p.memory()[{PARTS}].max().tolist()")
+    assert most[:3] == [MODEL_BYTES, MODEL_BYTES, 2 * MODEL_BYTES]
+
+
+def test_an_older_model_has_parameters_until_the_cell_deletes_it(kernel):
+    kernel.run(MLP + "del opt")
+    kernel.profile("model(x)\ndel model\ntorch.ones(1);")
+    assert kernel.value("p.memory().parameters_bytes.iloc[[0, -1]].tolist()") == [MODEL_BYTES, 0]
 
 
 def test_an_opened_trace_does_not_pretend_to_know_its_parameters():

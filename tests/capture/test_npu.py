@@ -153,8 +153,7 @@ def test_training_is_recorded_with_kernels_shapes_and_memory(either):
     assert "[[104, 7], [7, 6]]" in by_shape["shapes"]
     assert set(by_shape["shapes_from"]) == {"kernel"}
     labels = either.value("list(p.events().query('kind == \"label\"').name)")
-    # A step ends at the optimizer, so the label before the window reaches into it.
-    assert (labels.count("epoch"), labels.count("训练")) == (1, 6)
+    assert (labels.count("epoch"), labels.count("训练")) == (1, 5)
     assert either.value("dict(zip(p.modules().module, p.modules().calls))")["model.0"] == 5
     assert either.value("float(p.lines().set_index('line').device_us[4])") == 50
 

@@ -61,6 +61,15 @@ CELLS = {
             scaler.step(opt); scaler.update(); opt.clear_grad()
         """,
     ),
+    "a loop over optimizers": (
+        "optimizer",
+        """
+        opts = [opt, paddle.optimizer.SGD(parameters=model.fc2.parameters())]
+        for n in range(12):
+            model(batch(n)).sum().backward()
+            for i in range(2): opts[i].step()
+        """,
+    ),
     "inference": ("loop", "for n in range(12):\n    model(batch(n))"),
     "bare tensor work": ("loop", "for n in range(12):\n    batch(n).sum()"),
     "inference in a function": ("forward", "infer(12)"),

@@ -1,9 +1,11 @@
 """What a step is, in cells that do not say."""
 
+from textwrap import indent
+
 import pytest
 from support import calls, finding, ids, numbers
 
-from profmagic._capture.backends import stacks_crash
+from profmagic._capture.backends.choice import stacks_crash
 
 WINDOW = [2, 3, 4, 5, 6]
 
@@ -181,6 +183,40 @@ def test_two_optimizers_make_one_cycle(kernel, cell):
     assert (calls(kernel, "Optimizer.step#SGD"), calls(kernel, "Optimizer.step#Adam")) == (5, 5)
 
 
+INNER_LOOPS = {
+    "optimizers": "model(batch(n)).sum().backward()\n    for o in opts: o.step()",
+    "optimizers by index": "model(batch(n)).sum().backward()\n    for i in range(2): opts[i].step()",
+    "micro-batches": "for micro in range(4):\n        model(batch(n)).sum().backward()\n"
+    "        if micro == 3: opt.step()",
+    "retries": "for attempt in range(9):\n        try:\n            1 / (attempt - n % 2 + 1 > 0)\n"
+    "            train_step(n); break\n        except ZeroDivisionError: continue",
+    "while": "done = False\n    while not done:\n        train_step(n); done = True",
+}
+AROUND = "for n in range(20):\n    begun.append(n); batch(n).cos()\n    {}\n    batch(n).sin(); ended.append(n)"
+
+
+@pytest.mark.parametrize("inner", INNER_LOOPS.values(), ids=INNER_LOOPS)
+@pytest.mark.parametrize("options", ["", "--stop"])
+def test_a_step_inside_an_inner_loop_holds_the_whole_outer_iteration(kernel, inner, options):
+    kernel.run("opts = [opt, torch.optim.SGD(model[2].parameters())]; begun, ended = [], []")
+    summary = kernel.profile(AROUND.format(inner), options)
+    assert (summary["step_signal"], kernel.value("iterations(p)")) == ("optimizer", WINDOW)
+    for name in ("aten::cos", "aten::sin"):
+        held = kernel.value(
+            f"p.events().query('name == \"{name}\"')[['step', 'shapes']].values.tolist()"
+        )
+        assert held == [[n, f"[[{100 + n}, 7]]"] for n in WINDOW]
+    assert kernel.value("begun") == kernel.value("ended") == list(range(7 if options else 20))
+
+
+@pytest.mark.parametrize("name", ["optimizers", "optimizers by index", "micro-batches", "retries"])
+def test_stop_lets_a_functions_iteration_finish_around_an_inner_loop(kernel, name):
+    kernel.run("opts = [opt, torch.optim.SGD(model[2].parameters())]; begun, ended = [], []")
+    kernel.run("def main():\n" + indent(AROUND.format(INNER_LOOPS[name]), "    "))
+    assert numbers(kernel.profile("main()", "--stop")) == WINDOW
+    assert kernel.value("begun") == kernel.value("ended") == list(range(7))
+
+
 def test_a_step_that_the_scaler_skips_counts(kernel):
     summary = kernel.profile("""
         scaler = torch.amp.GradScaler("cpu")
@@ -201,6 +237,7 @@ def test_a_step_that_the_scaler_skips_counts(kernel):
         "x = batch(0)\nfor layer in model: x = layer(x)\nwork(1)",
         "y = 0\nfor n in range(20): y = y + model(batch(n % 2)).sum()\ny.backward(); opt.step()",
         "model(batch(0))\nmodel(batch(1))",
+        "model(batch(0)).sum().backward(); work(1)\nfor o in [opt, torch.optim.SGD(model[0].parameters())]: o.step()",
         "for n in []: pass\nwork(0); work(1)",
     ],
 )

@@ -5,7 +5,9 @@ import sys
 import time
 
 import pytest
-from support import finding, ids, numbers
+from support import calls, finding, ids, numbers
+
+from profmagic._capture.backends.choice import stacks_crash
 
 WINDOW = [2, 3, 4, 5, 6]
 
@@ -68,12 +70,21 @@ def test_code_that_switches_off_any_running_profiler(kernel):
     assert (ids(summary), kernel.value("iterations(p)")) == (["other-profiler"], [0])
 
 
-def test_stacks_of_modules_are_recorded_or_refused(kernel):
-    reply = kernel.attempt("%%profile --stack -o p\ntrain(9)")
-    if reply.status == "ok":
-        assert kernel.value("bool(p.events().name.str.startswith('nn.Module: Linear').any())")
-    else:
-        assert "torch before 2.8 cannot trace Python 3.13" in reply.stderr
+@pytest.mark.skipif(stacks_crash(), reason="--stack is refused on this torch and Python")
+def test_stacks_of_modules_are_recorded(kernel):
+    kernel.profile("train(9)", "--stack")
+    assert calls(kernel, "nn.Module: Linear") == 10
+
+
+def test_stacks_are_refused_where_they_would_crash(kernel):
+    kernel.run("from unittest import mock")
+    reply = kernel.attempt("""
+        with mock.patch("importlib.metadata.version", return_value="2.7.1"):
+            with mock.patch("sys.version_info", (3, 13, 0)):
+                get_ipython().run_cell_magic("profile", "--stack", "ran = True")
+    """)
+    assert "torch before 2.8 cannot trace Python 3.13" in reply.stderr
+    assert kernel.value("'ran' not in globals()")
 
 
 def test_our_own_nested(kernel):
@@ -173,16 +184,17 @@ def test_an_interrupt_at_any_moment(kernel):
             %%profile -o p --repeat 2
             print("go", flush=True)
             for n in range(16):
+                opt = torch.optim.SGD(model.parameters(), lr=0.1)
                 for _ in range(20):
                     train_step(n)
+            time.sleep(20)
         """)
         kernel.collect(request, until="go")
         time.sleep(chance.uniform(0, 0.6))
         kernel.manager.interrupt_kernel()
-        kernel.collect(request)
-        kernel.attempt("time.sleep(0.05)")  # An interrupt that came too late lands here.
+        assert kernel.collect(request).error == "KeyboardInterrupt"
         summary = kernel.value("profmagic.load(p.path).summary()")
-        assert summary["status"] in ("interrupted", "complete")
+        assert summary["status"] == "interrupted"
         assert not {"recording-failed", "other-profiler"} & set(ids(summary))
         assert not kernel.value("torch.autograd._profiler_enabled()")
 
@@ -283,22 +295,16 @@ def test_forked_workers_do_not_keep_recording(kernel):
     assert "unrecorded-work" in ids(summary)
 
 
-@pytest.mark.parametrize(
-    "victim",
-    [
-        "_capture.counters.Counter.end_step",
-        "_readers.kineto._step_events",
-        "_views.text.profile_text",
-    ],
-)
-def test_a_fault_of_ours_does_not_cost_the_cell(kernel, victim):
-    kernel.run(f"""
-        %profile --quiet work(0)
-        from unittest import mock
-        fault = mock.patch("profmagic.{victim}", side_effect=KeyError("our fault"))
-        fault.start()
-    """)
-    reply = kernel.run("%%profile -o p\nfor n in range(12):\n    train_step(n)\nn")
-    kernel.run("fault.stop()")
-    assert reply.value == "11"
-    assert "our fault" in reply.stderr + reply.traceback + str(reply.displays)
+def test_a_step_too_large_for_the_budget_is_not_called_too_few_steps(kernel):
+    summary = kernel.profile(
+        """
+        for epoch in range(5):
+            for n in range(700):
+                model(batch(0)).sum().backward()
+            opt.step()
+        """,
+        "--budget 60",
+    )
+    assert (summary["step_signal"], numbers(summary)) == ("loop", WINDOW)
+    assert "too large for the memory budget" in finding(summary, "budget-reached")
+    assert "short-run" not in ids(summary)

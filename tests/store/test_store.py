@@ -147,6 +147,74 @@ def test_a_removed_folder_keeps_the_run_elsewhere(kernel, cell):
     assert numbers(profmagic.load(summary["path"]).summary()) == [2, 3, 4, 5, 6]
 
 
+STAGING = "glob.glob(tempfile.gettempdir() + '/profmagic-*/')"
+MISHAPS = {
+    "vanishes": f"[shutil.rmtree(each) for each in {STAGING}]",
+    "takes no more": f"[(shutil.rmtree(each), open(each[:-1], 'w').close()) for each in {STAGING}]",
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS.values(), ids=MISHAPS)
+def test_a_stored_window_outlives_the_temporary_folder(tmp_path, mishap):
+    (tmp_path / "tmp").mkdir()
+    with Kernel(tmp_path, TMPDIR=str(tmp_path / "tmp")) as kernel:
+        kernel.run("import glob, shutil, tempfile; fresh()")
+        wait = "while not glob.glob('runs/*/run.json'): time.sleep(0.01)"
+        summary = kernel.profile(f"train(20)\n{wait}\n{mishap};", "--dir runs")
+        assert (summary["status"], numbers(summary)) == ("complete", [2, 3, 4, 5, 6])
+        assert profmagic.load(summary["path"]).summary() == summary
+        assert list((tmp_path / "runs").iterdir()) == [Path(summary["path"])]
+
+        # A later window that cannot be written costs only itself.
+        kernel.run(
+            f"%%profile -o p --quiet --dir later --wait 3 --repeat 2\ntrain(12)\n{mishap}\ntrain(9)"
+        )
+        later = kernel.value("profmagic.load(p.path).summary()")
+    if mishap == MISHAPS["vanishes"]:
+        assert numbers(later) == [4, 5, 6, 7, 8, 13, 14, 15, 16, 17]
+    else:
+        assert numbers(later) == [4, 5, 6, 7, 8] and "recording-failed" in ids(later)
+
+
+def test_when_no_copy_can_be_made_the_stored_run_stays(kernel):
+    kernel.run("import glob, shutil; copyfile = shutil.copyfile")
+    kernel.run("""
+        %%profile -o p --quiet --dir full
+        train(20)
+        while not glob.glob("full/*/run.json"): time.sleep(0.01)
+        shutil.copyfile = lambda *_: os.mkdir("/")
+    """)
+    kernel.run("shutil.copyfile = copyfile")
+    assert "could not be saved" in finding(kernel.value("p.summary()"), "recording-failed")
+    (folder,) = (kernel.folder / "full").iterdir()
+    stored = profmagic.load(folder).summary()
+    assert (stored["status"], numbers(stored)) == ("unfinished", [2, 3, 4, 5, 6])
+
+
+def test_the_loop_goes_on_while_a_window_is_copied(kernel):
+    kernel.run("""
+        import shutil
+        copyfile, loop_has_ended = shutil.copyfile, threading.Event()
+        def slow(*paths):
+            assert loop_has_ended.wait(60)
+            return copyfile(*paths)
+        shutil.copyfile = slow
+    """)
+    summary = kernel.profile("train(30)\nloop_has_ended.set()", "--wait 3 --active 2 --repeat 3")
+    kernel.run("shutil.copyfile = copyfile")
+    assert numbers(summary) == [4, 5, 10, 11, 16, 17]
+    assert profmagic.load(summary["path"]).summary() == summary
+
+
+def test_from_a_deleted_folder(own_kernel):
+    own_kernel.run("os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
+    reply = own_kernel.attempt("%%profile --dir runs\nwork(0)")
+    assert (reply.error, reply.traceback) == ("UsageError", "")
+    assert "has been deleted" in reply.stderr
+    for options in ("", f"--dir {own_kernel.folder}/whole"):
+        assert own_kernel.profile("work(0)", options)["operator_count"] > 0
+
+
 def test_colab_without_and_with_drive(own_kernel):
     kernel = own_kernel
     kernel.run(COLAB)

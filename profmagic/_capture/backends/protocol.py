@@ -1,16 +1,18 @@
-"""What capture needs from a profiler, and what it wants to hear from a framework."""
+"""The parts of a back end. Each has defaults, so a framework implements only what it has."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from profmagic._capture.modules import ModuleCalls
 from profmagic._capture.options import Options
+from profmagic._capture.source.modules import ModuleLog
+from profmagic._faults import Faults
 from profmagic._trace.context import Tensors
 from profmagic._trace.facts import UsedDevice
 from profmagic._trace.notes import Note
@@ -20,19 +22,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Export:
-    """What a back end learned when it stopped."""
+    """What a profiler learned when it stopped. Times are by `perf_counter_ns`."""
 
-    devices: list[UsedDevice] = field(default_factory=list)
     # Address to size, of the tensors in host memory. None if they were not counted.
     host_tensors: dict[int, int] | None = None
+    # Time, address and size of the host's tensors that predate the recording and were freed in it.
+    freed: list[tuple[int, int, int]] = field(default_factory=list)
     tensors: Tensors | None = None
-    modules: ModuleCalls = field(default_factory=ModuleCalls)
+    tensors_seen: list[tuple[int, Tensors]] = field(default_factory=list)  # Earlier, and when.
     host_totals_are_whole: bool = False  # The profiler's own include earlier tensors.
     has_all_threads: bool = False  # Not only the one that started the profiler.
-    limits: tuple[Note, ...] = ()  # What was asked for, and this profiler cannot do.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.
-    device_buffer_full: bool = False
     kept_bytes: int | None = None  # Of the tensors that the profiler itself kept alive.
+    notes: list[Note] = field(default_factory=list)  # What the trace lacks.
     log: str = ""
     failure: Note | None = None  # Why the file holds raw data, and less of a trace or none.
     cost_bytes: int | None = None  # Of memory, to read the file. None: as for JSON of its size.
@@ -41,82 +43,130 @@ class Export:
 class Listener(Protocol):
     """The callers are the frames of the program, outside the framework."""
 
+    faults: Faults
+
     def model_called(self, model: Hashable, caller: FrameType) -> None: ...
 
     def model_returned(self, model: Hashable) -> None: ...
 
-    def function_called(self, function: Hashable) -> None:
-        """A compiled one. It shows which loop has the steps, but makes none itself."""
+    def function_called(self, function: Hashable) -> None: ...
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None: ...
-
-    def variables(self) -> Mapping[str, object]:
-        """The program's, by which its modules are named."""
 
     def make_way(self) -> bool:
         """Another profiler is about to start. Returns whether ours has stopped."""
 
+    def restart(self) -> bool:
+        """Stops the profiler and goes on recording. Returns whether that was possible here."""
 
-class Backend(Protocol):
-    def versions(self) -> dict[str, str]: ...
 
-    def place_in_job(self) -> tuple[int | None, int | None]:
-        """Rank and world size."""
+class Profiler(ABC):
+    # What must happen before a step's edge is marked. Without it, work must name its launch.
+    finish_step: Callable[[], None] | None = None
+    has_dropped_shapes = False  # Until it next starts afresh.
 
-    def other_profiler(self) -> Note | None:
-        """Describes a profiler that is already running, if there is one."""
+    @abstractmethod
+    def start(self, continues: bool) -> None:
+        """`continues` says that the program has stood still since the last stop."""
 
-    def attach(self, listener: Listener) -> None: ...
+    @abstractmethod
+    def mark(self, name: str) -> int:
+        """Puts an instant into the recording, and returns its time by `perf_counter_ns`."""
 
-    def detach(self) -> None: ...
+    @abstractmethod
+    def label(self, name: str) -> AbstractContextManager[object]: ...
 
-    def abandon_after_fork(self) -> None: ...
+    @abstractmethod
+    def stop(self, path: Path) -> Export:
+        """Stops, exactly once per start, and writes the trace as one file that a reader knows."""
+
+    def rival(self) -> Note | None:
+        """A profiler that is already running, if there is one."""
+        return None
+
+    def attached(self, listener: Listener) -> AbstractContextManager[object]:
+        """The guards that it needs for as long as the program runs."""
+        return nullcontext()
+
+    def can_switch(self) -> bool:
+        """Whether it is safe here to stop, to synchronise, or to count a step."""
+        return True
+
+    def can_start(self) -> bool:
+        return True
+
+    def can_resume(self) -> bool:
+        """Whether it could start again if it stopped here."""
+        return True
+
+    def abandon(self) -> None:  # noqa: B027
+        """Ends it in a forked child, where a real stop would call the parent's devices."""
+
+
+class Calls:
+    """Hears the program call its models and optimizers."""
+
+    modules: ModuleLog | None = None
+
+    def attached(self, listener: Listener) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def watch(self, models: bool, optimizers: bool) -> None:
         """Calls are reported only while wanted, since watching them costs time."""
 
-    def forget_calls(self) -> None:
-        """No model call is under way, whatever an interrupt made it seem."""
+    def log_modules(self, wanted: bool) -> None:
+        pass
+
+    def forget(self) -> None:
+        """No call is under way, even if an interrupt kept one from reporting its end."""
 
     def opaque(self, function: Function) -> Function:
         """The function, hidden from the framework's compiler."""
+        return function
 
-    def can_switch(self) -> bool:
-        """Whether it is safe here to stop, to synchronise, or to count a step."""
 
-    def can_start(self) -> bool: ...
+class Devices:
+    """The accelerators. One that the program has not used is never touched."""
 
-    def can_resume_after_stop(self) -> bool: ...
+    def synchronize(self) -> None:
+        """Waits for the work that the program has started, and starts none of it."""
 
-    def start(self) -> None: ...
+    def is_capturing(self) -> bool:
+        """Whether work goes into a graph instead of running."""
+        return False
 
-    @property
-    def finish_step(self) -> Callable[[], None] | None:
-        """What must happen before a step's edge is marked, if anything."""
+    def note_allocations(self) -> None:
+        pass
 
-    def mark(self, name: str) -> int:
-        """Puts an instant into the recording, and returns its time by `perf_counter_ns`."""
+    def used_since_noted(self) -> list[UsedDevice]:
+        return []
 
-    def label(self, name: str) -> AbstractContextManager[object]: ...
+    def stamp(self) -> object | None:
+        """Something that completes with the device's work so far. None: time it on the host."""
+        return None
 
-    def stop(self, path: Path) -> Export:
-        """Stops, exactly once per start, and writes the trace as one file that a reader knows."""
+    def between_us(self, first: Any, second: Any) -> float | None:
+        """The time between two stamps; None if that is unknown, or not known yet."""
+        return None
 
-    def synchronize(self) -> None: ...
 
-    def device_stamp(self) -> object | None:
-        """Something that completes with the device's work so far, without waiting for it."""
+class Backend(NamedTuple):
+    profiler: Profiler
+    calls: Calls
+    devices: Devices
+    versions: dict[str, str]
+    place_in_job: Callable[[], tuple[int, int] | None]  # Rank and world size.
 
-    def between_stamps_us(self, first: Any, second: Any) -> float | None: ...
+
+Offer = Callable[[Callable[[], Backend]], None]
+"""Is given a way to make a back end, which it may or may not use."""
 
 
 class Package(Protocol):
     """A back end's module. It is imported only after the program has imported its framework."""
 
-    def when_in_use(
-        self, options: Options, callback: Callable[[Backend], None]
-    ) -> Callable[[], None]:
-        """Calls back once, when recording can start without changing what the program does.
+    def when_in_use(self, options: Options, offer: Offer) -> Callable[[], None]:
+        """Offers once, when recording can start without changing what the program does.
 
         That may be at once, or never. Returns a function that cancels.
         """

@@ -12,9 +12,9 @@ import shutil
 import sys
 import tempfile
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter_ns
@@ -22,9 +22,9 @@ from typing import Any
 
 from profmagic._capture.backends import native_log
 from profmagic._capture.backends.patches import patched
-from profmagic._capture.backends.protocol import Export
+from profmagic._capture.backends.protocol import Devices, Export, Listener, Profiler
 from profmagic._capture.options import Options
-from profmagic._trace.facts import WAIT, UsedDevice, in_hex
+from profmagic._trace.facts import WAIT, in_hex
 
 _LOG_LINE = re.compile(
     rb"[IWE]\d{4} \d\d:\d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages before"
@@ -40,27 +40,29 @@ _UNTIMED = object()
 _abandoned: list[object] = []
 
 
-class XlaBackend(ABC):
-    def __init__(self, options: Options, native: Any, session_name: str) -> None:
+class XlaDevices(Devices):
+    def stamp(self) -> object:
+        """Without a stamp, a step that nobody waited for would be timed by the host's clock."""
+        return _UNTIMED
+
+
+class XlaProfiler(Profiler):
+    def __init__(self, options: Options, devices: Devices, native: Any, session_name: str) -> None:
         """`native` is the module with TraceMe, and with a session class of the given name."""
-        self._options, self._native, self._session_name = options, native, session_name
+        self._options, self._devices = options, devices
+        self._native, self._session_name = native, session_name
         self._session_class: Any = getattr(native, session_name, None)
         self._session: Any = None
         self._open_labels: list[Any] = []
         self._complaints: list[str] = []
-        self._undo = ExitStack()
-
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Waits for the work that the program has started, and starts none of it."""
 
     @abstractmethod
     def _new_session(self) -> Any: ...
 
-    @abstractmethod
-    def _used_devices(self) -> list[UsedDevice]: ...
+    def attached(self, listener: Listener) -> AbstractContextManager[object]:
+        return self._giving_way(listener.make_way)
 
-    def _give_way(self, make_way: Callable[[], bool]) -> None:
+    def _giving_way(self, make_way: Callable[[], bool]) -> AbstractContextManager[object]:
         """Has our session stopped before any other starts, since a process can have only one."""
 
         def wrap(original: Any) -> Any:
@@ -71,29 +73,20 @@ class XlaBackend(ABC):
 
             return new_session
 
-        self._undo.enter_context(patched(self._native, self._session_name, wrap))
+        return patched(self._native, self._session_name, wrap)
 
-    def detach(self) -> None:
-        self._undo.close()
-
-    def abandon_after_fork(self) -> None:
+    def abandon(self) -> None:
         _abandoned.append(self._session)
         if self._options.stack:
             sys.setprofile(None)
 
-    def can_start(self) -> bool:
-        return True
-
-    def can_resume_after_stop(self) -> bool:
-        return True
-
-    def start(self) -> None:
+    def start(self, continues: bool) -> None:
         with self._log_diverted(), _python_tracer_contained():
             self._session = self._new_session()
 
     def finish_step(self) -> None:
         with self._native.TraceMe(WAIT):
-            self.synchronize()
+            self._devices.synchronize()
 
     def mark(self, name: str) -> int:
         with self._native.TraceMe(name):
@@ -103,7 +96,7 @@ class XlaBackend(ABC):
     def label(self, name: str) -> Iterator[None]:
         name = name if _PLAIN_LABEL.fullmatch(name) else in_hex(name)
         # XLA would take a final "#" for the end of arguments. The space is dropped on reading.
-        range_ = self._native.TraceMe(name + " " * name.endswith("#"))
+        range_ = self._native.TraceMe(f"{name} " if name.endswith("#") else name)
         self._open_labels.append(range_)
         try:
             with range_:
@@ -126,14 +119,7 @@ class XlaBackend(ABC):
         log = "\n".join(
             each for each in dict.fromkeys(self._complaints) if "import tensorflow" not in each
         )
-        return Export(self._used_devices(), log=log, cost_bytes=cost_bytes)
-
-    def device_stamp(self) -> object:
-        """Without a stamp, a step that nobody waited for would be timed by the host's clock."""
-        return _UNTIMED
-
-    def between_stamps_us(self, first: Any, second: Any) -> None:
-        return None
+        return Export(log=log, cost_bytes=cost_bytes)
 
     def _log_diverted(self) -> Any:
         return native_log.diverted(_LOG_LINE, _ROUTINE, self._complaints)
@@ -141,7 +127,8 @@ class XlaBackend(ABC):
 
 @contextmanager
 def _python_tracer_contained() -> Iterator[None]:
-    """It replaces the hook for new threads for good, and jax 0.7 imports TensorFlow for it."""
+    """XLA's Python tracer replaces the hook for new threads and never puts it back. For that
+    tracer, jax 0.7 would also import TensorFlow."""
     hook = threading.getprofile()
     modules: dict[str, Any] = sys.modules
     is_barred = "tensorflow" not in modules

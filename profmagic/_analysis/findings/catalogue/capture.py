@@ -89,6 +89,20 @@ ENTRIES: Entries = {
         "Record fewer steps, mark smaller ones with profmagic.step(), use --no-memory and "
         "--no-shapes, or raise --budget.",
     ),
+    ("budget-reached", "step-too-large"): Entry(
+        "warning",
+        "The cell's own steps are too large for the memory budget",
+        "Recording {meaning} takes more than the budget of {budget_mb:,.4g} MB. A step shown here "
+        "is {shown_meaning}, which is only a part of it.",
+        "To see a whole step, raise --budget, or use --no-memory and --no-shapes.",
+    ),
+    ("no-shapes", "swapped"): Entry(
+        "info",
+        "Shapes were recorded only until the cell swapped tensors",
+        "Torch cannot swap a tensor whose shape its profiler has recorded, as it does to convert "
+        "some models. So recording went on without shapes.",
+        "Convert or load the model in a cell of its own.",
+    ),
     ("budget-reached", "device-buffer"): Entry(
         "warning",
         "The profiler's device buffer filled up",
@@ -135,11 +149,21 @@ ENTRIES: Entries = {
         "regardless.",
         "Name the parts that matter with profmagic.label().",
     ),
-    ("recording-failed", ""): Entry(
+    **{
+        ("recording-failed", cause): Entry(
+            "error" if cause == "whole" else "warning",
+            f"{what} failed; the cell itself was not affected",
+            "{fault}",
+            "Run %profile_doctor to check the profiler and the disk. The run's run.json has the "
+            "traceback under `faults`, and PROFMAGIC_DEBUG=1 raises it.",
+        )
+        for cause, what in (("whole", "Recording"), ("part", "Part of recording or saving"))
+    },
+    ("recording-failed", "not-saved"): Entry(
         "error",
-        "Recording failed; the cell itself was not affected",
-        "{fault}",
-        "Run %profile_doctor to check the profiler and the disk.",
+        "The run could not be saved; the cell itself was not affected",
+        "{fault}. What is shown here is not in the run's folder.",
+        "Keep it with the result's export(), to a disk that has room. Then run %profile_doctor.",
     ),
     ("saved-elsewhere", ""): Entry(
         "warning",

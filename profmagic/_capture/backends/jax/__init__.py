@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.backends.protocol import Offer
 from profmagic._capture.options import Options
 
 # For each --device: its name, the platforms that are it, and the packages that bring one.
@@ -17,11 +17,11 @@ _ACCELERATORS = {
 }
 
 
-def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
-    from profmagic._capture.backends.jax.backend import JaxBackend
+def when_in_use(options: Options, offer: Offer) -> Callable[[], None]:
+    from profmagic._capture.backends.jax.backend import offer_backend
     from profmagic._capture.backends.jax.runtime import when_initialised
 
-    return when_initialised(lambda: JaxBackend(options).offer_to(callback))
+    return when_initialised(lambda: offer_backend(options, offer))
 
 
 def why_absent(device: str) -> str | None:

@@ -1,31 +1,41 @@
 """Reports calls of the program's jitted functions, which tell a loop of batches from one of epochs.
 
-JAX has one hook for that, meant for its search for NaNs, which keeps the first claim on it. It
+JAX has one hook for that, which `jax_debug_nans` also uses; we take it only while it is free. It
 does not run for a call that compiles.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jax._src import api
 from jax._src.lib import jax_jit
 
+from profmagic._capture.backends.protocol import Calls, Listener
 
-class Calls:
-    def __init__(self, report: Callable[[Hashable], None]) -> None:
-        def hook(function: object, *_: object) -> None:
-            __tracebackhide__ = True
-            # Much of jax.numpy is jitted too.
-            if not str(getattr(function, "__module__", "")).startswith("jax."):
-                report(id(function))
 
-        self._hook = hook
+class JaxCalls(Calls):
+    _listener: Listener
 
-    def watch(self, wanted: bool) -> None:
+    @contextmanager
+    def attached(self, listener: Listener) -> Iterator[None]:
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self.watch(models=False, optimizers=False)
+
+    def watch(self, models: bool, optimizers: bool) -> None:
         if _present_hook() in (None, self._hook):
-            _set_hook(self._hook if wanted else None)
+            _set_hook(self._hook if models else None)
+
+    def _hook(self, function: object, *_: object) -> None:
+        __tracebackhide__ = True
+        # Much of jax.numpy is jitted too.
+        if not str(getattr(function, "__module__", "")).startswith("jax."):
+            self._listener.function_called(id(function))
 
 
 def _present_hook() -> Any:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from jax._src.lib import xla_client
 
-from profmagic._capture.backends.jax.runtime import clients
+from profmagic._capture.backends.jax.runtime import clients, is_tracing
+from profmagic._capture.backends.xla_profiler import XlaDevices
+from profmagic._faults import tolerating
 from profmagic._trace.facts import FENCE, UsedDevice
 
 _EMPTY_PROGRAM = f"module @{FENCE} {{ func.func public @main() {{ return }} }}"
 
 
-class Devices:
+class JaxDevices(XlaDevices):
     def __init__(self) -> None:
         self._fences: dict[tuple[Any, ...], Any] = {}
         self._allocations: dict[UsedDevice, int | None] = {}
 
-    def wait(self) -> None:
+    def synchronize(self) -> None:
         """A failure stays with its arrays, so the program hears of it when it uses them."""
+        if is_tracing():
+            return
         for client in clients().values():
             used = tuple(filter(self._is_used, client.local_devices()))
             fences = [self._fence((each,)) for each in used]
@@ -29,13 +32,13 @@ class Devices:
                 fences.append(self._fence(used))  # Sharded programs have a queue of their own.
             awaited = []
             for fence in filter(None, fences):
-                with suppress(Exception):
+                with tolerating(Exception):
                     awaited.append(fence.execute_sharded([], with_tokens=True).consume_token())
             # An accelerator's copies do not queue with its programs.
             if client.platform != "cpu" or len(awaited) < len(fences):
                 awaited += client.live_arrays()
             for each in awaited:
-                with suppress(Exception):  # It failed, or was deleted or donated.
+                with tolerating(Exception):  # It failed, or was deleted or donated.
                     each.block_until_ready()
 
     def note_allocations(self) -> None:
@@ -64,7 +67,7 @@ class Devices:
         """
         if devices not in self._fences:
             self._fences[devices] = None
-            with suppress(Exception):  # These calls are private. Live arrays are the fallback.
+            with tolerating(Exception):  # These calls are private. Live arrays are the fallback.
                 options, ids = xla_client.CompileOptions(), [[each.id] for each in devices]
                 options.num_replicas = len(devices)
                 options.device_assignment = xla_client.DeviceAssignment.create(np.array(ids))

@@ -9,7 +9,7 @@ from typing import Any
 from jax._src import core, xla_bridge
 
 from profmagic._capture.backends.start_up import when_started
-from profmagic._capture.frames import callers
+from profmagic._capture.process.frames import callers
 
 _CALLBACK_RUNNERS = frozenset({"jax._src.callback", "jax._src.debugging"})
 

@@ -7,10 +7,10 @@ them, so success is judged by its files.
 from __future__ import annotations
 
 import multiprocessing
+import os
 import shutil
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,38 +19,43 @@ import torch
 
 from profmagic._capture.backends.npu import failures, folders, printing
 from profmagic._capture.backends.protocol import Export
-from profmagic._capture.backends.pytorch import noise, rivals
+from profmagic._capture.backends.pytorch import ranges, rivals
+from profmagic._capture.backends.pytorch.base import TorchProfiler
 from profmagic._capture.backends.pytorch.census import Census
-from profmagic._capture.backends.pytorch.profiler import Profiler, close_range, holds
+from profmagic._capture.backends.pytorch.profiler import holds
 from profmagic._errors import ProfileError
-from profmagic._trace.facts import UsedDevice
+from profmagic._trace.facts import in_hex, unarmoured
+from profmagic._trace.notes import Note
+
+# With either, CANN's one collector is msprof's.
+_SET_FOR_MSPROF = ("PROFILER_SAMPLECONFIG", "PROFILING_MODE")
 
 
-class NpuProfiler(Profiler):
-    """It hooks the same ranges as Kineto does, so marks are put in the same way."""
-
+class NpuProfiler(TorchProfiler):
     _home: Path
 
-    def start(self, device: str | None) -> None:
-        self._home = folders.make_home()
-        printed: list[str] = []
-        self._starting_on = threading.get_ident()
+    def rival(self) -> Note | None:
+        for name in filter(os.environ.get, _SET_FOR_MSPROF):
+            return Note("other-profiler", "msprof", variable=name)
+        return super().rival()
+
+    def label(self, name: str) -> AbstractContextManager[object]:
+        # torch_npu files every range as an operator, so only our prefix shows it to be a label.
+        return super().label(in_hex(unarmoured(name)))
+
+    def _started(self) -> Any:
+        self._home, self._complaints = folders.make_home(), []
         try:
-            with printing.diverted(printed), _output_folder_restored():
+            with printing.diverted(self._complaints), _output_folder_restored():
                 profile = self._configured()
                 profile.start()
-            if errors := printing.errors(printed):
+            if errors := printing.errors(self._complaints):
                 _stop(profile, [])
                 raise ProfileError(f"torch_npu's profiler did not start: {errors[0]}")
         except BaseException:
             shutil.rmtree(self._home, ignore_errors=True)
             raise
-        finally:
-            self._starting_on = None
-        self._profile, self._complaints = profile, printed
-        if self._options.memory:
-            self._while_live.enter_context(noise.allocator_hushed())
-        self._note_job()
+        return profile
 
     def _configured(self) -> Any:
         api, options = import_module("torch_npu.profiler"), self._options
@@ -59,7 +64,7 @@ class NpuProfiler(Profiler):
             on_trace_ready=api.tensorboard_trace_handler(
                 str(self._home), worker_name="profmagic", analyse_flag=False
             ),
-            record_shapes=options.shapes,
+            record_shapes=self._has_shapes,
             profile_memory=options.memory,
             with_stack=options.stack,
             # The one setting with which every version keeps the kernels' shapes.
@@ -71,20 +76,17 @@ class NpuProfiler(Profiler):
             ),
         )
 
-    def stop(
-        self, path: Path, used_devices: Callable[[], list[UsedDevice]], in_use: list[Any]
-    ) -> Export:
+    def stop(self, path: Path) -> Export:
         """The tensors are not counted: without addresses, the trace could not place them."""
         profile, self._profile = self._profile, None
         printed = self._complaints
         with self._while_live:
             census = Census()
-            for each in census.ranges:  # A range is recorded only when it ends.
-                close_range(each)
+            self._ranges.close_all()  # A range is recorded only when it ends.
+            ranges.close_the_programs(census.ranges)
             has_optimizer = bool(census.optimizers)
             del census
             _stop(profile, printed)
-        self._note_job()
         folder = folders.recording_in(self._home)
         if folder is None:
             shutil.rmtree(self._home, ignore_errors=True)
@@ -97,20 +99,12 @@ class NpuProfiler(Profiler):
         has_backward = timeline.exists() and holds(timeline, b"autograd::engine::evaluate_function")
         folders.pack(folder, path, with_raw_data=failure is not None)
         shutil.rmtree(self._home, ignore_errors=True)
-        devices = []
-        with suppress(RuntimeError):
-            devices = used_devices()
         return Export(
-            devices,
             awaits_optimizer=has_backward and has_optimizer,
+            notes=self._notes(),
             log="\n".join(dict.fromkeys(printed)),
             failure=failure,
         )
-
-    def abandon(self) -> None:
-        super().abandon()
-        if self._profile is not None:
-            self._profile.stopped = True
 
 
 def _stop(profile: Any, printed: list[str]) -> None:

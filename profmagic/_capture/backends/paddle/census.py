@@ -1,27 +1,14 @@
-"""What Paddle keeps no list of, and what its tensors are for."""
+"""Which of Paddle's tensors are parameters, gradients and optimizer state."""
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator
-from itertools import compress
 from typing import Any
 
 import paddle
 
 from profmagic._capture.backends.paddle.devices import name_of
 from profmagic._trace.context import Block, Tensors
-
-
-def instances_of(base: type) -> list[Any]:
-    objects = gc.get_objects()
-    types = list(map(type, objects))
-    wanted = {each for each in set(types) if issubclass(each, base)}
-    return list(compress(objects, map(wanted.__contains__, types)))
-
-
-def optimizers() -> list[Any]:
-    return instances_of(paddle.optimizer.Optimizer)
 
 
 def model_tensors(layers: list[Any], stepped: Iterable[Any], alive: list[Any]) -> Tensors | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import paddle
 from paddle.base import core
 
+from profmagic._capture.backends.protocol import Devices
+from profmagic._faults import tolerating
 from profmagic._trace.facts import UsedDevice
 
 _NATIVE: Any = core
@@ -37,7 +38,7 @@ def why_absent(family: str) -> str | None:
     return None if family in _families() else f"paddle {paddle.__version__} finds no such device"
 
 
-class Devices:
+class PaddleDevices(Devices):
     """Paddle works on one device at a time. One that holds no memory is never touched."""
 
     def __init__(self, asked: str) -> None:
@@ -51,13 +52,13 @@ class Devices:
         """As Paddle names it."""
         if not self._families or name_of(device := _DEVICE.get_device()) == "cpu":
             return None
-        with suppress(*_DEVICE_FAULTS):
+        with tolerating(*_DEVICE_FAULTS):
             module = _DEVICE.cuda if device.startswith("gpu") else _DEVICE
             if not module.memory_reserved(device):
                 return None
         return str(device)
 
-    def in_use(self) -> list[UsedDevice]:
+    def used_since_noted(self) -> list[UsedDevice]:
         device = self._current()
         return [UsedDevice(name_of(device))] if device else []
 
@@ -67,22 +68,20 @@ class Devices:
 
     def synchronize(self) -> None:
         # After a device fault every call fails. The program will hear of it from its own.
-        with suppress(*_DEVICE_FAULTS):
+        with tolerating(*_DEVICE_FAULTS):
             if (device := self._current()) and not self.is_capturing():
                 _DEVICE.synchronize(device)
 
     def stamp(self) -> object | None:
-        with suppress(*_DEVICE_FAULTS):
+        with tolerating(*_DEVICE_FAULTS):
             if self._current() and not self.is_capturing():
                 event: Any = _DEVICE.Event(enable_timing=True)
                 event.record()
                 return event  # type: ignore[no-any-return]
         return None
 
-    @staticmethod
-    def between_us(first: Any, second: Any) -> float | None:
-        """None if the device has not got that far yet, or cannot time its events."""
-        with suppress(*_DEVICE_FAULTS):
+    def between_us(self, first: Any, second: Any) -> float | None:
+        with tolerating(*_DEVICE_FAULTS):
             if first is not None and first.query() and second.query():
                 return float(first.elapsed_time(second)) * 1000 or None
         return None

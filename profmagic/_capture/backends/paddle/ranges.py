@@ -21,7 +21,7 @@ from paddle.base import core
 from paddle.profiler import RecordEvent, TracerEventType
 
 from profmagic._capture.backends.patches import patched
-from profmagic._capture.frames import callers
+from profmagic._capture.process.frames import callers
 from profmagic._trace.facts import armoured
 
 _NATIVE: Any = core

@@ -17,8 +17,8 @@ import paddle
 from paddle.base import core
 from paddle.profiler import Profiler, ProfilerTarget, utils
 
-from profmagic._capture.backends.paddle.census import instances_of
 from profmagic._capture.backends.patches import patched
+from profmagic._capture.process.heap import instances_of
 from profmagic._errors import ProfileError
 from profmagic._trace.notes import Note
 

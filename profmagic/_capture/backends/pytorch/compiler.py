@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,12 +12,17 @@ import torch
 
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Function
-from profmagic._capture.imports import when_imported
+from profmagic._capture.process.imports import when_imported
 
 _EVAL_FRAME: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
 _set_eval_frame = getattr(_EVAL_FRAME, "set_eval_frame", lambda _: None)
 # Older releases recompile a graph that was made without global hooks and is called with them.
 _GUARDS_SEE_HOOKS = torch.__version__ < "2.11"
+# These trace a model whole, without the callbacks that say when dynamo is compiling.
+_EXPORTERS = (
+    ("torch.export._trace", "_export"),
+    ("torch._dynamo.aot_compile", "aot_compile_fullgraph"),
+)
 
 
 def never_compile(function: Function) -> Function:
@@ -50,9 +56,9 @@ def opaque(function: Function) -> Function:
 @contextmanager
 def hiding_hooks(set_hidden: Callable[[bool], None]) -> Iterator[None]:
     """Says when global hooks must be off, so that no graph traces them or depends on them."""
-    reasons: set[str] = set()
+    reasons: set[object] = set()
 
-    def note(reason: str, applies: bool) -> None:
+    def note(reason: object, applies: bool) -> None:
         (reasons.add if applies else reasons.discard)(reason)
         set_hidden(bool(reasons))
 
@@ -75,7 +81,23 @@ def hiding_hooks(set_hidden: Callable[[bool], None]) -> Iterator[None]:
 
         return never_compile(set_callback)
 
+    def around_exporting(original: Any) -> Any:
+        @functools.wraps(original)
+        def export(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            reason = object()
+            try:
+                note(reason, True)
+                return original(*args, **kwargs)
+            finally:
+                note(reason, False)
+
+        return export
+
     with ExitStack() as undo:
+
+        def patch_exporter(module: str, name: str) -> None:
+            undo.enter_context(patched(sys.modules[module], name, around_exporting))
 
         def patch() -> None:
             # Dynamo's own lists of callbacks would not survive its reset().
@@ -88,4 +110,6 @@ def hiding_hooks(set_hidden: Callable[[bool], None]) -> Iterator[None]:
                 undo.enter_context(patched(frames, "_maybe_set_eval_frame", around_compiled_code))
 
         undo.callback(when_imported("torch._dynamo", patch))
+        for module, name in _EXPORTERS:
+            undo.callback(when_imported(module, functools.partial(patch_exporter, module, name)))
         yield

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from profmagic._capture.backends.protocol import Devices
 from profmagic._trace.facts import UsedDevice
 
 _FAMILIES = ("cuda", "xpu", "mps", "npu")  # ROCm calls itself cuda.
@@ -29,8 +30,8 @@ def why_absent(family: str) -> str | None:
     return None if _is_present(family) else f"torch {torch.__version__} finds no such device"
 
 
-class Devices:
-    """Never touches a device that the program has not: that would give it a costly context."""
+class TorchDevices(Devices):
+    """Touching a device that the program has not used would give it a costly context."""
 
     def __init__(self, asked: str) -> None:
         self._family = present_family(asked)
@@ -88,7 +89,9 @@ class Devices:
         """A device that only holds an earlier cell's model is not in use by this one."""
         if self._family == "mps":
             return [UsedDevice("mps:0", "Apple GPU") for _ in self._in_use()]
-        counts = self._allocation_counts()
+        counts = {}
+        with suppress(RuntimeError):  # After a device fault.
+            counts = self._allocation_counts()
         used = [
             index
             for index, count in counts.items()
@@ -107,9 +110,7 @@ class Devices:
         event.record()
         return event  # type: ignore[no-any-return]
 
-    @staticmethod
-    def between_us(first: Any, second: Any) -> float | None:
-        """None if the device has not got that far yet."""
+    def between_us(self, first: Any, second: Any) -> float | None:
         with suppress(RuntimeError):
             if first is not None and first.query() and second.query():
                 return float(first.elapsed_time(second)) * 1000

@@ -12,7 +12,6 @@ import torch
 from torch.autograd import profiler as autograd_profiler
 
 from profmagic._capture.backends.patches import patched
-from profmagic._capture.backends.pytorch.profiler import Profiler
 from profmagic._errors import ProfileError
 from profmagic._trace.notes import Note
 
@@ -53,13 +52,15 @@ def _is_under_way(state: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
-    """Has our profiler stopped before any other starts."""
+def giving_way(
+    make_way: Callable[[], bool], is_starting: Callable[[], bool], is_live: Callable[[], bool]
+) -> Iterator[None]:
+    """Has our profiler stopped before any other starts. The last two ask about ours."""
 
     def wrap(original: Any) -> Any:
         def begin(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if not ours.is_starting() and not make_way():
+            if not is_starting() and not make_way():
                 raise ProfileError(
                     "A second profiler cannot start here while profmagic is recording: it would "
                     "crash the process. Run this code without %%profile."
@@ -72,7 +73,7 @@ def giving_way(make_way: Callable[[], bool], ours: Profiler) -> Iterator[None]:
         """Lightning's profiler begins by switching off whichever one is running."""
 
         def disable() -> Any:
-            return None if ours.is_live and make_way() else original()
+            return None if is_live() and make_way() else original()
 
         return disable
 

@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.backends.protocol import Offer
 from profmagic._capture.options import Options
 
 
-def when_in_use(options: Options, callback: Callable[[Backend], None]) -> Callable[[], None]:
-    from profmagic._capture.backends.torch_xla.backend import TorchXlaBackend
+def when_in_use(options: Options, offer: Offer) -> Callable[[], None]:
+    from profmagic._capture.backends.torch_xla.backend import backend
     from profmagic._capture.backends.torch_xla.runtime import when_initialised
 
-    return when_initialised(lambda: callback(TorchXlaBackend(options)))
+    return when_initialised(lambda: offer(lambda: backend(options)))
 
 
 def why_absent(device: str) -> str | None:

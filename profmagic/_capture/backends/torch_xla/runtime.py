@@ -7,11 +7,14 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch_xla import _XLAC
+from torch_xla import _XLAC, runtime
 
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.pytorch import compiler
 from profmagic._capture.backends.start_up import when_started
+from profmagic._capture.backends.xla_profiler import XlaDevices
+from profmagic._faults import handler_traceback
+from profmagic._trace.facts import UsedDevice
 
 # Behind torch_xla.device(), torch_xla.devices() and torch_xla.sync(), and their older names.
 _DEVICE_QUERIES = ("_xla_get_default_device", "_xla_get_devices")
@@ -25,18 +28,23 @@ def when_initialised(callback: Callable[[], None]) -> Callable[[], None]:
     return when_started(has_started, calls, callback, compiler.opaque, compiler.never_compile)
 
 
-class Waiter:
-    """Waits for the graphs that the program has launched. Pending tensors stay lazy."""
+class LazyDevices(XlaDevices):
+    _owes_a_failure = False
 
-    def __init__(self) -> None:
-        self._owes_a_failure = False
+    def used_since_noted(self) -> list[UsedDevice]:
+        family = str(runtime.device_type()).lower()
+        index = _XLAC._xla_get_default_device().partition(":")[2]
+        return [] if family == "cpu" else [UsedDevice(f"{family}:{index}")]
 
-    def wait(self) -> None:
+    def synchronize(self) -> None:
+        """Waits for the graphs that the program has launched. Pending tensors stay lazy."""
         if self._owes_a_failure:
             return
         try:
             _XLAC._xla_wait_device_ops(devices=[])
         except Exception as failure:
+            if handler_traceback(failure):
+                raise
             self._pass_on(failure)
 
     def _pass_on(self, failure: Exception) -> None:

@@ -1,0 +1,1 @@
+"""The process around the program: its threads, children, signals, frames and imports."""

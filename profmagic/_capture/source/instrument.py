@@ -1,0 +1,121 @@
+"""Rewrites a cell's statements so that they report their lines and loops.
+
+Only the cell's own statements are touched, never a function's body, so nothing that outlives
+the cell refers to us and a compiler sees none of it.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from profmagic._capture.source.cell import LOOPS, SCOPES, WITHS, runs_through_parts
+
+HOOKS_NAME = "__profmagic__"
+
+# A reporting loop costs up to two of the 20 nested blocks that Python allows.
+_DEEPEST_LOOP = 4
+
+
+class _Place(NamedTuple):
+    """Where a block of statements stands."""
+
+    depth: int = 0  # The loops around it. A `finally` counts too: `--stop` must not cut it short.
+    broken_loop: int | None = None  # The reporting loop that a `break` would leave.
+
+
+def announcement(statement: ast.stmt) -> list[ast.stmt]:
+    """What runs before a statement that is outside any loop."""
+    line = statement.lineno
+    return _ours(f"{HOOKS_NAME}.line_began({line}); {HOOKS_NAME}.lines.at({line})", statement)
+
+
+def instrumented(statement: ast.stmt, every_loop: bool) -> ast.stmt:
+    """Changes one of the cell's top-level statements so that the blocks inside it report."""
+    # Not recursive, since a chain of `elif` nests as deep as it is long.
+    waiting: list[tuple[ast.stmt, _Place]] = []
+
+    def rewritten(block: list[ast.stmt], place: _Place) -> list[ast.stmt]:
+        result, line = [], None
+        for each in block:
+            if not place.depth:
+                result += announcement(each)
+            elif each.lineno != line and not isinstance(each, ast.Continue):
+                result += _ours(f"{HOOKS_NAME}.lines.at({each.lineno})", each)
+            if isinstance(each, ast.Break) and place.broken_loop:
+                result += _ours(f"{HOOKS_NAME}.breaking({place.broken_loop})", each)
+            line = each.lineno
+            result.append(taken_up(each, place))
+        return result
+
+    def taken_up(node: ast.stmt, place: _Place) -> ast.stmt:
+        waiting.append((node, place))
+        return _within("loop", [node], node) if reports(node, place) else node
+
+    def reports(node: ast.stmt, place: _Place) -> bool:
+        is_loop = isinstance(node, LOOPS) and place.depth < _DEEPEST_LOOP
+        return is_loop and (every_loop or not runs_through_parts(node))
+
+    outermost = taken_up(statement, _Place())
+    while waiting:
+        node, place = waiting.pop()
+        if isinstance(node, LOOPS):
+            line = node.lineno if reports(node, place) else None
+            jumps = any(map(_jumps_out, node.body))
+            body = rewritten(node.body, _Place(place.depth + 1, line))
+            node.body = _loop_body(body, node, jumps, reports=line is not None)
+            # An `else` runs before the loop is reported as left, but its `break` is the outer's.
+            node.orelse = rewritten(node.orelse, place._replace(depth=place.depth + 1))
+        elif isinstance(node, WITHS):
+            node.body = [_within("block", rewritten(node.body, place), node)]
+        else:
+            for owner, part in _blocks_of(node):
+                depth = place.depth or int(part == "finalbody")
+                setattr(owner, part, rewritten(getattr(owner, part), place._replace(depth=depth)))
+    return outermost
+
+
+def _loop_body(body: list[ast.stmt], loop: ast.stmt, jumps: bool, reports: bool) -> list[ast.stmt]:
+    """A hot loop must stay fast, so only a body that can jump past its end gets a `with`."""
+    if jumps:
+        return [_within("iteration" if reports else "block", body, loop)]
+    line = loop.lineno
+    ending = [f"{HOOKS_NAME}.lines.at({line})"]
+    if reports:
+        ending.append(f"if {line} not in {HOOKS_NAME}.muted: {HOOKS_NAME}.turned({line})")
+    return body + _ours("\n".join(ending), loop)
+
+
+def _jumps_out(statement: ast.stmt) -> bool:
+    """Whether it holds a `break` or `continue` of the loop around it."""
+    waiting = [statement]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Break | ast.Continue):
+            return True
+        blocks = [(node, "orelse")] if isinstance(node, LOOPS) else _blocks_of(node)
+        waiting += (each for owner, part in blocks for each in getattr(owner, part))
+    return False
+
+
+def _blocks_of(node: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
+    if not isinstance(node, SCOPES):
+        for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            parts = ("body", "orelse", "finalbody")
+            yield from ((owner, part) for part in parts if getattr(owner, part, None))
+
+
+def _within(table: str, body: list[ast.stmt], of: ast.stmt) -> ast.stmt:
+    block: Any = _ours(f"with {HOOKS_NAME}.{table}[{of.lineno}]: pass", of)[0]
+    block.body = body
+    return block  # type: ignore[no-any-return]
+
+
+def _ours(source: str, at: ast.stmt) -> list[ast.stmt]:
+    tree = ast.parse(source)
+    node: Any
+    for node in ast.walk(tree):
+        node.lineno = node.end_lineno = at.lineno
+        node.col_offset = node.end_col_offset = at.col_offset
+    return tree.body

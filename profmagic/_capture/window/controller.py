@@ -1,0 +1,217 @@
+"""Decides when the profiler runs: while a candidate that could still be shown needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from time import perf_counter_ns
+
+from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.options import Options
+from profmagic._capture.process.signals import signals_deferred
+from profmagic._capture.source.program import Program
+from profmagic._capture.steps import events
+from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty
+from profmagic._capture.steps.finder import StepFinder
+from profmagic._capture.window.keeping import Keeper
+from profmagic._capture.window.recorder import Mark, Recorder
+from profmagic._capture.window.tally import Marks, Tallies
+
+# A window starts a recording of its own if what went before has used this much of the budget.
+_SHARE_FOR_THE_SPARE = 0.25
+
+
+class State(Enum):
+    NO_PROFILER = auto()  # The program has not used a framework yet.
+    WHOLE_CELL = auto()  # Recording without a break since the start, in case there are no steps.
+    WINDOW = auto()  # Recording, after a break.
+    RESTING = auto()  # Not recording, until a candidate needs it.
+    STOOD_DOWN = auto()  # Nothing more will be recorded.
+
+
+class Controller:
+    def __init__(
+        self,
+        options: Options,
+        program: Program,
+        recorder: Recorder,
+        keeper: Keeper,
+        on_start: Callable[[], None],
+        on_stop: Callable[[], None],
+    ) -> None:
+        self._options, self._program = options, program
+        self.schedule, self.recorder, self.budget = options.schedule, recorder, recorder.budget
+        self.keeper, self._on_start, self._on_stop = keeper, on_start, on_stop
+        is_one_pass = program.cell is not None and program.cell.is_one_pass
+        self.finder = StepFinder(options.schedule, options.step_on, options.loop_line, is_one_pass)
+        self.tallies = Tallies(options.schedule)
+        self.state = State.NO_PROFILER
+        self.statements: list[tuple[int, int]] = []  # Outside loops: line, and when it began.
+        self.first_segment = 0  # Those before it are another back end's.
+        self.whole_cell_overran = False
+
+    def may_change_backend(self) -> bool:
+        has_steps_of_a_model = any(
+            each.certainty > Certainty.LOOP and each.count > 1
+            for each in self.finder.candidates.established()
+        )
+        return self.can_switch() and not has_steps_of_a_model
+
+    def begin(self) -> None:
+        """Sets aside all that was recorded, since the recorder has a new back end."""
+        self.first_segment, self.whole_cell_overran = len(self.recorder.segments), False
+        self.tallies.clear()
+        self.state = State.WHOLE_CELL
+        self.follow(events.RecordingBegan())
+
+    def follow(self, event: events.Event) -> None:
+        if isinstance(event, events.LoopTurned) and not self.can_switch():
+            return
+        now_ns = self.recorder.now_ns()
+        boundary, ended = self.finder.feed(event, now_ns)
+        if isinstance(event, events.LineBegan):
+            self.statements.append((event.line, now_ns))
+        elif isinstance(event, events.LoopEntered | events.LoopTurned):
+            self._judge_loop()
+        if boundary is not None:
+            mark = self._mark()
+            boundary.marks = Marks(mark, mark)
+        for step in ended:
+            self.tallies[step.candidate].add(step)
+        if self._settle(boundary) and boundary is not None:
+            boundary.marks = Marks(mark, self._mark())
+
+    def _mark(self) -> Mark | None:
+        """None while the keeper slows the program down, so that no step is timed then."""
+        if self.recorder.live:
+            return self.recorder.mark(timed=False)
+        timed = any(not self.tallies[each].is_timed for each in self.finder.contenders())
+        return None if self.keeper.is_busy else self.recorder.mark(timed)
+
+    def can_switch(self) -> bool:
+        """Whether it is safe here to stop, to synchronise, or to count a step."""
+        backend = self.recorder.backend
+        return backend is None or (
+            backend.profiler.can_switch() and not backend.devices.is_capturing()
+        )
+
+    def check_budget(self) -> None:
+        """Called between any two bytecodes of the program."""
+        backend, share = self.recorder.backend, self.budget.share_used
+        if self.state is State.STOOD_DOWN:
+            self.stand_down()
+        # The alarm may be false, so wait a while for a place where recording can go on.
+        elif backend and (share >= 2 or (share >= 1 and backend.profiler.can_resume())):
+            self._settle(None)
+
+    def restart(self) -> bool:
+        """Has the profiler let go of all that it holds, and go on. Returns whether it could."""
+        if not (self.recorder.live and self.can_switch()):
+            return False
+        with self._program_waiting():
+            self.recorder.stop()
+            self._start(continues=True)
+        return True
+
+    def stand_down(self) -> None:
+        """Where stopping is not safe, the profiler runs on until this is called again."""
+        self.state, backend = State.STOOD_DOWN, self.recorder.backend
+        if backend is not None:
+            backend.calls.watch(models=False, optimizers=False)
+        if self.recorder.live and self.can_switch():
+            with self._program_waiting():
+                self.recorder.stop()
+
+    def _judge_loop(self) -> None:
+        """Only a stop tells whether operators ran, and that takes long. So a loop that seems to be
+        plain Python does not switch the profiler. What it really ran is looked up at the end."""
+        for loop in self.finder.loops.running[-1:]:
+            is_new = loop.certainty == Certainty.LOOP and loop.turns <= 1
+            if is_new and self.recorder.backend and not self._options.stack:
+                loop.is_idle = self._program.loop_is_plain(loop.line, has_run=loop.turns > 0)
+                self.finder.candidates.rate()
+
+    def _settle(self, boundary: Boundary | None) -> bool:
+        """Switches the profiler as needed. Returns whether the program had to wait for that."""
+        finder, backend = self.finder, self.recorder.backend
+        if backend is None or self.state is State.STOOD_DOWN or not self.can_switch():
+            return False
+        backend.calls.watch(finder.needs_model_calls, finder.needs_optimizer_steps)
+        opening = self._opening_a_window(boundary) if boundary and self.recorder.live else None
+        is_right = self.recorder.live == self._is_wanted()
+        if is_right and not opening and self.budget.share_used < 1:
+            return False
+        with self._program_waiting():
+            self._switch(backend, opening)
+        return True
+
+    def _opening_a_window(self, boundary: Boundary) -> Candidate | None:
+        for each in self.finder.contenders():
+            begins_here = (each.possible_end or each.begin) is boundary
+            if begins_here and self.schedule.opens_window(each.under_way):
+                return each
+        return None
+
+    def _is_wanted(self) -> bool:
+        if self.state is State.WHOLE_CELL and self.finder.candidates.top == Certainty.NONE:
+            return True
+        return any(self.tallies[each].needs_profiler() for each in self.finder.contenders())
+
+    def _switch(self, backend: Backend, opening: Candidate | None) -> None:
+        recorder = self.recorder
+        continues = recorder.live
+        if recorder.live and not self._is_wanted():
+            recorder.stop()
+            self._on_stop()  # This may find a loop idle, so that more is wanted.
+        elif opening and self._needs_a_fresh_start(opening) and backend.profiler.can_resume():
+            recorder.stop()
+            continues, self.state = False, State.RESTING
+        elif self.budget.share_used >= 1:
+            recorder.stop()
+        elif opening:
+            backend.devices.synchronize()
+        if not recorder.live:
+            if self._is_wanted():
+                self._start(continues)
+            else:
+                self.state = State.RESTING
+
+    def _needs_a_fresh_start(self, opening: Candidate) -> bool:
+        is_first = opening.established and opening.count == self.schedule.first_active > 0
+        backend = self.recorder.backend
+        is_worn = max(self.budget.share_used, self.recorder.lines.share_used) > _SHARE_FOR_THE_SPARE
+        return is_first and (is_worn or bool(backend and backend.profiler.has_dropped_shapes))
+
+    def _start(self, continues: bool) -> None:
+        assert self.recorder.backend is not None
+        spent_bytes, was_whole = self._spent_bytes(continues), self.state is State.WHOLE_CELL
+        is_spent = self.budget.is_spent(spent_bytes)
+        self.state = State.RESTING
+        if not is_spent and self.recorder.backend.profiler.can_start():
+            self.keeper.wait_while_busy()
+            self.recorder.start(spent_bytes, continues)
+            self.state = State.WHOLE_CELL if was_whole else State.WINDOW
+            self._on_start()
+        elif continues or is_spent:
+            self.whole_cell_overran |= was_whole
+            for each in self.finder.contenders():
+                self.tallies[each].note_overrun()
+            self._on_stop()
+
+    def _spent_bytes(self, continues: bool) -> int:
+        """The cost of what would be stored together with the next segment."""
+        segments = self.recorder.segments
+        stretches = {segments[-1].stretch} if continues else set()
+        for each in self.finder.contenders():
+            stretches |= {step.end.stretch for step in self.tallies[each].in_window()}
+        return sum(each.cost_bytes for each in segments if each.stretch in stretches)
+
+    @contextmanager
+    def _program_waiting(self) -> Iterator[None]:
+        began_ns = perf_counter_ns()
+        with signals_deferred():
+            try:
+                yield
+            finally:
+                self.recorder.own_ns += perf_counter_ns() - began_ns

@@ -1,0 +1,201 @@
+"""Cells that a profiler can break, slow down or rob of their signals."""
+
+import signal
+import sys
+
+import pytest
+from support import calls, finding, ids, numbers
+
+WINDOW = [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_export_gives_the_same_graph_and_later_modules_are_seen(kernel, strict):
+    export = f"torch.export.export(model, (batch(0),), strict={strict}).graph_module.code"
+    summary = kernel.profile(f"ours = {export}\ntrain(9)")
+    assert kernel.value("ours") == kernel.value(export)
+    assert numbers(summary) == WINDOW
+    assert kernel.value("p.modules().calls.tolist()") == [5] * 4
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "str(torch.jit.trace(labelled, batch(0)).graph)",
+        "torch.fx.experimental.proxy_tensor.make_fx(labelled)(batch(0)).code",
+        "torch.fx.symbolic_trace(labelled).code",
+    ],
+    ids=["jit", "make_fx", "fx"],
+)
+def test_a_label_is_in_the_trace_and_not_in_the_programs_graph(kernel, graph):
+    kernel.run("""
+        import torch.fx.experimental.proxy_tensor, warnings
+        warnings.filterwarnings("ignore", ".*torch.jit.* is deprecated")
+        def labelled(x):
+            with profmagic.label("inside"):
+                return x + 1
+    """)
+    kernel.profile(f"ours = {graph}")
+    assert kernel.value("ours") == kernel.value(graph)
+    assert calls(kernel, "inside") >= 1
+
+
+SWAPPING = """
+torch.__future__.set_swap_module_params_on_conversion(True)
+try:
+    deep = nn.Sequential(*[nn.Linear(4, 4) for _ in range(30)]).half()
+finally:
+    torch.__future__.set_swap_module_params_on_conversion(False)
+"""
+
+
+def test_swapping_parameters_costs_one_restart_and_says_what_it_lost(kernel):
+    summary = kernel.profile(f"work(0){SWAPPING}work(1)")
+    assert kernel.value("{str(each.dtype) for each in deep.parameters()} == {'torch.float16'}")
+    assert kernel.value("[len(list(p.path.glob('window-*'))), len(p.steps())]") == [2, 1]
+    assert calls(kernel, "aten::mm") == 2
+    assert "swapped tensors" in finding(summary, "no-shapes")
+
+
+def test_a_window_after_the_swap_has_its_shapes(kernel):
+    summary = kernel.profile(f"{SWAPPING}train(9)")
+    assert kernel.value("iterations(p)") == WINDOW
+    assert "no-shapes" not in ids(summary)
+
+
+def test_a_swap_that_cannot_be_helped_names_the_option(kernel):
+    cell = """
+        a, b = torch.ones(2).add_(1), torch.ones(2)
+        x = torch.ones(1, requires_grad=True)
+        x.register_hook(lambda _: torch.utils.swap_tensors(a, b))
+        x.sum().backward()
+    """.replace("        ", "")
+    assert "--no-shapes" in kernel.attempt(f"%%profile --quiet{cell}").traceback
+    kernel.profile(cell, "--no-shapes")
+    assert kernel.value("b.tolist()") == [2, 2]
+
+
+HANDLERS = {
+    "plain": "def handler(*_): raise TimeoutError",
+    "deleting": "def handler(number, frame):\n    del number, frame\n    raise RuntimeError",
+    "object": "class Alarm:\n    def __call__(self, *_): raise KeyError\nhandler = Alarm()",
+}
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers that send signals")
+@pytest.mark.parametrize("handler", HANDLERS.values(), ids=HANDLERS)
+@pytest.mark.parametrize("debug", ["", "1"])
+def test_every_exception_of_a_signal_handler_reaches_the_cell(kernel, handler, debug):
+    kernel.run(f"import signal\n{handler}\nos.environ['PROFMAGIC_DEBUG'] = {debug!r}")
+    try:
+        summary = kernel.profile(
+            """
+            signal.signal(signal.SIGALRM, handler)
+            caught = 0
+            for attempt in range(40):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.0002 * (attempt + 1))
+                    for n in range(3000):
+                        work(0); profmagic.step()
+                except (TimeoutError, RuntimeError, KeyError):
+                    caught += 1
+            """,
+            "--wait 20 --active 2 --repeat 6",
+        )
+    finally:
+        kernel.run("os.environ['PROFMAGIC_DEBUG'] = '1'")
+    assert (kernel.value("caught"), summary["status"]) == (40, "complete")
+    assert kernel.value("signal.getsignal(signal.SIGALRM) is handler")
+
+
+def test_a_handlers_traceback_shows_none_of_our_frames(kernel):
+    kernel.run("""
+        import gc, signal
+        def handler(*_): raise TimeoutError
+        signal.signal(signal.SIGTERM, handler)
+        objects = gc.get_objects
+        def signalling():
+            if globals().get("n") == 6: signal.raise_signal(signal.SIGTERM)
+            return objects()
+        n, gc.get_objects = None, signalling
+    """)
+    reply = kernel.attempt("%%profile -o p\nfor n in range(9): train_step(n)")
+    kernel.run("gc.get_objects = objects; signal.signal(signal.SIGTERM, signal.SIG_DFL)")
+    assert (reply.error, kernel.value("n")) == ("TimeoutError", 6)
+    assert "in handler" in reply.traceback and "File" not in reply.traceback
+    assert kernel.value("iterations(p)") == WINDOW
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second signal to fall back on")
+@pytest.mark.parametrize("is_earlier", [True, False], ids=["set before", "set by the cell"])
+def test_the_programs_sigurg_handler_is_its_own_and_the_budget_still_holds(kernel, is_earlier):
+    setting = "signal.signal(signal.SIGURG, handler);"
+    kernel.run("import signal\nheard = []\nhandler = lambda *_: heard.append(1)")
+    kernel.run(setting if is_earlier else "")
+    cell = "signal.raise_signal(signal.SIGURG)\n[torch.ones(1) for _ in range(150_000)];"
+    summary = kernel.profile(cell if is_earlier else f"{setting}\n{cell}", "--budget 40")
+    assert kernel.value("[signal.signal(signal.SIGURG, signal.SIG_DFL) is handler, heard]") == [
+        True,
+        [1],
+    ]
+    assert "budget-reached" in ids(summary)
+
+
+PLAIN_LOOPS = [
+    "for i in range(2): y = i + 1",
+    "for i in range(500): y = str(i)",
+    "for i in range(20): y = helper(i); time.sleep(0)",
+    "i = 0\nwhile i < 20: i += len(os.path.join('a', 'b'))",
+]
+
+
+@pytest.mark.parametrize("loop", PLAIN_LOOPS)
+def test_plain_loops_do_not_switch_the_profiler(kernel, loop):
+    kernel.run("y = torch.ones(1)\ndef helper(i): return json.dumps(i)")
+    summary = kernel.profile(f"{loop}\n" * 20 + "for n in range(9): train_step(n)")
+    assert kernel.value("iterations(p)") == numbers(summary) == WINDOW
+    # A run's files are numbered by the profiler's starts.
+    assert kernel.value("[each.name[:8] for each in p.path.glob('window-*')]") == ["window-0"]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for x in stream:\n    x @ weights.pop(); live.append(is_live())",
+        "for n in range(30):\n    exec(f'work({n})'); live.append(is_live())",
+    ],
+    ids=["its items tell", "nothing tells"],
+)
+def test_a_loop_that_only_seems_plain_still_has_the_steps(kernel, loop):
+    kernel.run("""
+        stream, live = map(batch, range(30)), []
+        weights = iter([torch.ones(7, 6)] * 30); weights = type("W", (), {"pop": weights.__next__})()
+        is_live = map(lambda _: torch.autograd._profiler_enabled(), range(30)).__next__
+    """)
+    summary = kernel.profile(loop)
+    assert kernel.value("iterations(p)") == numbers(summary) == WINDOW
+    assert kernel.value("sum(live)") == (7 if "stream" in loop else 30)
+
+
+def test_a_long_chain_of_elif(kernel):
+    branches = "".join(f"    elif n == {n}: work({n})\n" for n in range(1, 400))
+    summary = kernel.profile(f"for n in range(9):\n    if n == 0: work(0)\n{branches}")
+    assert kernel.value("iterations(p)") == numbers(summary) == WINDOW
+
+
+@pytest.mark.parametrize("cell", ["%%profile\nx = 1\nfor", "%%profile\nreturn", "%profile 1 +"])
+def test_a_syntax_error_shows_none_of_our_frames(kernel, cell):
+    reply = kernel.attempt(cell)
+    assert reply.error == "SyntaxError"
+    assert "profmagic/_" not in reply.traceback
+
+
+def test_a_docstring_and_a_future_import_work(kernel):
+    kernel.profile('"""About."""\nfrom __future__ import division\nwork(0);')
+    assert kernel.value("__doc__") == "About."
+
+
+def test_a_lone_surrogate_in_a_modules_name(kernel):
+    kernel.run("model.add_module('odd\\ud800', nn.ReLU())")
+    kernel.profile("train(9)")
+    assert kernel.value("profmagic.load(p.path).modules().module.iloc[-1]") == "model.odd\\ud800"
