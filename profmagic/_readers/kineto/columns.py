@@ -7,6 +7,7 @@ and only the fields that its kind can have are read.
 from __future__ import annotations
 
 import re
+from array import array
 from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
@@ -66,12 +67,12 @@ class EventColumns:
         self._of_head = np.empty((4, 0), np.int32)  # Type, name, track and use.
         self._flow_ids = Interner[int | str]()
         self._seen = 0
-        self._parts: dict[str, dict[str, list[Ints]]] = defaultdict(lambda: defaultdict(list))
+        # Arrays grow in place. Pieces that are joined at the end would take twice the memory.
+        self._tables: dict[str, dict[str, array[int]]] = defaultdict(dict)
         self.add(b"[]", [])  # So that every column exists.
 
     def take_table(self, name: str) -> Table:
-        parts = self._parts.pop(name)
-        table = {column: np.concatenate(parts.pop(column)) for column in list(parts)}
+        table = {key: np.asarray(values) for key, values in self._tables.pop(name).items()}
         head = table.pop("head")
         for key, of_head in zip(("type", "name", "track"), self._of_head, strict=False):
             table[key] = of_head[head]
@@ -83,7 +84,8 @@ class EventColumns:
 
         def keep(table: str, rows: Mask, **columns: Ints) -> None:
             for name, column in (columns | {"head": head[rows], "time_ns": time_ns[rows]}).items():
-                self._parts[table][name].append(column)
+                grown = self._tables[table].setdefault(name, array(column.dtype.char))
+                grown.frombytes(column.tobytes())
 
         is_span, is_edge, is_memory, is_flow = (
             _has(use, each) for each in (_Use.SPAN, _Use.EDGE, _Use.MEMORY, _Use.FLOW)
