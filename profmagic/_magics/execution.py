@@ -24,7 +24,7 @@ class CompiledCell:
     """`plain` and `reporting` hold a code object per statement. The last gives the cell's value."""
 
     def __init__(self, shell: Any, source: str, every_loop: bool) -> None:
-        self._shell, self._every_loop = shell, every_loop
+        self._shell = shell
         # IPython drops leading blank lines, which would shift every line number.
         blank = source[: len(source) - len(source.lstrip())].count("\n")
         self._python = "\n" * blank + shell.transform_cell(source)
@@ -32,6 +32,7 @@ class CompiledCell:
         running = getattr(shell.displayhook.exec_result, "execution_count", None)
         filename = shell.compile.cache(self._python, running or shell.execution_count, source)
         self.cell = Cell(source, filename, ast.parse(self._python, filename), shell.user_ns)
+        self._silent_loops = () if every_loop else self.cell.loops_over_parts
         statements = shell.transform_ast(ast.parse(self._python, filename)).body
         self.plain = self.reporting = self._compiled(statements, reporting=False)
         with suppress(SyntaxError, RecursionError):  # Nested too deeply to take our blocks as well.
@@ -49,7 +50,7 @@ class CompiledCell:
             if reporting:
                 # On its own, since a docstring or a `__future__` import must come first.
                 codes.append(self._compile(ast.Module(announcement(statement), []), "exec"))
-                statement = instrumented(statement, self._every_loop)
+                statement = instrumented(statement, self._silent_loops)
             if not isinstance(statement, ast.Expr) or not (value or shows == "all"):
                 codes.append(self._compile(ast.Module([statement], []), "exec"))
             elif not value:

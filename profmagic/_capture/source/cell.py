@@ -32,8 +32,10 @@ class Cell:
         self._lines = source_lines(source)
         self._nodes = list(_outside_functions(tree))
         self.loops = {node.lineno: node for node in self._nodes if isinstance(node, LOOPS)}
-        self._stepping_loops = {
-            line for line, loop in self.loops.items() if _method_calls(ast.walk(loop), "step")
+        inside = {line: list(ast.walk(loop)) for line, loop in self.loops.items()}
+        self._stepping_loops = {line for line in inside if _method_calls(inside[line], "step")}
+        self.loops_over_parts = {
+            line for line, loop in self.loops.items() if _runs_through_parts(loop, inside[line][1:])
         }
 
     @property
@@ -49,7 +51,7 @@ class Cell:
     @property
     def is_one_pass(self) -> bool:
         """One backward pass and optimizer step after all loops, which are then part of it."""
-        loops = [loop for loop in self.loops.values() if not runs_through_parts(loop)]
+        loops = [loop for line, loop in self.loops.items() if line not in self.loops_over_parts]
         last_line = max((loop.end_lineno or 0 for loop in loops), default=0)
         backward, step = (_method_calls(self._nodes, name) for name in ("backward", "step"))
         in_loops = any(_method_calls(ast.walk(loop), "backward") for loop in loops)
@@ -104,12 +106,9 @@ class Cell:
         )
 
 
-def runs_through_parts(loop: ast.stmt) -> bool:
+def _runs_through_parts(loop: ast.stmt, inside: list[ast.AST]) -> bool:
     """A loop over parameters, layers or optimizers is part of a step, never a step."""
-    if not isinstance(loop, ast.For):
-        return False
-    inside = [node for each in loop.body for node in ast.walk(each)]
-    if any(isinstance(node, LOOPS) for node in inside):
+    if not isinstance(loop, ast.For) or any(isinstance(node, LOOPS) for node in inside):
         return False
     items = {node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
     called = {ast.unparse(node.func) for node in inside if _is_a_plain_call(node)}

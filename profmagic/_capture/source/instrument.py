@@ -7,10 +7,10 @@ the cell refers to us and a compiler sees none of it.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-from profmagic._capture.source.cell import LOOPS, SCOPES, WITHS, runs_through_parts
+from profmagic._capture.source.cell import LOOPS, SCOPES, WITHS
 
 HOOKS_NAME = "__profmagic__"
 
@@ -27,11 +27,10 @@ class _Place(NamedTuple):
 
 def announcement(statement: ast.stmt) -> list[ast.stmt]:
     """What runs before a statement that is outside any loop."""
-    line = statement.lineno
-    return _ours(f"{HOOKS_NAME}.line_began({line}); {HOOKS_NAME}.lines.at({line})", statement)
+    return [_call("line_began", statement), _call("lines.at", statement)]
 
 
-def instrumented(statement: ast.stmt, every_loop: bool) -> ast.stmt:
+def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
     """Changes one of the cell's top-level statements so that the blocks inside it report."""
     # Not recursive, since a chain of `elif` nests as deep as it is long.
     waiting: list[tuple[ast.stmt, _Place]] = []
@@ -42,9 +41,9 @@ def instrumented(statement: ast.stmt, every_loop: bool) -> ast.stmt:
             if not place.depth:
                 result += announcement(each)
             elif each.lineno != line and not isinstance(each, ast.Continue):
-                result += _ours(f"{HOOKS_NAME}.lines.at({each.lineno})", each)
+                result.append(_call("lines.at", each))
             if isinstance(each, ast.Break) and place.broken_loop:
-                result += _ours(f"{HOOKS_NAME}.breaking({place.broken_loop})", each)
+                result.append(_call("breaking", each, place.broken_loop))
             line = each.lineno
             result.append(taken_up(each, place))
         return result
@@ -55,7 +54,7 @@ def instrumented(statement: ast.stmt, every_loop: bool) -> ast.stmt:
 
     def reports(node: ast.stmt, place: _Place) -> bool:
         is_loop = isinstance(node, LOOPS) and place.depth < _DEEPEST_LOOP
-        return is_loop and (every_loop or not runs_through_parts(node))
+        return is_loop and node.lineno not in silent_loops
 
     outermost = taken_up(statement, _Place())
     while waiting:
@@ -80,11 +79,12 @@ def _loop_body(body: list[ast.stmt], loop: ast.stmt, jumps: bool, reports: bool)
     """A hot loop must stay fast, so only a body that can jump past its end gets a `with`."""
     if jumps:
         return [_within("iteration" if reports else "block", body, loop)]
-    line = loop.lineno
-    ending = [f"{HOOKS_NAME}.lines.at({line})"]
-    if reports:
-        ending.append(f"if {line} not in {HOOKS_NAME}.muted: {HOOKS_NAME}.turned({line})")
-    return body + _ours("\n".join(ending), loop)
+    at, ending = _position(loop), [_call("lines.at", loop)]
+    if reports:  # `if line not in muted: turned(line)`
+        line = ast.Constant(loop.lineno, **at)
+        is_heard = ast.Compare(line, [ast.NotIn()], [_hook("muted", at)], **at)
+        ending.append(ast.If(is_heard, [_call("turned", loop)], [], **at))
+    return body + ending
 
 
 def _jumps_out(statement: ast.stmt) -> bool:
@@ -106,16 +106,28 @@ def _blocks_of(node: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
             yield from ((owner, part) for part in parts if getattr(owner, part, None))
 
 
+def _call(hook: str, of: ast.stmt, line: int | None = None) -> ast.stmt:
+    """`HOOKS_NAME.hook(line)`, by default with the line of the statement that it is about."""
+    at = _position(of)
+    return ast.Expr(
+        ast.Call(_hook(hook, at), [ast.Constant(line or of.lineno, **at)], [], **at), **at
+    )
+
+
 def _within(table: str, body: list[ast.stmt], of: ast.stmt) -> ast.stmt:
-    block: Any = _ours(f"with {HOOKS_NAME}.{table}[{of.lineno}]: pass", of)[0]
-    block.body = body
-    return block  # type: ignore[no-any-return]
+    """`with HOOKS_NAME.table[line]: body`"""
+    at = _position(of)
+    manager = ast.Subscript(_hook(table, at), ast.Constant(of.lineno, **at), ast.Load(), **at)
+    return ast.With([ast.withitem(manager)], body, **at)
 
 
-def _ours(source: str, at: ast.stmt) -> list[ast.stmt]:
-    tree = ast.parse(source)
-    node: Any
-    for node in ast.walk(tree):
-        node.lineno = node.end_lineno = at.lineno
-        node.col_offset = node.end_col_offset = at.col_offset
-    return tree.body
+def _hook(path: str, at: dict[str, Any]) -> ast.expr:
+    node: ast.expr = ast.Name(HOOKS_NAME, ast.Load(), **at)
+    for name in path.split("."):
+        node = ast.Attribute(node, name, ast.Load(), **at)
+    return node
+
+
+def _position(of: ast.stmt) -> dict[str, Any]:
+    line, column = of.lineno, of.col_offset
+    return {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}

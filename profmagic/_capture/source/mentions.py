@@ -18,27 +18,26 @@ class Mention(NamedTuple):
     name: str  # A variable's, or the module's if the code itself imports it.
     is_imported: bool
     attributes: str = ""  # Each after its dot.
+    is_set_before: bool = False  # By the same code, so its value is stale until that has run.
 
 
-def in_tree(tree: ast.AST, has_run: bool = False) -> Iterator[Mention]:
-    """Until the code has run, the variables that it sets are left out: they hold stale values."""
-    imported = dict(_imports(tree))
-    assigned = [] if has_run else sorted(_assignments(tree), key=lambda each: each[1], reverse=True)
-    set_at = dict(assigned)
+def in_tree(tree: ast.AST) -> Iterator[Mention]:
+    nodes = list(ast.walk(tree))  # Outer nodes come first.
+    imported = dict(_imports(nodes))
+    set_at = dict(sorted(_assignments(tree), key=lambda each: each[1], reverse=True))
     attributes: dict[ast.AST, str] = {}
-    for node in ast.walk(tree):  # Outer nodes come first.
+    for node in nodes:
         if isinstance(node, ast.Attribute):
             attributes[node.value] = f".{node.attr}{attributes.get(node, '')}"
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            place = node.lineno, node.col_offset
-            if node.id in imported:
-                yield Mention(imported[node.id], True, attributes.get(node, ""))
-            elif node.id not in set_at or place < set_at[node.id]:
-                yield Mention(node.id, False, attributes.get(node, ""))
+            name, after = node.id, attributes.get(node, "")
+            is_set = name in set_at and (node.lineno, node.col_offset) >= set_at[name]
+            is_imported = name in imported
+            yield Mention(imported.get(name, name), is_imported, after, is_set and not is_imported)
 
 
-def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(tree):
+def _imports(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
+    for node in nodes:
         if isinstance(node, ast.Import):
             for each in node.names:
                 top = each.name.partition(".")[0]

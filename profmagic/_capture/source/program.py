@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from types import FrameType
 
-from profmagic._capture.source import usage
+from profmagic._capture.source import mentions, usage
 from profmagic._capture.source.cell import Cell
 
 
@@ -20,6 +20,7 @@ class Program:
         self.cell = cell
         self._frame = None if cell else frame
         self._line = frame.f_lineno
+        self._in_loop: dict[int, set[mentions.Mention]] = {}
 
     def forget(self) -> None:
         """A frame keeps its variables alive."""
@@ -33,17 +34,19 @@ class Program:
     def uses(self) -> Counter[str]:
         """A score for each framework."""
         if self.cell:
-            return usage.in_cell(self.cell.tree, self.variables())
+            return usage.score(mentions.in_tree(self.cell.tree), self.variables())
         if self._frame is None:
             return Counter()
         block, variables = _block_at(self._frame, self._line), self.variables()
-        in_block = usage.in_cell(block, variables) if block else None
-        return in_block or usage.in_code(self._frame.f_code, variables)
+        in_block = usage.score(mentions.in_tree(block), variables) if block else None
+        return in_block or usage.score(mentions.in_code(self._frame.f_code), variables)
 
     def loop_is_plain(self, line: int, has_run: bool) -> bool:
         """Whether no name in one of the cell's loops leads to a framework."""
         assert self.cell is not None
-        return not usage.in_cell(self.cell.loops[line], self.variables(), has_run)
+        if line not in self._in_loop:
+            self._in_loop[line] = set(mentions.in_tree(self.cell.loops[line]))
+        return not usage.score(self._in_loop[line], self.variables(), has_run)
 
 
 def _block_at(frame: FrameType, line: int) -> ast.With | None:

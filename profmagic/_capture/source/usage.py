@@ -6,7 +6,6 @@ device's tracing library, and starting one can make its framework claim the devi
 
 from __future__ import annotations
 
-import ast
 import functools
 import re
 import sys
@@ -44,18 +43,12 @@ _DEEPEST = 3
 _MOST_ITEMS, _MOST_OBJECTS = 20, 2000
 
 
-def in_cell(tree: ast.AST, variables: Mapping[str, object], has_run: bool = False) -> Counter[str]:
-    """How often the cell mentions each framework, directly or through its variables."""
-    return _score(mentions.in_tree(tree, has_run), variables)
-
-
-def in_code(code: CodeType, variables: Mapping[str, object]) -> Counter[str]:
-    return _score(mentions.in_code(code), variables)
-
-
-def _score(found: Iterable[Mention], variables: Mapping[str, object]) -> Counter[str]:
+def score(
+    found: Iterable[Mention], variables: Mapping[str, object], has_run: bool = False
+) -> Counter[str]:
+    """How often some code mentions each framework, directly or through its variables."""
     looker, uses = _Looker(), Counter[str]()
-    for mention in found:
+    for mention in (each for each in found if has_run or not each.is_set_before):
         # A model or a compiled function says more than a tensor does.
         is_called = not mention.is_imported and callable(variables.get(mention.name))
         for module in looker.modules_meant(mention, variables, _DEEPEST):
