@@ -221,14 +221,15 @@ class Session:
                 self._stop.after_this_iteration()
 
     def _follow_a_call(self, make: Callable[..., events.Event], args: tuple[Any, ...]) -> bool:
-        if counts := self._controller.can_switch():
-            self._follow(*(self._hooks.unreported_entries() if self._hooks else ()), make(*args))
-        return counts
+        return self._follow(*(self._hooks.unreported_entries() if self._hooks else ()), make(*args))
 
-    def _follow(self, *happened: events.Event) -> None:
+    def _follow(self, *happened: events.Event) -> bool:
+        """Returns whether the last of them counted."""
         for event in happened:
-            self._controller.follow(event)
-        self._stop.consider()
+            counted = self._controller.follow(event)
+        if self._options.stop and counted:
+            self._stop.consider()
+        return counted
 
     # What a back end asks.
 

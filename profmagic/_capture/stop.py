@@ -24,7 +24,7 @@ class Stop:
     def consider(self) -> None:
         """It is due once the last step to record has ended, and no better steps can follow."""
         finder, tallies = self._controller.finder, self._controller.tallies
-        if self._options.stop and not self.is_due and (leader := finder.leader()):
+        if not self.is_due and (leader := finder.leader()):
             is_over = self._options.schedule.phase(leader.count) is Phase.OVER
             if is_over and not any(tallies[each].needs_profiler() for each in finder.contenders()):
                 if leader not in self.doubts:

@@ -228,6 +228,15 @@ def test_a_forced_signal(options, expected):
     assert program.shown() == expected
 
 
+def test_an_optimizer_that_stepped_once_before_training_soon_stops_contending():
+    program = Program()
+    program.step("P", "preparation")
+    for _ in program.loop(1, 3):
+        program.step("S")
+    assert program.shown() == ("optimizer", ["S"] * 3)
+    assert program.finder.contenders() == [program.finder.leader()]
+
+
 def test_loops_that_cannot_be_steps_soon_stop_reporting():
     program = Program()
     for _ in program.loop(1, 5):

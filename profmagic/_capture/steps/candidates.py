@@ -96,12 +96,13 @@ class Candidates:
         self.top = Certainty.NONE  # Of the established ones that run operators.
         self.boundary: Boundary | None = None
         self.ended: list[Step] = []
+        self.have_changed = False  # In any way but by ending a step.
         self._order = self._time_ns = 0
 
     def advance(self, time_ns: int) -> None:
         """Moves on to the next event."""
         self._order += 1
-        self._time_ns, self.boundary, self.ended = time_ns, None, []
+        self._time_ns, self.boundary, self.ended, self.have_changed = time_ns, None, [], False
 
     def here(self) -> Boundary:
         if self.boundary is None:
@@ -111,6 +112,7 @@ class Candidates:
     def add(self, candidate: Candidate) -> None:
         self.all.append(candidate)
         self.open.append(candidate)
+        self.have_changed = True
 
     def end_step(self, candidate: Candidate, end: Boundary, by_break: bool = False) -> None:
         self.ended.append(Step(candidate, candidate.count, candidate.begin, end, by_break))
@@ -126,7 +128,7 @@ class Candidates:
 
     def finish(self, candidate: Candidate) -> None:
         if not candidate.finished:
-            candidate.finished = True
+            candidate.finished = self.have_changed = True
             self.open.remove(candidate)
             if not (candidate.established and candidate.certainty):
                 self.all.remove(candidate)
@@ -143,4 +145,4 @@ class Candidates:
     def rate(self) -> None:
         """Call after changing a candidate's certainty, or whether it is idle."""
         working = (each.certainty for each in self.all if each.established and not each.is_idle)
-        self.top = max(working, default=Certainty.NONE)
+        self.top, self.have_changed = max(working, default=Certainty.NONE), True

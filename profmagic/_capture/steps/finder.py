@@ -107,17 +107,17 @@ class StepFinder:
 
     @property
     def needs_optimizer_steps(self) -> bool:
-        counted = self._optimizers.counted
-        are_done = counted and all(each.finished or each.is_done for each in counted)
-        return "optimizer" in self._signals and not (self._manual or are_done)
+        return "optimizer" in self._signals and not (self._manual or self._optimizers.are_done)
 
     @property
     def _calls_go_to_loops(self) -> bool:
         return bool(self.loops.running) and self._step_on != "forward"
 
     def _depth_of(self, line: int) -> int:
-        lines = [each.line for each in self.loops.running]
-        return lines.index(line) if line in lines else len(lines)
+        for depth, each in enumerate(self.loops.running):
+            if each.line == line:
+                return depth
+        return len(self.loops.running)
 
     def _leave_loops(self, depth: int) -> None:
         """An interrupt can cost an event, so a loop may be left without having said so."""
@@ -144,7 +144,8 @@ class StepFinder:
             self._hear_running_loops()
 
     def _hear_running_loops(self) -> None:
-        self.muted.difference_update(each.line for each in self.loops.running)
+        for each in self.loops.running:
+            self.muted.discard(each.line)
 
     def _optimizer_stepped(self, key: object, by_the_cell: bool) -> None:
         optimizers = self._optimizers

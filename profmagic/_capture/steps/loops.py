@@ -95,6 +95,7 @@ class Loops:
             return
         if not loop.repeats_a_model:
             loop.repeats_a_model = loop.models.setdefault(model, loop.count) < loop.count
+            self._candidates.have_changed = True
             called_another_before = min(loop.models.values()) < loop.count
             if called_another_before and not (loop.repeats_a_model or loop.is_outermost):
                 loop.runs_through_layers, loop.certainty = True, Certainty.NONE

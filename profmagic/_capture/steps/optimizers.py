@@ -53,6 +53,13 @@ class Optimizers:
     def counted(self) -> list[Candidate]:
         return list(self._by_key.values())
 
+    @property
+    def are_done(self) -> bool:
+        for each in self._by_key.values():
+            if not (each.finished or each.is_done):
+                return False
+        return bool(self._by_key)
+
     def is_new(self, key: Hashable) -> bool:
         return key not in self._known
 
@@ -70,9 +77,12 @@ class Optimizers:
     def stepped(self, key: Hashable, loops: list[Loop], by_the_cell: bool, is_sure: bool) -> None:
         """`is_sure` says that a single step, outside any loop, already counts."""
         own = self._by_key.get(key)
+        is_earlier = True
         for other in self._by_key.values():
-            if other is not own:
-                self._sit_out(other, counted=own is not None)
+            is_earlier &= other is not own
+            other.shares_the_cycle |= other is not own
+            if own is not None and other is not own:
+                self._sit_out(other, is_earlier)
         if own is None or own.finished:
             return
         if own.possible_end is not None:
@@ -104,17 +114,18 @@ class Optimizers:
                 self._leave_levels(each, each.levels.index(loop))
 
     def needs_turns(self, loop: Loop) -> bool:
-        return any(loop in each.levels or loop in each.turns_at_last_step for each in self._open())
+        for each in self._by_key.values():
+            if loop in each.turns_at_last_step or loop in each.levels:
+                return not self.are_done
+        return False
 
-    def _open(self) -> list[_Optimizer]:
-        return [each for each in self._by_key.values() if not (each.finished or each.is_done)]
-
-    def _sit_out(self, optimizer: _Optimizer, counted: bool) -> None:
-        optimizer.shares_the_cycle = True
-        optimizer.steps_sat_out += counted
-        if optimizer.steps_sat_out > 1 and optimizer.count < 2:  # It may never step again.
+    def _sit_out(self, optimizer: _Optimizer, is_earlier: bool) -> None:
+        """One that has stepped only once may never again. If it came first, it was preparation."""
+        optimizer.steps_sat_out += 1
+        is_doubtful = optimizer.count < 2 <= optimizer.steps_sat_out
+        if is_doubtful:
             self._candidates.establish(optimizer, False)
-        if optimizer.steps_sat_out > _MOST_STEPS_SAT_OUT:
+        if (is_doubtful and is_earlier) or optimizer.steps_sat_out > _MOST_STEPS_SAT_OUT:
             optimizer.levels, optimizer.possible_end = [], None
             self._candidates.finish(optimizer)
 

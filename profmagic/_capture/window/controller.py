@@ -16,10 +16,13 @@ from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty
 from profmagic._capture.steps.finder import StepFinder
 from profmagic._capture.window.keeping import Keeper
 from profmagic._capture.window.recorder import Mark, Recorder
-from profmagic._capture.window.tally import Marks, Tallies
+from profmagic._capture.window.tally import Marks, Tallies, Tally
 
 # A window starts a recording of its own if what went before has used this much of the budget.
 _SHARE_FOR_THE_SPARE = 0.25
+_OF_LOOPS = {events.LoopEntered, events.LoopTurned}
+# The others could end a step, and are dropped where that is not safe, as in a backward pass.
+_ALWAYS_FOLLOWED = {events.RecordingBegan, events.LineBegan, events.LoopEntered, events.LoopLeft}
 
 
 class State(Enum):
@@ -65,29 +68,36 @@ class Controller:
         self.state = State.WHOLE_CELL
         self.follow(events.RecordingBegan())
 
-    def follow(self, event: events.Event) -> None:
-        if isinstance(event, events.LoopTurned) and not self.can_switch():
-            return
+    def follow(self, event: events.Event) -> bool:
+        """Returns whether the event counted."""
+        if type(event) not in _ALWAYS_FOLLOWED and not self.can_switch():
+            return False
         now_ns = self.recorder.now_ns()
         boundary, ended = self.finder.feed(event, now_ns)
         if isinstance(event, events.LineBegan):
             self.statements.append((event.line, now_ns))
-        elif isinstance(event, events.LoopEntered | events.LoopTurned):
+        elif self.finder.candidates.top <= Certainty.MODEL_LOOP and type(event) in _OF_LOOPS:
             self._judge_loop()
+        tallies = [self.tallies[step.candidate] for step in ended]
         if boundary is not None:
-            mark = self._mark()
+            mark = self._mark(tallies)
             boundary.marks = Marks(mark, mark)
-        for step in ended:
-            self.tallies[step.candidate].add(step)
-        if self._settle(boundary) and boundary is not None:
-            boundary.marks = Marks(mark, self._mark())
+        # Most steps change nothing, and must cost next to nothing.
+        is_routine = not (self.recorder.live or self.finder.candidates.have_changed)
+        is_routine &= bool(ended) or boundary is None
+        for step, tally in zip(ended, tallies, strict=True):
+            tally.add(step)
+            is_routine &= not (step.candidate.is_done or tally.needs_profiler())
+        if not is_routine and self._settle(boundary) and boundary is not None:
+            boundary.marks = Marks(mark, self._mark(tallies))
+        return True
 
-    def _mark(self) -> Mark | None:
+    def _mark(self, of_ended_steps: list[Tally]) -> Mark | None:
         """None while the keeper slows the program down, so that no step is timed then."""
-        if self.recorder.live:
-            return self.recorder.mark(timed=False)
-        timed = any(not self.tallies[each].is_timed for each in self.finder.contenders())
-        return None if self.keeper.is_busy else self.recorder.mark(timed)
+        if self.keeper.is_busy and not self.recorder.live:
+            return None
+        is_timed = of_ended_steps and all(each.is_timed for each in of_ended_steps)
+        return self.recorder.mark(timed=not is_timed)
 
     def can_switch(self) -> bool:
         """Whether it is safe here to stop, to synchronise, or to count a step."""
