@@ -10,7 +10,6 @@ from IPython.core import magic
 from IPython.core.error import UsageError
 from traitlets import Bool, Float, Int, Unicode
 
-import profmagic
 from profmagic._capture.options import SCHEDULE_WORDS, checked_options
 from profmagic._capture.steps.schedule import Schedule
 from profmagic._errors import ProfileError
@@ -161,12 +160,13 @@ class ProfileMagics(magic.Magics):
 
     @magic.line_magic
     def profile_open(self, line: str) -> None:
+        from profmagic._api import loading
         from profmagic._magics.cell_run import present
 
         given = arguments.OPEN.parse_intermixed_args(arguments.words_of(line))
         try:
             path = " ".join(given.path)
-            profile = profmagic.load(path, given.rank) if path else profmagic.last()
+            profile = loading.load(path, given.rank) if path else loading.last()
         except ProfileError as error:
             raise UsageError(str(error)) from None
         present(self.shell, profile, self._output(vars(given)))
@@ -189,8 +189,10 @@ class ProfileMagics(magic.Magics):
     profile_compare.__doc__ = _COMPARE_HELP
 
     def _profile_or_path(self, word: str | None) -> Any:
+        from profmagic._api.result import Profile
+
         value = self.shell.user_ns.get(word)
-        return value if isinstance(value, profmagic.Profile) else word
+        return value if isinstance(value, Profile) else word
 
     @magic.line_magic
     def profile_runs(self, line: str) -> None:

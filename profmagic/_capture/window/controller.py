@@ -145,8 +145,9 @@ class Controller:
     def _settle(self, boundary: Boundary | None) -> bool:
         """Switches the profiler as needed. Returns whether the program had to wait for that."""
         finder, backend = self.finder, self.recorder.backend
-        if backend is None or self.state is State.STOOD_DOWN or not self.can_switch():
+        if self.state in (State.NO_PROFILER, State.STOOD_DOWN) or not self.can_switch():
             return False
+        assert backend is not None
         backend.calls.watch(finder.needs_model_calls, finder.needs_optimizer_steps)
         opening = self._opening_a_window(boundary) if boundary and self.recorder.live else None
         is_right = self.recorder.live == self._is_wanted()
