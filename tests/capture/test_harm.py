@@ -11,6 +11,9 @@ WINDOW = [2, 3, 4, 5, 6]
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_export_gives_the_same_graph_and_later_modules_are_seen(kernel, strict):
+    kernel.run(
+        "__import__('warnings').filterwarnings('ignore', 'Guards may run slower')"
+    )  # 3.13.0.
     export = f"torch.export.export(model, (batch(0),), strict={strict}).graph_module.code"
     summary = kernel.profile(f"ours = {export}\ntrain(9)")
     assert kernel.value("ours") == kernel.value(export)

@@ -36,6 +36,7 @@ class CellHooks:
 
     def turned(self, line: int) -> None:
         __tracebackhide__ = True
+        self.lines.at(line)
         by_break, self._is_breaking = self._is_breaking, False
         self.report(events.LoopTurned(line, by_break))
 
@@ -61,10 +62,10 @@ class _Block:
 class _Iteration(_Block):
     def __exit__(self, failure: object, _: object, __: object) -> None:
         __tracebackhide__ = True
-        if failure is None:
+        if failure is None and self._line not in self._hooks.muted:
+            self._hooks.turned(self._line)
+        elif failure is None:
             self._hooks.lines.at(self._line)
-            if self._line not in self._hooks.muted:
-                self._hooks.turned(self._line)
 
 
 class _Loop(_Block):

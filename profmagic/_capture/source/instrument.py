@@ -79,12 +79,15 @@ def _loop_body(body: list[ast.stmt], loop: ast.stmt, jumps: bool, reports: bool)
     """A hot loop must stay fast, so only a body that can jump past its end gets a `with`."""
     if jumps:
         return [_within("iteration" if reports else "block", body, loop)]
-    at, ending = _position(loop), [_call("lines.at", loop)]
     if reports:  # `if line not in muted: turned(line)`
-        line = ast.Constant(loop.lineno, **at)
-        is_heard = ast.Compare(line, [ast.NotIn()], [_hook("muted", at)], **at)
-        ending.append(ast.If(is_heard, [_call("turned", loop)], [], **at))
-    return body + ending
+        at = _position(loop)
+        is_heard = ast.Compare(
+            ast.Constant(loop.lineno, **at), [ast.NotIn()], [_hook("muted", at)], **at
+        )
+        body.append(ast.If(is_heard, [_call("turned", loop)], [], **at))
+    # The `if` must not come last: Python 3.13.0 would compile its jump back outside the program's
+    # `try`, and an interrupt there would escape that.
+    return [*body, _call("lines.at", loop)]
 
 
 def _jumps_out(statement: ast.stmt) -> bool:
