@@ -95,7 +95,7 @@ class RunKeeper:
                 self._compressing.release()
                 if earlier is not None:
                     earlier.join()
-            if self._storing is threading.current_thread():  # Or a newer outcome is waiting.
+            if self._storing is threading.current_thread():  # A newer outcome makes this moot.
                 self._publish(outcome, facts)
 
     def _keep_the_last(self, outcome: Outcome) -> None:
@@ -103,7 +103,7 @@ class RunKeeper:
             self._storing.join()
         if self._stores(outcome):
             return
-        # What is stored already stays, and is told how the program ended.
+        # Fall back on the window that is stored already, with the program's final status.
         known = self._stored or replace(outcome, selection=Selection(None, [], []))
         ending = {key: getattr(outcome, key) for key in ("status", "error", "error_line")}
         if (self._stored or not self._shown) and self._stores(

@@ -36,10 +36,11 @@ class Recording:
         listed: bool = True,
     ) -> None:
         _check_loops(options, cell)
-        check_available(options)
         self._options, self._cell = options, cell
         self._show_status, self._listed = show_status, listed
-        self._root = roots.choose_root(options.dir)
+        with signals_deferred():  # A handler's TimeoutError would be taken for the disk's error.
+            check_available(options)
+            self._root = roots.choose_root(options.dir)
         self._running: tuple[Session, RunKeeper, int] | None = None
         self._result: Profile | Exception = ProfileError(
             "There is no result until the `with` block has ended."
@@ -54,6 +55,15 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._running:
             raise ProfileError("This recording is already running. Call profile() again.")
+        try:
+            with signals_deferred():
+                self._begin(Program(self._cell, sys._getframe(1)))
+        except BaseException as interrupt:
+            self._finish(interrupt)
+            raise
+        return self
+
+    def _begin(self, program: Program) -> None:
         faults = Faults()
         try:
             keeper = RunKeeper(self._options, self._root, self._cell, self._listed, faults)
@@ -61,15 +71,9 @@ class Recording:
             raise OptionError(
                 f"No folder can be written for the recording: {error}. Free some disk space."
             ) from None
-        program = Program(self._cell, sys._getframe(1))
         session = Session(self._options, program, keeper, faults, self._show_status)
         self._running = session, keeper, os.getpid()
-        try:
-            session.begin()
-        except BaseException as interrupt:
-            self._finish(interrupt)
-            raise
-        return self
+        session.begin()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from functools import partial
 from io import BufferedIOBase
+from itertools import groupby
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from profmagic._capture.window.recorder import Segment
 from profmagic._readers import formats, host_memory, run
 from profmagic._readers.unpack import Source
 from profmagic._store.staging import Staging
-from profmagic._trace.context import CONTEXT, Context
+from profmagic._trace.context import CONTEXT, Context, FileContext
 from profmagic._trace.facts import RecordedStep, TraceFile
 from profmagic._trace.model import Ints, Steps, Trace
 
@@ -31,10 +32,10 @@ class RunFiles:
         self._staging = staging
         self._read: dict[int, tuple[Trace, formats.Stored]] = {}  # By segment.
         # By the first and last segment of a stretch.
-        self._baselines: dict[tuple[int, int], int | None] = {}
+        self._unrecorded: dict[tuple[int, int], dict[int, int]] = {}
         self._operators: dict[tuple[int, ...], tuple[dict[str, int], Ints]] = {}
         self._written: dict[str, object] = {}  # What each staged file was made of.
-        self._contexts: Context = {}
+        self._contexts: dict[int, FileContext] = {}  # By segment.
 
     def trace(self, segment: Segment) -> Trace:
         if segment.index not in self._read:
@@ -56,39 +57,43 @@ class RunFiles:
         return [int(last - first) for first, last in np.searchsorted(starts_ns, edges_ns)]
 
     def listed(self, segments: list[Segment]) -> list[TraceFile]:
-        stretches: list[list[Segment]] = []
-        for segment in segments:
-            self.trace(segment)
-            if segment.continues and stretches and stretches[-1][-1].index == segment.index - 1:
-                stretches[-1].append(segment)
-            else:
-                stretches.append([segment])
         return [
             TraceFile(
-                f"window-{each.index}{self._read[each.index][1].suffix}",
+                f"window-{each.index}{self._stored(each).suffix}",
                 each is not stretch[0],
                 each.first_mark,
                 each.last_mark,
-                self._host_baseline(stretch),
+                None if tensors is None else sum(tensors.values()),
                 each.export.host_totals_are_whole,
             )
-            for stretch in stretches
+            for stretch in _stretches(segments)
+            for tensors in [self._unrecorded_tensors(stretch)]
             for each in stretch
         ]
 
-    def _host_baseline(self, stretch: list[Segment]) -> int | None:
+    def _stored(self, segment: Segment) -> formats.Stored:
+        self.trace(segment)
+        return self._read[segment.index][1]
+
+    def _unrecorded_tensors(self, stretch: list[Segment]) -> dict[int, int] | None:
+        """Address to size, of the host's lasting tensors whose allocation is not in the trace."""
         key, tensors = (stretch[0].index, stretch[-1].index), stretch[-1].export.host_tensors
-        if key not in self._baselines and tensors is not None:
+        if key not in self._unrecorded and tensors is not None:
             recorded = host_memory.live_addresses(list(map(self.trace, stretch)))
-            self._baselines[key] = sum(size for at, size in tensors.items() if at not in recorded)
-        return self._baselines.get(key)
+            self._unrecorded[key] = {at: size for at, size in tensors.items() if at not in recorded}
+        return self._unrecorded.get(key)
 
     def context(self, segments: list[Segment]) -> Context:
-        pairs = list(zip(self.listed(segments), segments, strict=True))
-        for file, segment in pairs:
-            if file.name not in self._contexts:
-                self._contexts[file.name] = clocks.context_of(segment, self.trace(segment).marks)
-        return {file.name: self._contexts[file.name] for file, _ in pairs}
+        found = {}
+        files = iter(self.listed(segments))
+        for stretch in _stretches(segments):
+            for segment, file in zip(stretch, files, strict=False):
+                if segment.index not in self._contexts:
+                    context = clocks.context_of(segment, self.trace(segment).marks)
+                    freed = host_memory.not_reused(context.freed, self._unrecorded_tensors(stretch))
+                    self._contexts[segment.index] = msgspec.structs.replace(context, freed=freed)
+                found[file.name] = self._contexts[segment.index]
+        return found
 
     def stage(self, segments: list[Segment], steps: list[RecordedStep]) -> None:
         """Writes those of the run's files that are not staged yet, or have changed."""
@@ -117,6 +122,12 @@ class RunFiles:
         if name not in self._written or self._written[name] != contents:
             self._staging.put(name, compress if name.endswith(".gz") else write)
             self._written[name] = contents
+
+
+def _stretches(segments: list[Segment]) -> list[list[Segment]]:
+    """Those of one stretch that follow each other, with none left out."""
+    runs = groupby(enumerate(segments), lambda each: (each[1].stretch, each[1].index - each[0]))
+    return [[segment for _, segment in run] for _, run in runs]
 
 
 def are_marked(spans: Iterable[RecordedStep | TraceFile], marks: Container[str]) -> bool:

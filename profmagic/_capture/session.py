@@ -46,7 +46,7 @@ _SECONDS_TO_MAKE_WAY = 5
 class _State(Enum):
     CLOSED = auto()  # Not begun, or ended.
     LISTENING = auto()
-    BUSY = auto()  # With one of the program's calls, and deaf to any that this sets off.
+    BUSY = auto()  # Handling a call of the program's. Calls that arrive meanwhile are ignored.
     SAVING = auto()
 
 
@@ -81,21 +81,21 @@ class Session:
         self._bystanders: Bystanders | None = None
         self.mark_step: Callable[[], None] = self._step_marked
 
-    # Its life.
+    # Beginning and ending.
 
     def begin(self) -> None:
+        """Call with signals deferred."""
         if active.session is not None:
             self._outcomes.rival = Note("other-profiler", "nested")
             return
-        with signals_deferred():
-            active.session, self._state = self, _State.LISTENING
-            if self._hooks:
-                setattr(builtins, HOOKS_NAME, self._hooks)
-                self._undo.callback(vars(builtins).pop, HOOKS_NAME, None)
-            self._guarded(self._prepare)
+        active.session, self._state = self, _State.LISTENING
+        if self._hooks:
+            setattr(builtins, HOOKS_NAME, self._hooks)
+            self._undo.callback(vars(builtins).pop, HOOKS_NAME, None)
+        self._guarded(self._prepare)
 
     def _prepare(self) -> None:
-        release_freed_memory()  # Or the profiler would reuse freed pages, unseen by the budget.
+        release_freed_memory()  # The budget would not see the profiler reuse freed pages.
         self._guard.watchdog.start()
         self._undo.callback(self._guard.watchdog.stop)
         self._bystanders = Bystanders()
@@ -270,7 +270,7 @@ class Session:
             self._state = _State.BUSY
             if not (self._outcomes.has_failed or self._guard.has_failed):
                 return self._failing_safely(work, *args)
-            self._give_up()  # Again, since the profiler cannot be stopped everywhere.
+            self._give_up()  # The last try may have come where the profiler cannot be stopped.
         except BaseException as error:
             # What a signal raised is the program's, and should not look like a fault of ours.
             if (theirs := handler_traceback(error)) or isinstance(error, KeyboardInterrupt):

@@ -18,7 +18,7 @@ class Stop:
     def __init__(self, options: Options, cell: Cell | None, controller: Controller) -> None:
         self._options, self._cell, self._controller = options, cell, controller
         self.is_due = False
-        self.doubts: dict[Candidate, Note | None] = {}  # Why each did not end the program.
+        self.doubts: dict[Candidate, Note | None] = {}  # Why a finished window was not enough.
         self._pending: StopAfterIteration | None = None
 
     def consider(self) -> None:

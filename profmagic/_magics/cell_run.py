@@ -37,8 +37,9 @@ class CellRun:
             raise UsageError(str(error)) from None
 
     def __enter__(self) -> list[CodeType]:
-        self._is_open = True
-        self._recording.__enter__()
+        with signals_deferred():
+            self._recording.__enter__()
+            self._is_open = True
         return self.compiled.reporting if self._recording._hears_the_cell else self.compiled.plain
 
     def __exit__(
@@ -66,7 +67,7 @@ class CellRun:
         present(self._shell, profile, self._output)
 
     def close(self) -> None:
-        """For an interrupt that struck just before `__exit__` could hold it back."""
+        """For an interrupt that came as the block began or ended, and so skipped `__exit__`."""
         self.__exit__(*sys.exc_info())
 
 

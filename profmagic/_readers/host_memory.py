@@ -9,6 +9,7 @@ import numpy as np
 
 from profmagic._trace.context import Context
 from profmagic._trace.facts import TraceFile
+from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, Ints, Memory, Steps, Trace
 
 
@@ -90,6 +91,17 @@ def _paired_changes(address: Ints, change_bytes: Ints) -> Ints:
     paired = np.empty_like(change)
     paired[order] = np.where((change > 0) | follows_allocation[: len(change)], change, 0)
     return paired
+
+
+def not_reused(
+    freed: list[tuple[int, int, int]], unrecorded: dict[int, int] | None
+) -> list[tuple[int, int, int]]:
+    """A tensor made from a NumPy array has no allocation event, and so counts from the start. Where
+    it has the addresses of a freed one, those bytes must not count twice."""
+    starts, sizes = np.array(list((unrecorded or {}).items()), np.int64).reshape(-1, 2).T
+    time_ns, address, size = np.array(freed, np.int64).reshape(-1, 3).T
+    size = size - Intervals.covering(starts, starts + sizes).within(address, address + size)
+    return list(map(tuple, np.column_stack([time_ns, address, size])[size > 0].tolist()))
 
 
 def live_addresses(traces: list[Trace]) -> set[int]:

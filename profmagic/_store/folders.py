@@ -82,7 +82,7 @@ class RunFolder:
             # A root that is failing may not be readable either.
             is_moving = self._places[0] != self.path and staged.exists()
             return staged if is_moving else self.path / name
-        staged.stat()  # Without it no root is to blame, and none must be given up.
+        staged.stat()  # Raises here if it is missing, so that this is not blamed on a root.
         return staged
 
     def _copy_to(self, folder: Path, sources: dict[str, Path]) -> None:

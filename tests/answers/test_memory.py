@@ -182,6 +182,14 @@ def test_other_pickles_are_named(tmp_path, data, cause):
         profmagic.load(tmp_path / "file")
 
 
+def test_a_tensor_made_again_from_the_same_array_counts_once(kernel):
+    kernel.run("import numpy; array = numpy.zeros(10**6, 'f4'); tensor = torch.from_numpy(array)")
+    before = kernel.profile("work(0);")["peak_memory_bytes"]
+    again = kernel.profile("work(0)\ntensor = torch.from_numpy(array)")["peak_memory_bytes"]
+    kernel.run("del tensor")
+    assert again == before
+
+
 def test_overlapping_views_of_an_array_count_once(kernel):
     kernel.run("import numpy; array = numpy.zeros(10**6, 'f4'); views = [torch.from_numpy(array)]")
     before = kernel.profile("work(0);")["peak_memory_bytes"]

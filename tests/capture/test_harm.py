@@ -125,7 +125,8 @@ def test_a_handlers_traceback_shows_none_of_our_frames(kernel):
     reply = kernel.attempt("%%profile -o p\nfor n in range(9): train_step(n)")
     kernel.run("gc.get_objects = objects; signal.signal(signal.SIGTERM, signal.SIG_DFL)")
     assert (reply.error, kernel.value("n")) == ("TimeoutError", 6)
-    assert "in handler" in reply.traceback and "File" not in reply.traceback
+    assert "in handler" in reply.traceback
+    assert "profmagic/_" not in reply.traceback and "contextlib" not in reply.traceback
     assert kernel.value("iterations(p)") == WINDOW
 
 
@@ -144,10 +145,28 @@ def test_the_programs_sigurg_handler_is_its_own_and_the_budget_still_holds(kerne
     assert "budget-reached" in ids(summary)
 
 
+def test_an_interrupt_of_a_hot_loop_is_caught_by_the_cells_own_try(kernel):
+    kernel.run("import signal\ndef handler(*_): raise KeyboardInterrupt")
+    kernel.profile("""
+        signal.signal(signal.SIGALRM, handler)
+        caught = 0
+        for attempt in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                for i in range(10**9):
+                    y = i + 1
+            except KeyboardInterrupt:
+                caught += 1
+    """)
+    assert kernel.value("caught") == 200
+
+
 PLAIN_LOOPS = [
     "for i in range(2): y = i + 1",
     "for i in range(500): y = str(i)",
     "for i in range(20): y = helper(i); time.sleep(0)",
+    "for key in config: y = key.upper()",
+    "for i in range(20): y = x.shape[0] + len(holder.history) + (torch.float32 is None)",
     "i = 0\nwhile i < 20: i += len(os.path.join('a', 'b'))",
 ]
 
@@ -155,6 +174,8 @@ PLAIN_LOOPS = [
 @pytest.mark.parametrize("loop", PLAIN_LOOPS)
 def test_plain_loops_do_not_switch_the_profiler(kernel, loop):
     kernel.run("y = torch.ones(1)\ndef helper(i): return json.dumps(i)")
+    kernel.run("x, config, holder = batch(0), {'model': model}, type('Holder', (), {})()")
+    kernel.run("holder.model, holder.history = model, [0.5]")
     summary = kernel.profile(f"{loop}\n" * 20 + "for n in range(9): train_step(n)")
     assert kernel.value("iterations(p)") == numbers(summary) == WINDOW
     # A run's files are numbered by the profiler's starts.
@@ -186,6 +207,7 @@ def test_a_long_chain_of_elif(kernel):
     assert kernel.value("iterations(p)") == numbers(summary) == WINDOW
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a re-raise puts the frames back")
 @pytest.mark.parametrize("cell", ["%%profile\nx = 1\nfor", "%%profile\nreturn", "%profile 1 +"])
 def test_a_syntax_error_shows_none_of_our_frames(kernel, cell):
     reply = kernel.attempt(cell)

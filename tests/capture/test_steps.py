@@ -105,6 +105,11 @@ CELLS = {
         "loop",
         "for n in range(20):\n    x = batch(n)\n    for i in range(3):\n        x = model[i](x)",
     ),
+    "a loop that steps its environments": (
+        "loop",
+        "envs = [type('Env', (), {'step': id, 'n': n})() for n in range(20)]\n"
+        "for env in envs:\n    env.step(model(batch(env.n)))",
+    ),
     "a comprehension": ("forward", "[model(batch(n)) for n in range(20)]"),
     "marked steps": (
         "manual",

@@ -159,6 +159,61 @@ def training_that_starts_late(p):
             p.step("S", by_the_cell=False), p.work("z")
 
 
+def passes_that_grow(p):
+    for batches in p.loop(1, [1, 1, 4]):
+        for _ in p.loop(2, batches):
+            p.step("S")
+
+
+def a_retry_that_steps_twice_once(p):
+    for attempts in p.loop(1, [1, 1, 1, 2, 1]):
+        p.work("d")
+        for _ in p.loop(2, attempts):
+            p.step("S")
+        p.work("z")
+
+
+def training_and_validation_phases(p):
+    for _ in p.loop(1, 2):
+        for phase in p.loop(2, "tv"):
+            for _ in p.loop(3, 2):
+                p.work(phase)
+                if phase == "t":
+                    p.step("S")
+
+
+def a_last_iteration_that_only_breaks(p):
+    for _ in p.loop(1, 2):
+        for n in p.loop(2, 3):
+            if n < 2:
+                p.step("S")
+        p.work("eval")
+
+
+def a_flush_after_the_batches(p):
+    for _ in p.loop(1, 2):
+        for n in p.loop(2, 5):
+            p.work("f")
+            if n % 2:
+                p.step("S")
+        p.step("S"), p.work("eval")
+
+
+def generator_then_critic(p):
+    for _ in p.loop(1, 3):
+        p.step("G", "generator")
+        for _ in p.loop(2, 3):
+            p.step("C", "critic")
+
+
+def policy_then_value(p):
+    for _ in p.loop(1, 4):
+        p.work("r")
+        for each, line in (("P", 2), ("V", 3)):
+            for _ in p.loop(line, 2):
+                p.step(each, each)
+
+
 def inference(p):
     for _ in p.loop(1, 2):
         for _ in p.loop(2, 2):
@@ -200,6 +255,13 @@ TABLE = {
     a_rare_second_optimizer: ("optimizer", ["SR", "S", "S", "S"]),
     two_phases: ("optimizer", ["W", "W", "dS", "dS"]),
     training_that_starts_late: ("optimizer", ["e" * 40 + "Sz", "eSz", "eSz"]),
+    passes_that_grow: ("optimizer", ["S"] * 6),
+    a_retry_that_steps_twice_once: ("optimizer", ["dSz"] * 3 + ["dS", "Sz", "dSz"]),
+    training_and_validation_phases: ("optimizer", ["tS"] * 4),
+    a_last_iteration_that_only_breaks: ("optimizer", ["S"] * 4),
+    a_flush_after_the_batches: ("optimizer", ["ffS", "ffS", "fS"] * 2),
+    generator_then_critic: ("optimizer", ["GCCC"] * 3),
+    policy_then_value: ("optimizer", ["rPPVV"] * 4),
     inference: ("loop", ["df"] * 4),
     layers_by_index: ("loop", ["abc"] * 2),
     generation: ("forward", ["f", "sf", "sf"]),
@@ -235,6 +297,16 @@ def test_an_optimizer_that_stepped_once_before_training_soon_stops_contending():
         program.step("S")
     assert program.shown() == ("optimizer", ["S"] * 3)
     assert program.finder.contenders() == [program.finder.leader()]
+
+
+def test_an_optimizer_that_steps_before_each_long_epoch_does_not_make_that_the_step():
+    program = Program()
+    for _ in program.loop(1, 2):
+        program.step("M", "meta")
+        for _ in program.loop(2, 50):
+            program.step("S")
+    signal, steps = program.shown()
+    assert (signal, set(steps[2:])) == ("optimizer", {"S"})
 
 
 def test_loops_that_cannot_be_steps_soon_stop_reporting():

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from traceback import walk_stack, walk_tb
 from types import FrameType
-from typing import TypeGuard
 
 from profmagic._trace.context import NO_LINE, source_lines
 
@@ -111,20 +110,13 @@ def _runs_through_parts(loop: ast.stmt, inside: list[ast.AST]) -> bool:
     if not isinstance(loop, ast.For) or any(isinstance(node, LOOPS) for node in inside):
         return False
     items = {node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
-    called = {ast.unparse(node.func) for node in inside if _is_a_plain_call(node)}
-    steps_its_items = any(f"{each}.step" in called for each in items)
-    return (
-        not items.isdisjoint(called)
-        or (steps_its_items and not _method_calls(inside, "backward"))
-        or bool(_MODEL_PARTS.search(ast.unparse(loop.iter)))
+    calls = [node for node in inside if isinstance(node, ast.Call)]
+    calls_its_items = any(getattr(call.func, "id", None) in items for call in calls)
+    of_optimizers = {f"{item}.{method}()" for item in items for method in ("step", "zero_grad")}
+    only_steps_them = bool(calls) and all(
+        not call.args and ast.unparse(call) in of_optimizers for call in calls
     )
-
-
-def _is_a_plain_call(node: ast.AST) -> TypeGuard[ast.Call]:
-    """Such as `f(x)` or `a.f(x)`."""
-    return isinstance(node, ast.Call) and isinstance(
-        getattr(node.func, "value", node.func), ast.Name
-    )
+    return calls_its_items or only_steps_them or bool(_MODEL_PARTS.search(ast.unparse(loop.iter)))
 
 
 def _outside_functions(tree: ast.AST) -> Iterator[ast.AST]:

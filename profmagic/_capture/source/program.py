@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ from types import FrameType
 
 from profmagic._capture.source import mentions, usage
 from profmagic._capture.source.cell import Cell
+
+_DESCRIBES = re.compile(r"\.(shape|size|dim|ndim|numel|dtype|device|b?float\d+|u?int\d+)\b")
 
 
 class Program:
@@ -42,11 +45,25 @@ class Program:
         return in_block or usage.score(mentions.in_code(self._frame.f_code), variables)
 
     def loop_is_plain(self, line: int, has_run: bool) -> bool:
-        """Whether no name in one of the cell's loops leads to a framework."""
+        """Whether no name in one of the cell's loops could compute with a framework."""
         assert self.cell is not None
+        loop, variables = self.cell.loops[line], self.variables()
         if line not in self._in_loop:
-            self._in_loop[line] = set(mentions.in_tree(self.cell.loops[line]))
-        return not usage.score(self._in_loop[line], self.variables(), has_run)
+            found = {
+                each for each in mentions.in_tree(loop) if not _DESCRIBES.match(each.attributes)
+            }
+            # Going through a container runs nothing. Its items are judged by the body's names.
+            source = getattr(loop, "iter", None)
+            if isinstance(source, ast.Name) and type(variables.get(source.id)) in (
+                dict,
+                list,
+                tuple,
+            ):
+                parts = (each for statement in loop.body for each in mentions.in_tree(statement))
+                if all(each.name != source.id for each in parts):
+                    found = {each for each in found if each.name != source.id}
+            self._in_loop[line] = found
+        return not usage.score(self._in_loop[line], variables, has_run)
 
 
 def _block_at(frame: FrameType, line: int) -> ast.With | None:

@@ -86,7 +86,7 @@ class _Looker:
         value = variables.get(mention.name)
         module = mention.name if mention.is_imported else _known_module(value)
         if module is None:
-            return self.modules_behind(value, depth)
+            return self.modules_behind(_attribute_meant(value, mention.attributes), depth)
         return frozenset(filter(_is_known, [module + mention.attributes]))
 
     def modules_behind(self, value: object, depth: int) -> frozenset[str]:
@@ -104,6 +104,16 @@ class _Looker:
             scope = value.__globals__
             yield from (self.modules_meant(each, scope, depth) for each in _mentions_of(value))
         yield from (self.modules_behind(each, depth) for each in _parts(value))
+
+
+def _attribute_meant(value: object, attributes: str) -> object:
+    """`trainer.history` is a plain list, whatever else the trainer holds."""
+    for name in attributes.split(".")[1:]:
+        held = _attributes(value)
+        if name not in held or callable(held[name]):
+            break
+        value = held[name]
+    return value
 
 
 def _known_module(value: object) -> str | None:

@@ -52,8 +52,8 @@ class Candidate:
     count: int = 0
     established: bool = False  # Its signal has been seen to repeat, or is in a loop.
     finished: bool = False  # No more steps will come.
-    may_be_micro_batches: bool = False  # The code around its steps calls a step() too.
-    # Where the step under way has ended, unless the loop around it turns out to be part of it.
+    may_be_micro_batches: bool = False  # Something near its steps is named `step`.
+    # The turn of an inner loop that ended the step under way, if that is the training loop.
     possible_end: Boundary | None = None
     # The caller sets these two.
     is_idle: bool = False  # Its steps run no operator.
@@ -135,9 +135,9 @@ class Candidates:
 
     def withdraw(self, candidate: Candidate) -> None:
         self.establish(candidate, False)
-        if candidate.finished:
-            self.all.remove(candidate)
         self.finish(candidate)
+        if candidate in self.all:
+            self.all.remove(candidate)
 
     def established(self) -> list[Candidate]:
         return [each for each in self.all if each.established and each.certainty]

@@ -36,7 +36,7 @@ class StepFinder:
         self._manual: Candidate | None = None
         self._line: int | None = None  # Of the latest statement outside the loops.
         self._origin: Boundary | None = None  # Where the work since the last loop began.
-        # Loops whose entries and turns need not be reported until the next call is.
+        # Loops that need not report. A model call or optimizer step inside one unmutes it.
         self.muted: set[int] = set()
 
     def feed(self, event: events.Event, time_ns: int) -> tuple[Boundary | None, list[Step]]:

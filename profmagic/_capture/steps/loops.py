@@ -74,7 +74,7 @@ class Loops:
         self.running.pop()
         if not self.running:
             for each in self._by_line.values():
-                if each.is_done:  # It stopped counting, but not running.
+                if each.is_done:  # It ran on after we stopped counting its steps.
                     each.last_ns = self._candidates.here().time_ns
                 self._candidates.finish(each)
             self._by_line.clear()

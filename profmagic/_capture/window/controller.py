@@ -19,7 +19,7 @@ from profmagic._capture.window.recorder import Mark, Recorder
 from profmagic._capture.window.tally import Marks, Tallies, Tally
 
 # A window starts a recording of its own if what went before has used this much of the budget.
-_SHARE_FOR_THE_SPARE = 0.25
+_SHARE_BEFORE_THE_WINDOW = 0.25
 _OF_LOOPS = {events.LoopEntered, events.LoopTurned}
 # The others could end a step, and are dropped where that is not safe, as in a backward pass.
 _ALWAYS_FOLLOWED = {events.RecordingBegan, events.LineBegan, events.LoopEntered, events.LoopLeft}
@@ -111,7 +111,7 @@ class Controller:
         backend, share = self.recorder.backend, self.budget.share_used
         if self.state is State.STOOD_DOWN:
             self.stand_down()
-        # The alarm may be false, so wait a while for a place where recording can go on.
+        # The estimate may be too high, so wait a while for a place where recording can resume.
         elif backend and (share >= 2 or (share >= 1 and backend.profiler.can_resume())):
             self._settle(None)
 
@@ -134,8 +134,8 @@ class Controller:
                 self.recorder.stop()
 
     def _judge_loop(self) -> None:
-        """Only a stop tells whether operators ran, and that takes long. So a loop that seems to be
-        plain Python does not switch the profiler. What it really ran is looked up at the end."""
+        """A profiler tells whether operators ran only once it is stopped, which takes long. So a
+        loop that seems to be plain Python is taken for idle, and checked when the cell ends."""
         for loop in self.finder.loops.running[-1:]:
             is_new = loop.certainty == Certainty.LOOP and loop.turns <= 1
             if is_new and self.recorder.backend and not self._options.stack:
@@ -159,8 +159,8 @@ class Controller:
 
     def _opening_a_window(self, boundary: Boundary) -> Candidate | None:
         for each in self.finder.contenders():
-            begins_here = (each.possible_end or each.begin) is boundary
-            if begins_here and self.schedule.opens_window(each.under_way):
+            begin = each.possible_end if each.under_way > each.count else each.begin
+            if begin is boundary and self.schedule.opens_window(each.under_way):
                 return each
         return None
 
@@ -191,7 +191,9 @@ class Controller:
     def _needs_a_fresh_start(self, opening: Candidate) -> bool:
         is_first = opening.established and opening.count == self.schedule.first_active > 0
         backend = self.recorder.backend
-        is_worn = max(self.budget.share_used, self.recorder.lines.share_used) > _SHARE_FOR_THE_SPARE
+        is_worn = (
+            max(self.budget.share_used, self.recorder.lines.share_used) > _SHARE_BEFORE_THE_WINDOW
+        )
         return is_first and (is_worn or bool(backend and backend.profiler.has_dropped_shapes))
 
     def _start(self, continues: bool) -> None:

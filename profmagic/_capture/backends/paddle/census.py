@@ -12,7 +12,7 @@ from profmagic._trace.context import Block, Tensors
 
 
 def model_tensors(layers: list[Any], stepped: Iterable[Any], alive: list[Any]) -> Tensors | None:
-    """Those of the layers and optimizers in use. A model left idle is other memory."""
+    """Those of the layers and optimizers in use. An unused model counts as Other."""
     held = (each for layer in layers for each in vars(layer).get("_parameters", {}).values())
     own = {id(each): each for each in held if each is not None}
     in_use = list(stepped) or [each for each in alive if own.keys() & map(id, parameters_of(each))]

@@ -126,5 +126,5 @@ class TorchProfiler(Profiler):
                 _NATIVE._disable_profiler_legacy(_NATIVE._ProfilerDisableOptions(True, False))
             autograd_profiler._run_on_profiler_stop()
             torch.autograd._enable_record_function(True)
-        if self._profile is not None:  # Or its destructor would try to stop it.
+        if self._profile is not None:  # Keeps its destructor from stopping it.
             self._profile.entered, self._profile.stopped = False, True

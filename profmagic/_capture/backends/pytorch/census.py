@@ -34,7 +34,7 @@ class Census:
             return [(block, storage) for block, storage in found if block[0] == "cpu"]
 
     def model_tensors(self, in_use: list[Any]) -> Tensors | None:
-        """Those of the modules and optimizers `in_use`. A model left idle is other memory."""
+        """Those of the modules and optimizers `in_use`. An unused model counts as Other."""
         own = _own_parameters(in_use)
         ids = set(map(id, own))
         if not any(isinstance(each, torch.optim.Optimizer) for each in in_use):

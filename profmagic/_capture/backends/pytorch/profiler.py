@@ -55,7 +55,7 @@ class KinetoProfiler(TorchProfiler):
         if self._options.memory and not continues:
             if not self._has_collected:
                 self._has_collected = True
-                gc.collect()  # Or the totals would depend on what garbage earlier cells left.
+                gc.collect()  # So that the totals do not depend on earlier cells' garbage.
             self._old_tensors = None
             with self._listener.faults:  # A strange tensor may cost the totals, but not the run.
                 self._old_tensors = census.OldTensors()
@@ -87,7 +87,7 @@ class KinetoProfiler(TorchProfiler):
     def stop(self, path: Path) -> Export:
         profile, self._profile = self._profile, None
         buffer_full = bool(getattr(_NATIVE, "_is_kineto_stopped", lambda: False)())
-        profile.use_device = None  # Or it would synchronise the current device, used or not.
+        profile.use_device = None  # Keeps it from synchronising a device that is not in use.
         with self._while_live, logs.log_diverted(self._complaints):
             self._ranges.close_all()
             if not getattr(torch.autograd, "_profiler_enabled", lambda: True)():
