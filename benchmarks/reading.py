@@ -30,16 +30,19 @@ TILE = (
 )
 
 
-def measure(*command, rounds=3):
-    """The best wall time in seconds, and the peak size in MiB."""
-    results = []
-    for _ in range(rounds):
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, command
-        results.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
-    return min(results)
+def measure(*command):
+    """The wall time in seconds, and the peak size in MiB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def best_of_three(commands):
+    """They take turns, so that a slow spell of the machine does not fall on one alone."""
+    rounds = [{name: measure(*each) for name, each in commands.items()} for _ in range(3)]
+    return {name: min(each[name] for each in rounds) for name in commands}
 
 
 def tiled(path, size):
@@ -55,20 +58,22 @@ if __name__ == "__main__":
         summary = (sys.executable, "-m", "profmagic", "summary", path, "--json")
 
         small_bytes = tiled(path, 1e8)
-        small_s, small_mib = measure(*summary)
-        json_s, json_mib = measure(sys.executable, "-c", JSON_LOAD, path)
+        commands = {"ours": summary, "json": (sys.executable, "-c", JSON_LOAD, path)}
+        if len(sys.argv) > 2:
+            commands |= {name: (sys.argv[2], "-c", code, path) for name, code in PEERS.items()}
+        best = best_of_three(commands)
+        (small_s, small_mib), (json_s, json_mib) = best.pop("ours"), best.pop("json")
         detail = f"{small_s:.2f} s against {json_s:.2f} s and {json_mib:.0f} MiB"
         report("time against json.load", small_s / json_s, 0.6, detail)
         report("peak size", small_mib, 250, unit=" MiB")
-        for name, code in PEERS.items() if len(sys.argv) > 2 else ():
-            peer_s, peer_mib = measure(sys.argv[2], "-c", code, path, rounds=1)
+        for name, (peer_s, peer_mib) in best.items():
             detail = f"it takes {peer_s:.1f} s ({peer_s / small_s:.1f}×) and {peer_mib:.0f} MiB"
             report(
                 f"time against {name}", small_s / peer_s, round(1 / TIMES_AS_FAST[name], 3), detail
             )
 
         growth = tiled(path, 1e9) / small_bytes
-        large_s, large_mib = measure(*summary, rounds=1)
+        large_s, large_mib = measure(*summary)
         report("time per byte against 100 MB", large_s / small_s / growth, 1.1, f"{large_s:.1f} s")
         report("peak size", large_mib, 1024, unit=" MiB")
     finish()

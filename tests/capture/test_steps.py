@@ -110,6 +110,11 @@ CELLS = {
         "envs = [type('Env', (), {'step': id, 'n': n})() for n in range(20)]\n"
         "for env in envs:\n    env.step(model(batch(env.n)))",
     ),
+    "a training loop that calls its items": (
+        "optimizer",
+        "for n, make in enumerate([batch] * 20):\n"
+        "    model(make(n)).sum().backward(); opt.step(); work(n)",
+    ),
     "a comprehension": ("forward", "[model(batch(n)) for n in range(20)]"),
     "marked steps": (
         "manual",

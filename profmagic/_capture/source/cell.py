@@ -116,7 +116,8 @@ def _runs_through_parts(loop: ast.stmt, inside: list[ast.AST]) -> bool:
     only_steps_them = bool(calls) and all(
         not call.args and ast.unparse(call) in of_optimizers for call in calls
     )
-    return calls_its_items or only_steps_them or bool(_MODEL_PARTS.search(ast.unparse(loop.iter)))
+    is_over_layers = calls_its_items and not _method_calls(calls, "backward")
+    return is_over_layers or only_steps_them or bool(_MODEL_PARTS.search(ast.unparse(loop.iter)))
 
 
 def _outside_functions(tree: ast.AST) -> Iterator[ast.AST]:
