@@ -73,7 +73,7 @@ if __name__ == "__main__":
             )
 
         growth = tiled(path, 1e9) / small_bytes
-        large_s, large_mib = measure(*summary)
+        large_s, large_mib = best_of_three({"ours": summary})["ours"]
         report("time per byte against 100 MB", large_s / small_s / growth, 1.1, f"{large_s:.1f} s")
         report("peak size", large_mib, 1024, unit=" MiB")
     finish()
