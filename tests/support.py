@@ -51,6 +51,8 @@ def train(count):
 def iterations(profile):
     shapes = " ".join(profile.events().query("name in ('aten::mm', 'aten::addmm')").shapes)
     return sorted({int(n) - 100 for n in re.findall(r"\\[(\\d{3,}), 7\\]", shapes)})
+
+__import__("gc").freeze()  # Only to be quick: each profile looks through all other objects.
 """
 
 

@@ -220,7 +220,6 @@ def test_200_profiles_keep_memory_level(kernel):
     kernel.run("""
         import psutil
         sizes = []
-        __import__("gc").freeze()  # Only to be quick: each profile looks through all objects.
         for _ in range(200):
             get_ipython().run_cell_magic("profile", "--quiet -o p", "for n in range(8): work(n)")
             sizes.append(psutil.Process().memory_info().rss)
