@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, steps
+from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, source, steps
 from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
+from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.editing import cut_to
 from profmagic._trace.holdings import holdings
 from profmagic._trace.model import Holdings, Ints, Trace
@@ -94,6 +95,20 @@ class Digest:
     @cached_property
     def lines(self) -> Table:
         return lines.line_table(self.trace, next(iter(self.curves), None))
+
+    @cached_property
+    def cell(self) -> WholeCell | None:
+        """None for a file from elsewhere, and for a run without a ledger."""
+        return WholeCell(self.trace.ledger) if self.trace.ledger else None
+
+    @cached_property
+    def by_site(self) -> Table:
+        """What each of the ledger's sites caused in the window."""
+        return source.site_table(self.trace, self.cell, next(iter(self.curves), None))
+
+    @cached_property
+    def source(self) -> Table:
+        return source.source_table(self.cell, self.by_site)
 
     @cached_property
     def modules(self) -> Table:

@@ -9,6 +9,7 @@ import numpy as np
 from profmagic._analysis.memory import peak_bytes
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import records
+from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.facts import Finding
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind, Trace
@@ -28,8 +29,20 @@ def device_busy_ns(trace: Trace) -> int:
 
 
 def finding_record(finding: Finding) -> dict[str, Any]:
-    keys = ("id", "severity", "title", "evidence", "fix", "saving_us", "line")
-    return {key: getattr(finding, key) for key in keys}
+    keys = ("id", "severity", "title", "evidence", "fix", "saving_us", "line", "cell_saving_us")
+    where = finding.where and finding.where._asdict()
+    return {key: getattr(finding, key) for key in keys} | {"where": where}
+
+
+def _cell(cell: WholeCell) -> dict[str, Any]:
+    history = cell.history
+    return {
+        "wall_us": cell.ledger.wall_ns / 1000,
+        "steps": history.steps,
+        "mean_step_us": history.pace and history.pace.step_us,
+        "samples": history.samples,
+        "samples_per_s": history.pace and history.pace.samples_per_s,
+    }
 
 
 def summary(report: Report) -> dict[str, Any]:
@@ -54,6 +67,7 @@ def summary(report: Report) -> dict[str, Any]:
         "status": report.status,
         "rank": trace.rank,
         "step_signal": trace.run.step_signal if trace.run else None,
+        "cell": digest.cell and _cell(digest.cell),
         "steps": records(digest.steps, "step", "duration_us"),
         "step_time_us": time.recorded_us,
         "unrecorded_step_time_us": time.unrecorded_us,

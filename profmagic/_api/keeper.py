@@ -139,7 +139,7 @@ class RunKeeper:
         traces = list(map(self._files.trace, segments)) or [Draft("kineto").finish()]
         context, self._files = self._files.context(segments), RunFiles(self._staging)
         self._staging.discard(but=self.path)
-        return run.assemble(facts, traces, context)
+        return run.assemble(facts, traces, context, None)
 
     def _as_far_as_traced(self, outcome: Outcome) -> Outcome:
         """A profiler may fail to export, or export a trace without our marks."""

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from profmagic._analysis import events, memory, summary
+from profmagic._analysis import events, memory, source, summary, whole_cell
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
 from profmagic._store import roots
@@ -45,7 +45,8 @@ class Profile:
 
     @property
     def findings(self) -> list[_FindingRecord]:
-        """Each has id, severity, title, evidence, fix, saving_us and line; most urgent first."""
+        """Most urgent first. Each has id, severity, title, evidence, fix, line, where, saving_us
+        (in a step) and cell_saving_us."""
         return [_FindingRecord(summary.finding_record(each)) for each in self._report.findings]
 
     def summary(self) -> dict[str, Any]:
@@ -77,6 +78,23 @@ class Profile:
     def lines(self) -> pd.DataFrame:
         """The cell's statements. A loop's line leaves out its body: it is the time to fetch."""
         return as_frame(self._report.digest.lines)
+
+    def source(self) -> pd.DataFrame:
+        """The lines of your own code that ran, in any cell or file.
+
+        Host times cover the whole cell, and `device_us` the recorded steps. `self_us` leaves out
+        your other lines, so it can be summed.
+        """
+        table = self._report.digest.source
+        return as_frame({column: table[column] for column in source.PUBLIC_COLUMNS})
+
+    def account(self) -> pd.DataFrame:
+        """Where the whole cell's time went. The parts add up to it."""
+        return as_frame(whole_cell.account_table(self._report.digest.cell))
+
+    def history(self) -> pd.DataFrame:
+        """Every step that ran. Where `count` steps share a row, its times are their means."""
+        return as_frame(whole_cell.history_table(self._report.digest.cell, self._report.trace))
 
     def modules(self) -> pd.DataFrame:
         """Modules by attribute path. Each figure includes the modules inside."""

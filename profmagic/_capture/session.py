@@ -22,6 +22,7 @@ from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcomes
 from profmagic._capture.process.bystanders import Bystanders
 from profmagic._capture.process.signals import signals_deferred
+from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.calls import CallEvents
 from profmagic._capture.source.hooks import CellHooks
 from profmagic._capture.source.instrument import HOOKS_NAME
@@ -64,6 +65,7 @@ class Session:
         self._show_status: Callable[[], None] = lambda: show_status(self._status())
         self._undo, self._attached = ExitStack(), ExitStack()
         self._way_asked = threading.Event()
+        self.activities = Activities()
 
         cell, budget = program.cell, Budget(options.budget_mb)
         self._lines = LineLog(cell.present_line if cell else lambda: NO_LINE)

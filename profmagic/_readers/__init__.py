@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from profmagic._errors import ProfileError
-from profmagic._readers import ascend, context, formats, limits, run
+from profmagic._readers import ascend, context, formats, ledger, limits, run
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.locate import RecordingFiles, recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
-from profmagic._readers.unpack import Progress
+from profmagic._readers.unpack import Progress, Source
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
 
 __all__ = ["find", "holds_a_trace", "read"]
+
+_Content = TypeVar("_Content")
 
 
 def find(path: Path) -> list[RecordingFiles]:
@@ -45,14 +48,18 @@ def read(recording: RecordingFiles, progress: Progress | None = None) -> Trace:
             failures.append(error)
     if failures and not traces:
         raise failures[0]
-    known = {}
-    if recording.facts.context:
-        source = recording.source.beside(recording.facts.context)
+
+    def beside(name: str | None, read: Callable[[Source], _Content]) -> _Content | None:
         try:
-            with _blaming(source):
-                known = context.read(source)
+            if name:
+                with _blaming(source := recording.source.beside(name)):
+                    return read(source)
         except ProfileError as error:
             failures.append(error)
+        return None
+
+    known = beside(recording.facts.context, context.read) or {}
+    whole_cell = beside(recording.facts.ledger, ledger.read)
     with _blaming(recording.source):
         if not traces:
             raise Unreadable("names no trace file, so it is damaged. Record again.")
@@ -61,7 +68,7 @@ def read(recording: RecordingFiles, progress: Progress | None = None) -> Trace:
             lost = Note("trace-truncated", "run", error=str(failures[0]))
             first = replace(first, damaged=True).with_notes(lost)
         facts = msgspec.structs.replace(recording.facts, files=list(traces))
-        return run.assemble(facts, [first, *others], known)
+        return run.assemble(facts, [first, *others], known, whole_cell)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from profmagic._trace.interning import Interner
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import SOMEWHERE_IN_CELL, Location
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, Steps, Trace
+from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, Stays, Steps, Trace
 from profmagic._trace.nesting import nested, nesting_order
 
 _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
@@ -38,7 +38,7 @@ def read(source: Source) -> Context:
 
 
 def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -> Trace:
-    names = Interner[str]()
+    trace, names = replace(trace, stays=_stays(trace, facts, context)), Interner[str]()
     offset = len(trace.names)
     notes, calls = _on_one_clock(trace, facts, context, lambda name: offset + names[name])
     if not notes:
@@ -75,6 +75,17 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
         locations=[*trace.locations, *locations],
         lanes=[*_LANES, *trace.lanes],
     )
+
+
+def _stays(trace: Trace, facts: RunFacts, context: Context) -> Stays:
+    found = []
+    for file in facts.files if trace.ledger else []:
+        if (own := context.get(file.name)) and {file.first_mark, file.last_mark} <= {*trace.marks}:
+            found += [(trace.marks[file.first_mark] + time_ns, site) for site, time_ns in own.sites]
+            found.append((trace.marks[file.last_mark], NONE))
+    since_ns, site = np.array(found, np.int64).reshape(-1, 2).T
+    known = len(trace.ledger.sites) if trace.ledger else 0
+    return Stays(np.maximum.accumulate(since_ns), np.where(site < known, site, NONE))
 
 
 def _on_one_clock(

@@ -14,10 +14,13 @@ from profmagic._trace.context import Context
 from profmagic._trace.editing import cut_to, joined
 from profmagic._trace.facts import RunFacts, TraceFile
 from profmagic._trace.holdings import AT_THE_END, Census, explained, holdings
+from profmagic._trace.ledger import Ledger
 from profmagic._trace.model import NONE, Device, Flag, Slices, Steps, Trace
 
 
-def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
+def assemble(
+    facts: RunFacts, traces: list[Trace], context: Context, ledger: Ledger | None
+) -> Trace:
     """`traces` are those of `facts.files`, in order."""
     trace = on_one_clock(facts.files, traces)
     # A reader can only guess at the cause of a failure that the recording process saw.
@@ -28,6 +31,7 @@ def assemble(facts: RunFacts, traces: list[Trace], context: Context) -> Trace:
         devices=_devices(trace, facts),
         rank=facts.rank,
         run=facts,
+        ledger=ledger,
         notes=tuple(note for note in trace.notes if note.id not in known),
     )
     spans = [

@@ -48,7 +48,7 @@ class RunFolder:
         self, facts: RunFacts, worded: Callable[[Iterable[Note]], list[Finding]]
     ) -> RunFacts:
         """Returns the facts as stored, with any finding about where they went."""
-        names = [*(file.name for file in facts.files), *filter(None, [facts.context])]
+        names = [*(file.name for file in facts.files), *filter(None, [facts.context, facts.ledger])]
         while True:
             folder = self._places[0]
             findings = [*facts.findings, *worded(self._notes(folder))]

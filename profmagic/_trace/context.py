@@ -42,6 +42,7 @@ class FileContext(Struct, frozen=True):
     tensors_seen: list[tuple[_Count, Tensors]] = []  # Earlier, each with its time.
     # Time, address and size of the host's tensors that predate the recording and were freed in it.
     freed: list[tuple[_Count, int, _Count]] = []
+    sites: list[tuple[_Line, _Count]] = []  # Like `lines`, but the innermost, as the ledger's rows.
 
 
 Context = dict[str, FileContext]

@@ -141,6 +141,7 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
         memory=replace(memory, time_ns=memory.time_ns - zero_ns),
         holdings=None if trace.holdings is None else trace.holdings.take(events),
         refusals=tuple(each._replace(time_ns=each.time_ns - zero_ns) for each in trace.refusals),
+        stays=replace(trace.stays, since_ns=trace.stays.since_ns - zero_ns),
         steps=Steps(spans.number, spans.start_ns - zero_ns, spans.end_ns - zero_ns),
         marks={name: time_ns - zero_ns for name, time_ns in trace.marks.items()},
     )

@@ -7,11 +7,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from profmagic._trace.locations import Location
+
 Severity = Literal["info", "warning", "error"]
 Status = Literal["complete", "error", "interrupted", "unfinished"]
 StepSignal = Literal["manual", "optimizer", "loop", "forward", "cell"]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 
 MARK_PREFIX = "profmagic::mark#"
@@ -37,6 +39,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     line: int | None = None  # Of the cell.
     span_ns: tuple[int, int] | None = None  # Where the timeline shows it.
     slice_name: str | None = None  # The slices that show it.
+    where: Location | None = None  # The innermost line of the user's that explains it.
+    cell_saving_us: float | None = None  # The most that fixing it could save in the whole cell.
 
 
 class TraceFile(Struct, frozen=True):
@@ -84,6 +88,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     core_wait_share: float | None = None  # Of the cell's time, in which it waited for a core.
     files: list[TraceFile]
     context: str | None = None  # The file with lines, modules and tensors.
+    ledger: str | None = None  # The file about the whole cell. It is written when the cell ends.
     findings: list[Finding]
     profiler_log: str = ""  # Its warnings and errors.
     faults: list[str] = []  # The tracebacks of profmagic's own.

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 CELL = "<cell>"
 """Stands for the profiled cell, where a file's name would."""
+
+TOP_LEVEL = "<module>"
+"""Stands for the code outside any function, where a function's name would."""
 
 
 class Location(NamedTuple):
@@ -23,6 +27,19 @@ class Location(NamedTuple):
     @property
     def cell_line(self) -> int | None:
         return self.line if self.file == CELL else None
+
+    @property
+    def short_file(self) -> str:
+        """Such as "this cell", "cell 3" or "model.py"."""
+        name = PureWindowsPath(self.file or "").name  # This knows both kinds of slash.
+        return "this cell" if name == CELL else name.strip("<>")
+
+    @property
+    def in_words(self) -> str:
+        """Such as "line 12 of model.py, in Net.forward"."""
+        file = "" if self.file == CELL else f" of {self.short_file}"
+        function = "" if self.function in (None, TOP_LEVEL) else f", in {self.function}"
+        return f"line {self.line}{file}{function}"
 
     @property
     def title(self) -> str:

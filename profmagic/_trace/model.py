@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profmagic._trace.facts import RunFacts
+from profmagic._trace.ledger import Ledger
 from profmagic._trace.locations import Location
 from profmagic._trace.meanings import ElementType, Meaning, WorkKind
 from profmagic._trace.notes import Note
@@ -281,6 +282,22 @@ class Steps(Columns):
 
 
 @dataclass(frozen=True)
+class Stays(Columns):
+    """The innermost line of the user's, from each instant to the next. Sorted by time."""
+
+    since_ns: Ints
+    site: Ints  # Into Ledger.sites, or NONE.
+
+    @classmethod
+    def empty(cls) -> Stays:
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64))
+
+    def at(self, time_ns: Ints) -> Ints:
+        """The site at each time, or NONE."""
+        return np.append(NONE, self.site)[np.searchsorted(self.since_ns, time_ns, side="right")]
+
+
+@dataclass(frozen=True)
 class Trace:
     source: str  # The format that it was read from, such as "kineto".
     origin_ns: int  # The recorder's clock at time 0.
@@ -305,6 +322,8 @@ class Trace:
     damaged: bool = False
     notes: tuple[Note, ...] = ()  # What reading it brought to light. `run` has the recorder's.
     run: RunFacts | None = None  # Present if profmagic recorded it.
+    ledger: Ledger | None = None  # Present if it recorded the cell to its end.
+    stays: Stays = field(default_factory=Stays.empty)
 
     def with_notes(self, *notes: Note) -> Trace:
         return replace(self, notes=(*self.notes, *notes))

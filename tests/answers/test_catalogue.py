@@ -15,7 +15,7 @@ from profmagic._analysis.findings.catalogue.template import filled
 from profmagic._trace.notes import Note
 
 RUN = ROOT / "tests" / "fixtures" / "run-format-1"
-CARRIED = {"saving_us", "place", "span_ns", "slice_name"}
+CARRIED = {"saving_us", "cell_saving_us", "place", "span_ns", "slice_name"}
 
 
 def literals(node):
@@ -122,4 +122,5 @@ def test_a_stored_finding_keeps_its_words_and_takes_the_place_of_the_rule(tmp_pa
     manifest = shutil.copytree(RUN, tmp_path / "run") / "run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"findings": [stored]}))
     monkeypatch.setattr(findings, "_RULES", (rule,))
-    assert profmagic.load(manifest.parent).findings == [stored | {"saving_us": None, "line": None}]
+    unknown = dict.fromkeys(("saving_us", "line", "cell_saving_us", "where"))
+    assert profmagic.load(manifest.parent).findings == [stored | unknown]

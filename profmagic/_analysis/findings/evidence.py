@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.sites import Sites
 from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
+from profmagic._trace.locations import TOP_LEVEL, Location
 from profmagic._trace.model import NONE, Ints, Kind, Trace
 
 WARNING_SHARE = 0.1
@@ -22,7 +24,8 @@ _LIBRARY_FRAME = re.compile(r"<|(.*[/\\])?torch[/\\]|.*contextlib\.py")
 class Place(NamedTuple):
     line: int | None = None
     source: str = ""  # Of that line.
-    function: str | None = None  # Where no line of the cell is known.
+    function: str | None = None  # From a recorded stack, where no line is known.
+    where: Location | None = None  # The innermost line of the user's.
 
 
 class Share(NamedTuple):
@@ -74,12 +77,12 @@ def main_name(trace: Trace, rows: Ints) -> str | None:
 
 
 def place_of(trace: Trace, rows: Ints) -> Place:
-    """The cell's line behind most of these slices' time, or else the Python function."""
+    """The user's line behind most of these slices' time, or else the Python function."""
     slices, weights = trace.slices, trace.slices.duration_ns[rows]
     cause = scopes.host_side(trace, rows)
     rows, weights = cause[cause != NONE], weights[cause != NONE]
     time_ns = scopes.middle_ns(trace, rows)
-    if (place := place_at(trace, time_ns, weights)).line:
+    if (place := place_at(trace, time_ns, weights)) != Place():
         return place
     frame = scopes.around(trace, Kind.PYTHON, slices.lane[rows], time_ns)
     is_library = np.array([bool(_LIBRARY_FRAME.match(each)) for each in trace.names] + [False])
@@ -90,10 +93,23 @@ def place_of(trace: Trace, rows: Ints) -> Place:
 
 
 def place_at(trace: Trace, time_ns: Ints, weights: Ints) -> Place:
+    if trace.ledger:
+        sites = Sites(trace.ledger)
+        site = sites.explaining(sites.sums(trace.stays.at(time_ns), weights))
+        if site != NONE:
+            return place_of_site(sites, site)
     at = heaviest(scopes.location_at(trace, time_ns), weights)
     if at == NONE or not (location := trace.locations[at]).cell_line:
         return Place()
-    return Place(location.cell_line, location.source)
+    return Place(location.cell_line, location.source, where=location._replace(function=TOP_LEVEL))
+
+
+def place_of_site(sites: Sites, site: int) -> Place:
+    if site == NONE:
+        return Place()
+    outermost = sites.location(sites.chain(site)[0])
+    source = outermost.source if outermost.cell_line else ""
+    return Place(outermost.cell_line, source, where=sites.location(site))
 
 
 def in_torch(trace: Trace) -> bool:

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from profmagic._capture.options import Options
+from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.modules import ModuleLog
 from profmagic._faults import Faults
 from profmagic._trace.context import Tensors
@@ -44,6 +45,7 @@ class Listener(Protocol):
     """The callers are the frames of the program, outside the framework."""
 
     faults: Faults
+    activities: Activities
 
     def model_called(self, model: Hashable, caller: FrameType) -> None: ...
 
@@ -140,6 +142,10 @@ class Devices:
 
     def used_since_noted(self) -> list[UsedDevice]:
         return []
+
+    def allocated_bytes(self) -> int | None:
+        """What tensors hold now on the accelerators in use. It must be quick, and never wait."""
+        return None
 
     def stamp(self) -> object | None:
         """Something that completes with the device's work so far. None: time it on the host."""

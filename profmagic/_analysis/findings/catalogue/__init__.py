@@ -1,7 +1,7 @@
 """The words and the severity of every finding. This is the only place that makes a Finding.
 
-Besides its template's values, a note may have `saving_us` (in each step), `place`, `span_ns` and
-`slice_name`, which the finding then carries.
+Besides its template's values, a note may have `saving_us` (in each step), `cell_saving_us`,
+`place`, `span_ns` and `slice_name`, which the finding then carries.
 """
 
 from __future__ import annotations
@@ -53,4 +53,6 @@ def _finding(note: Note) -> Finding:
         values.get("place", Place()).line,
         values.get("span_ns"),
         values.get("slice_name"),
+        values.get("place", Place()).where,
+        values.get("cell_saving_us"),
     )

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 from profmagic._analysis.findings.evidence import Place, Share
 from profmagic._trace import wording
 from profmagic._trace.facts import Severity
+from profmagic._trace.locations import TOP_LEVEL
 
 
 class Entry(NamedTuple):
@@ -69,6 +70,10 @@ def _share(share: Share) -> str:
 
 
 def _place(place: Place) -> str | None:
+    where = place.where
+    if where and not (where.cell_line and where.function == TOP_LEVEL):
+        caller = f", reached from line {place.line}" if place.line else ""
+        return f"on {where.in_words}, `{wording.clipped(where.source, 80)}`{caller}"
     if place.line:
         return f"on line {place.line}, `{wording.clipped(place.source, 80)}`"
     return f"in `{place.function[-100:]}`" if place.function else None

@@ -1,0 +1,166 @@
+"""Every step of the cell, and the pace that the loop keeps without the profiler."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from profmagic._analysis.sites import Sites
+from profmagic._analysis.ticks import Ticks
+from profmagic._trace.ledger import Activity, Ledger, StepRow
+from profmagic._trace.model import Floats, Ints, Mask
+
+# A step that waits this long for its batch has found the workers' queue empty.
+_LEAST_REAL_WAIT_NS = 2_000_000
+
+
+class Pace(NamedTuple):
+    """Means over the steps that count."""
+
+    step_us: float
+    data_us: float
+    samples_per_s: float | None
+    steps: int
+    is_disturbed: bool  # No step ran undisturbed, so these hold the profiler's overhead.
+
+
+class History:
+    """Arrays have a value for each row, and NaN where it is unknown. Durations are sums."""
+
+    def __init__(self, ledger: Ledger, sites: Sites, ticks: Ticks) -> None:
+        self._log, self._ledger, self._sites = ledger.steps, ledger, sites
+        rows = self._rows()
+
+        def column(name: str) -> Floats:
+            return np.array([getattr(row, name) for row in rows], np.float64)
+
+        self.number, self.count, self.start_ns, self.end_ns = (
+            column(name).astype(np.int64) for name in ("number", "count", "start_ns", "end_ns")
+        )
+        self.is_disturbed = column("is_disturbed").astype(bool)
+        self.row_samples = column("samples")
+        self.allocated_bytes, self.process_bytes = map(column, ("allocated_bytes", "process_bytes"))
+
+        # A step reaches back to the one before, and so may hold what ran outside their loop.
+        spans, host_ns = (self.start_ns, self.end_ns), column("duration_ns")
+        is_plain, in_loop = ticks.doing(Activity.OTHER, Activity.DATA), ticks.on(self.in_the_loop)
+        has_left = ticks.by_span_ns(is_plain & ~in_loop & (ticks.site >= 0), *spans) > 0
+        is_inside = is_plain & (in_loop | (ticks.site < 0))
+        self.in_steps: Mask = is_inside & ticks.during(*spans)  # For each tick.
+        inside_ns = np.minimum(ticks.by_span_ns(is_inside, *spans), host_ns)
+        self.outside_ns: Floats = np.where(has_left, host_ns - inside_ns, 0)
+        other_data_ns = ticks.by_span_ns(ticks.doing(Activity.DATA) & ~is_inside, *spans)
+        self.host_ns: Floats = host_ns - self.outside_ns
+        self.data_ns: Floats = np.clip(column("data_ns") - other_data_ns, 0, self.host_ns)
+
+        device_ns = column("device_ns") - self.outside_ns
+        self.duration_ns: Floats = np.where(device_ns >= 0, device_ns, self.host_ns)
+        longest_ns = np.where(has_left, self.mean_ns, column("longest_ns"))
+        self.longest_ns: Floats = np.where(self.count > 1, longest_ns, self.duration_ns)
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    @property
+    def steps(self) -> int:
+        return int(self.count.sum())
+
+    @property
+    def samples(self) -> int | None:
+        total = self.row_samples.sum()
+        return int(total) if total > 0 else None
+
+    @property
+    def mean_ns(self) -> Floats:
+        """Of the steps in each row."""
+        return self.duration_ns / self.count
+
+    @cached_property
+    def counts_for_pace(self) -> Mask:
+        """The rows that show the loop as it runs alone, or else the best that there are.
+
+        Step 0 pays for whatever starts lazily.
+        """
+        is_later = self.number + self.count > 1
+        is_clean = is_later & ~self.is_disturbed
+        if self._log and self._log.host_clock == "ahead":  # Only recorded steps were waited for.
+            is_clean[:] = False
+            is_later &= self.is_disturbed
+        choices = (is_clean & ~self._is_prefetched(), is_clean, is_later)
+        return next((each for each in choices if each.any()), np.ones(len(self), bool))
+
+    @cached_property
+    def pace(self) -> Pace | None:
+        rows = self.counts_for_pace
+        steps, total_ns = int(self.count[rows].sum()), float(self.duration_ns[rows].sum())
+        if not steps:
+            return None
+        samples = float(self.row_samples[rows].sum())
+        return Pace(
+            total_ns / steps / 1000,
+            float(self.data_ns[rows].sum()) / steps / 1000,
+            samples / total_ns * 1e9 if self.samples and total_ns else None,
+            steps,
+            bool(self.is_disturbed[rows].any()),
+        )
+
+    @cached_property
+    def usual_ns(self) -> float:
+        """The median step, which neither stalls nor start-up move."""
+        rows = self.counts_for_pace
+        if not rows.any():
+            return 0
+        order = np.argsort(self.mean_ns[rows])
+        below = np.cumsum(self.count[rows][order])
+        return float(self.mean_ns[rows][order][np.searchsorted(below, below[-1] / 2)])
+
+    @cached_property
+    def in_the_loop(self) -> Mask:
+        """For each site: whether it is part of the loop that makes the steps."""
+        loops = [self._loop_of(site) for site in self._log.sites] if self._log else []
+        if not loops or None in loops:
+            return np.ones(len(self._sites), bool)
+        return np.asarray(np.any([self._sites.within(each or 0) for each in loops], axis=0))
+
+    def _loop_of(self, stepping: int) -> int | None:
+        """The innermost loop around a step that makes several in a pass. A statement stands for
+        the loop of a library that it calls."""
+        sites = self._sites
+        for site in reversed(sites.chain(stepping)):
+            for each in (site, *sites.loops_around(site)):
+                is_counted = sites.all[each].calls is not None
+                if is_counted and sites.all[each].entries <= self.steps / 2:
+                    return each
+        return None
+
+    def _is_prefetched(self) -> Mask:
+        """A loader's workers get ahead while the loop is held up, and the next steps do not wait
+        as they would have. That lasts until one waits, and at most for the queue's length."""
+        found, left = np.zeros(len(self), bool), 0
+        queue = max((each.prefetched for each in self._ledger.loaders), default=0)
+        for row in range(len(self) if queue else 0):
+            if self.is_disturbed[row]:
+                left = 2 * queue  # The workers go on working while the queue is used up.
+            elif left > 0 and self.data_ns[row] < _LEAST_REAL_WAIT_NS:
+                found[row], left = True, left - self.count[row]
+            else:
+                left = 0
+        return found
+
+    def _rows(self) -> list[StepRow]:
+        if self._log is None:
+            return []
+        if self._log.host_clock != "awaited":
+            return self._log.rows
+        # The host ran ahead of the device, so only the sum since its last wait is true.
+        rows = self._log.rows
+        first = max((at + 1 for at, row in enumerate(rows) if row.is_disturbed), default=0)
+        return [*rows[:first], *([StepRow.of(rows[first:])] if rows[first:] else [])]
+
+    def rows_of(self, numbers: Ints) -> Mask:
+        """The rows that hold any of these steps."""
+        numbers = np.sort(numbers)
+        beyond = np.searchsorted(numbers, self.number + self.count)
+        return np.asarray(np.searchsorted(numbers, self.number) < beyond)

@@ -1,0 +1,79 @@
+"""The cell from its first line to its last, by its ledger."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from profmagic._analysis.history import History
+from profmagic._analysis.sites import Sites
+from profmagic._analysis.tables import Table
+from profmagic._analysis.ticks import Ticks
+from profmagic._trace.ledger import Activity, Ledger
+from profmagic._trace.ledger import Ticks as StoredTicks
+from profmagic._trace.model import Trace
+
+_NOTHING = Ledger(
+    wall_ns=0, activity_ns={}, steps=None, functions=[], sites=[], ticks=StoredTicks(1, [], [])
+)
+
+
+class WholeCell:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.sites = Sites(ledger)
+        self.ticks = Ticks(ledger, self.sites)
+        self.history = History(ledger, self.sites, self.ticks)
+
+    def time_ns(self, activity: Activity) -> int:
+        return self.ledger.activity_ns.get(activity, 0)
+
+    @property
+    def own_ns(self) -> int:
+        """The time that the cell took, without profmagic's."""
+        return self.ledger.wall_ns - self.time_ns(Activity.RECORDING)
+
+    @cached_property
+    def parts_ns(self) -> dict[str, float]:
+        """They add up to the wall time. A cell without steps is all "before"."""
+        history, log = self.history, self.ledger.steps
+        left_ns: float = self.own_ns - self.time_ns(Activity.COMPILING)
+        parts = dict.fromkeys(("before", "steps", "between", "after"), 0.0)
+        if log:
+            # In this order, since a device that runs behind the host takes time from what follows.
+            for part, time_ns in (
+                ("before", log.before_ns + history.outside_ns[0]),
+                ("steps", history.duration_ns.sum()),
+                ("after", log.after_ns - max(history.duration_ns.sum() - history.host_ns.sum(), 0)),
+            ):
+                parts[part] = float(np.clip(time_ns, 0, left_ns))
+                left_ns -= parts[part]
+        parts["between" if log else "before"] = left_ns
+        return parts | {
+            "compiling": self.time_ns(Activity.COMPILING),
+            "recording": self.time_ns(Activity.RECORDING),
+        }
+
+
+def account_table(cell: WholeCell | None) -> Table:
+    parts = cell.parts_ns if cell else {}
+    return {
+        "part": np.array(list(parts), object),
+        "total_us": np.array(list(parts.values()), np.float64) / 1000,
+    }
+
+
+def history_table(cell: WholeCell | None, trace: Trace) -> Table:
+    history = (cell or WholeCell(_NOTHING)).history
+    is_stepped = trace.run is not None and trace.run.step_signal != "cell"
+    return {
+        "step": history.number,
+        "start_us": (history.start_ns + history.outside_ns) / 1000,
+        "duration_us": history.mean_ns / 1000,
+        "data_us": history.data_ns / history.count / 1000,
+        "recorded": history.rows_of(trace.steps.number) & is_stepped,
+        "allocated_bytes": history.allocated_bytes,
+        "process_bytes": history.process_bytes,
+        "count": history.count,
+    }
