@@ -52,7 +52,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_findings_page_lists_exactly_the_catalogue():
-    first_cells = re.findall(r"^\| (`.*?) \|", text_of(ROOT / "docs" / "findings.md"), re.M)
+    pages = [text_of(ROOT / "docs" / name) for name in ("findings.md", "mistakes.md")]
+    first_cells = re.findall(r"^\| (`.*?) \|", "\n".join(pages), re.M)
     listed = re.findall(r"`([^`]+)`", " ".join(first_cells))
     assert sorted(listed) == sorted({id for id, _ in catalogue.ENTRIES})
 

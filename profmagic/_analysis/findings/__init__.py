@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings import catalogue, memory, recording, shapes, waiting
+from profmagic._analysis.findings import catalogue, memory, mistakes, recording, shapes, waiting
 from profmagic._trace.facts import Finding
 from profmagic._trace.notes import Note
 
@@ -26,6 +26,7 @@ _RULES = (
     shapes.varying_shapes,
     memory.memory_growth,
     memory.out_of_memory,
+    *mistakes.RULES,
 )
 _URGENCY = ("error", "warning", "info")
 

@@ -10,14 +10,28 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from profmagic._analysis.findings.catalogue import ascend, capture, files, program, recording
+from profmagic._analysis.findings.catalogue import (
+    ascend,
+    capture,
+    files,
+    mistakes,
+    program,
+    recording,
+)
 from profmagic._analysis.findings.catalogue.template import filled
 from profmagic._analysis.findings.evidence import WARNING_SHARE, Place
 from profmagic._faults import Faults
 from profmagic._trace.facts import Finding
 from profmagic._trace.notes import Note
 
-ENTRIES = program.ENTRIES | capture.ENTRIES | recording.ENTRIES | files.ENTRIES | ascend.ENTRIES
+ENTRIES = (
+    program.ENTRIES
+    | mistakes.ENTRIES
+    | capture.ENTRIES
+    | recording.ENTRIES
+    | files.ENTRIES
+    | ascend.ENTRIES
+)
 
 _SAVING = " At most {saving_us:duration}{saving:per_step} could be saved."
 _Result = TypeVar("_Result")
