@@ -52,6 +52,12 @@ class JaxDevices(XlaDevices):
             if count is None or count != self._allocations.get(device, 0)
         ]
 
+    def allocated_bytes(self) -> int | None:
+        accelerators = (each for each in clients().values() if each.platform != "cpu")
+        stats = [_memory_stats(each) for client in accelerators for each in client.local_devices()]
+        held = [each["bytes_in_use"] for each in stats if each.get("peak_bytes_in_use")]
+        return sum(held) if held else None
+
     def _is_used(self, device: Any) -> bool:
         if (device,) in self._fences or device.platform == "cpu":
             return True

@@ -62,6 +62,13 @@ class PaddleDevices(Devices):
         device = self._current()
         return [UsedDevice(name_of(device))] if device else []
 
+    def allocated_bytes(self) -> int | None:
+        with tolerating(*_DEVICE_FAULTS):
+            if device := self._current():
+                module = _DEVICE.cuda if device.startswith("gpu") else _DEVICE
+                return int(module.memory_allocated(device))
+        return None
+
     def is_capturing(self) -> bool:
         capturing = getattr(_NATIVE, "is_cuda_graph_capturing", lambda: False)
         return "cuda" in self._families and bool(capturing())

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 import torch
 
 from profmagic._capture.backends.protocol import Devices
+from profmagic._faults import tolerating
 from profmagic._trace.facts import UsedDevice
 
 _FAMILIES = ("cuda", "xpu", "mps", "npu")  # ROCm calls itself cuda.
 _ASKED_OF_A_DEVICE = ("is_initialized", "memory_reserved", "memory_stats", "get_device_name")
+_SECONDS_BETWEEN_SEARCHES = 0.5  # For another device that the program has turned to.
 
 
 def _is_present(family: str) -> bool:
@@ -38,6 +41,8 @@ class TorchDevices(Devices):
         self._module: Any = getattr(torch, self._family) if self._family else None
         self._can_be_asked = all(hasattr(self._module, name) for name in _ASKED_OF_A_DEVICE)
         self._allocations: dict[int, int] = {}
+        self._holding: list[int] = []  # The devices that have held tensors.
+        self._next_search_at = 0.0
         self._times_steps = False
         # Tracing starts whether or not the device is in use yet, since the cell may turn to it.
         activity = getattr(torch.profiler.ProfilerActivity, str(self._family).upper(), None)
@@ -102,6 +107,27 @@ class TorchDevices(Devices):
             UsedDevice(f"{self._family}:{index}", self._module.get_device_name(index))
             for index in used
         ]
+
+    def allocated_bytes(self) -> int | None:
+        with tolerating(RuntimeError):  # After a device fault.
+            if self._family == "mps":
+                return self._module.current_allocated_memory() or None
+            if self._is_initialized() and hasattr(self._module, "memory_stats_as_nested_dict"):
+                return self._allocator_total()
+        return None
+
+    def _allocator_total(self) -> int | None:
+        """`memory_allocated` would flatten and sort a hundred statistics to give one of them."""
+        indexes, held = self._holding, {}
+        if not indexes or monotonic() > self._next_search_at:
+            indexes = list(range(self._module.device_count()))
+            self._next_search_at = monotonic() + _SECONDS_BETWEEN_SEARCHES
+        for index in indexes:
+            stats = self._module.memory_stats_as_nested_dict(index)
+            if stats and (allocated := stats["allocated_bytes"]["all"])["peak"]:
+                held[index] = allocated["current"]
+        self._holding = list(held)
+        return sum(held.values()) if held else None
 
     def stamp(self) -> object | None:
         if not self._times_steps or self.is_capturing():
