@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter_ns
 
 from profmagic._trace.ledger import NO_SITE, Activity, Compilation, Loader
 
 _MOST_COMPILATIONS = 1000
 _OVERRIDING = (Activity.COMPILING, Activity.RECORDING)
+_SAVING_THE_BEST = (Activity.EVALUATION, Activity.SAVING)  # A callback saves as evaluation ends.
+_OTHER, _DATA = Activity.OTHER, Activity.DATA  # Looking up an enum's member is slow.
 
 
 class Activities:
     """Only the program's own thread counts. Times are by `perf_counter_ns`."""
 
     def __init__(self) -> None:
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
         self.present = Activity.OTHER
         self.switches: list[int] = []  # Time, activity, time, ... The ledger empties this.
         self.site: Callable[[], int] = lambda: NO_SITE  # The user's line that is running.
@@ -24,28 +27,66 @@ class Activities:
         self.samples: int | None = 0
         self.loaders: Callable[[], list[Loader]] = list
         self.compilations: list[Compilation] = []
+        self.began_ns: dict[Activity, int] = {}  # When each last began.
+        self.last_wait_ns = 0  # For data, without the compiling and recording inside it.
+        self._switched_ns = 0
+
+    def is_on_its_thread(self) -> bool:
+        return threading.get_ident() == self.thread
+
+    @contextmanager
+    def on_this_thread(self, is_awaited: bool) -> Iterator[None]:
+        """Lets another thread count in place of the program's, which is waiting for it."""
+        thread = self.thread
+        try:
+            self.thread = threading.get_ident() if is_awaited else thread
+            yield
+        finally:
+            if is_awaited:
+                self.thread = thread
+
+    def is_fetching(self) -> bool:
+        return self.present is _DATA and threading.get_ident() == self.thread
+
+    def counts(self, activity: Activity) -> bool:
+        """False if it would be only a part of another, or on another thread."""
+        outer = self.present
+        if threading.get_ident() != self.thread or outer is activity:
+            return False
+        return outer is _OTHER or activity in _OVERRIDING or (outer, activity) == _SAVING_THE_BEST
 
     def begin(self, activity: Activity) -> Activity | None:
-        """Returns what to give to `end`: None if the activity is only a part of another."""
+        """Returns what to give to `end`: None if the activity does not count."""
+        if not self.counts(activity):
+            return None
         outer = self.present
-        if threading.get_ident() != self._thread or outer is activity:
-            return None
-        if outer is not Activity.OTHER and activity not in _OVERRIDING:
-            return None
-        self.present = activity
-        self.switches += perf_counter_ns(), activity
+        if activity is _DATA:
+            self.last_wait_ns = 0
+        self.began_ns[activity] = self._switch(activity)
         return outer
 
     def end(self, outer: Activity | None) -> None:
-        if outer is not None:
-            self.present = outer
-            self.switches += perf_counter_ns(), outer
+        """It may be called twice."""
+        if outer is not None and outer is not self.present:
+            self._switch(outer)
+
+    def _switch(self, activity: Activity) -> int:
+        now_ns = perf_counter_ns()
+        # Nothing below is a call, so no signal handler can run half way.
+        if self.present is _DATA:
+            self.last_wait_ns += now_ns - self._switched_ns
+        self.present, self._switched_ns = activity, now_ns
+        self.switches += now_ns, activity
+        return now_ns
+
+    def add_samples(self, count: int | None) -> None:
+        self.samples = None if count is None or self.samples is None else self.samples + count
 
     def note_compilation(
         self, framework: str, name: str | None, start_ns: int, reason: str | None = None
     ) -> None:
         """Call as it ends."""
-        if len(self.compilations) < _MOST_COMPILATIONS and threading.get_ident() == self._thread:
+        if len(self.compilations) < _MOST_COMPILATIONS and self.is_on_its_thread():
             duration_ns = perf_counter_ns() - start_ns
             self.compilations.append(
                 Compilation(framework, name, self.site(), start_ns, duration_ns, reason)

@@ -13,6 +13,7 @@ from typing import Any
 from jax._src import api
 from jax._src.lib import jax_jit
 
+from profmagic._capture.backends.libraries import followed
 from profmagic._capture.backends.protocol import Calls, Listener
 
 
@@ -23,7 +24,8 @@ class JaxCalls(Calls):
     def attached(self, listener: Listener) -> Iterator[None]:
         self._listener = listener
         try:
-            yield
+            with followed(listener):
+                yield
         finally:
             self.watch(models=False, optimizers=False)
 

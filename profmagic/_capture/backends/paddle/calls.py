@@ -20,6 +20,7 @@ from paddle.jit.dy2static.program_translator import StaticFunction
 from paddle.optimizer import Optimizer
 from paddle.profiler import TracerEventType
 
+from profmagic._capture.backends.libraries import followed
 from profmagic._capture.backends.paddle import census, compiler
 from profmagic._capture.backends.paddle.ranges import Ranges
 from profmagic._capture.backends.patches import patched
@@ -66,6 +67,7 @@ class PaddleCalls(Calls):
             undo.callback(self._detach)
             for owner, name, around in patches:
                 undo.enter_context(patched(owner, name, _through(around)))
+            undo.enter_context(followed(listener, compiler.opaque))
             self._patch_optimizers()
             yield
 

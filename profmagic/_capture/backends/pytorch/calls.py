@@ -16,6 +16,7 @@ from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
+from profmagic._capture.backends.libraries import followed
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Calls, Function, Listener
 from profmagic._capture.backends.pytorch import compiler
@@ -53,6 +54,7 @@ class TorchCalls(Calls):
             undo.enter_context(patched(torch.amp.GradScaler, "step", self._counting_skips))
             undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
             undo.enter_context(compiler.hiding_hooks(self._set_hidden))
+            undo.enter_context(followed(listener, compiler.opaque, compiler.never_compile))
             undo.callback(self.watch, models=False, optimizers=False)
             undo.callback(self.log_modules, False)
             yield

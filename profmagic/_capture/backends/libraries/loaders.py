@@ -1,0 +1,182 @@
+"""Marks the wait for the batches of torch's and Paddle's DataLoader, and keeps their totals."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from profmagic._capture.backends.libraries.batches import Rows
+from profmagic._capture.backends.libraries.marker import RAISED, Marker
+from profmagic._trace.ledger import Activity, Loader
+
+_MOST_LOADERS = 1000  # Later ones share a row if they have the same line and settings.
+
+Value = TypeVar("Value")
+
+
+class _Settings(NamedTuple):
+    site: int
+    workers: int
+    are_persistent: bool
+    prefetched: int
+
+
+@dataclass
+class _Totals:
+    settings: _Settings
+    passes: int = 0
+    batches: int = 0
+    wait_ns: int = 0
+    first_wait_ns: int = 0
+
+
+@dataclass
+class _Pass:
+    rows: Rows
+    totals: _Totals | None = None
+    awaits_first: bool = False
+    sizes: dict[int, int] = field(default_factory=dict)  # Of the batches asked for, by number.
+
+
+class _ByIdentity(Generic[Value]):
+    """A WeakKeyDictionary would run Python code when a key dies, and an interrupt there is lost."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], Value]] = {}
+
+    def get(self, key: object) -> Value | None:
+        entry = self._entries.get(id(key))
+        return entry[1] if entry and entry[0]() is key else None
+
+    def put(self, key: object, value: Value) -> Value:
+        self._entries = {at: each for at, each in self._entries.items() if each[0]() is not None}
+        self._entries[id(key)] = weakref.ref(key), value
+        return value
+
+
+def follow(marker: Marker) -> None:
+    log = _LoaderLog(marker)
+    marker.when_loaded("torch.utils.data.dataloader", log.patch_torch)
+    marker.when_loaded("paddle.io", log.patch_paddle)
+
+
+class _LoaderLog:
+    def __init__(self, marker: Marker) -> None:
+        self._marker, self._activities = marker, marker.activities
+        self._loaders, self._passes = _ByIdentity[_Totals](), _ByIdentity[_Pass]()
+        self._totals: dict[object, _Totals] = {}
+        earlier = self._activities.loaders()  # Under a back end that this one replaces.
+        self._activities.loaders = lambda: earlier + list(map(_fact, self._totals.values()))
+
+    def patch_torch(self, module: Any) -> None:
+        base = module._BaseDataLoaderIter
+        self._mark(module.DataLoader, "__iter__", self._began)
+        self._mark(base, "__next__", self._fetched)
+        self._mark(module._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
+        self._marker.patch(base, "_next_index", self._noting_sizes)
+
+    def patch_paddle(self, module: Any) -> None:
+        self._mark(module.DataLoader, "__iter__", self._began)
+        for kind in module.dataloader.dataloader_iter._DataLoaderIterBase.__subclasses__():
+            self._mark(kind, "__next__", self._fetched)
+
+    def _mark(self, owner: type, name: str, then: Callable[..., None]) -> None:
+        self._marker.patch(owner, name, self._marker.marking(Activity.DATA, then))
+
+    def _began(self, args: tuple[Any, ...], iterator: Any) -> None:
+        if iterator is not RAISED:
+            loader, current = args[0], self._pass_of(iterator)
+            totals = self._loaders.get(loader) or self._loaders.put(loader, self._new(iterator))
+            current.totals, current.awaits_first = totals, True
+            totals.passes += 1
+            self._add_wait(totals, is_first=True)
+
+    def _fetched(self, args: tuple[Any, ...], batch: Any) -> None:
+        iterator = args[0]
+        current = self._pass_of(iterator)
+        if (totals := current.totals) is None:  # The pass began before the cell did.
+            totals = current.totals = self._new(iterator)
+            totals.passes += 1
+        # The call that ends a pass stops the workers.
+        self._add_wait(totals, current.awaits_first or batch is RAISED)
+        current.awaits_first = False
+        if batch is not RAISED:
+            totals.batches += 1
+            if self._activities.samples is not None:
+                size = current.sizes.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
+                self._activities.add_samples(current.rows.of(batch) if size is None else size)
+
+    def _shut_down(self, args: tuple[Any, ...], _: object) -> None:
+        """The program has dropped an iterator."""
+        if (current := self._passes.get(args[0])) and current.totals:
+            self._add_wait(current.totals, is_first=True)
+
+    def _add_wait(self, totals: _Totals, is_first: bool) -> None:
+        totals.wait_ns += self._activities.last_wait_ns
+        totals.first_wait_ns += self._activities.last_wait_ns * is_first
+
+    def _noting_sizes(self, original: Any) -> Any:
+        """A sampler's indices tell a batch's size, whatever is made of the samples."""
+        note = self._marker.safely(self._note_size)
+
+        def next_index(iterator: Any) -> Any:
+            __tracebackhide__ = True
+            indices = original(iterator)
+            note(iterator, indices)
+            return indices
+
+        return self._marker.in_place_of(original, next_index)
+
+    def _note_size(self, iterator: Any, indices: Any) -> None:
+        if (
+            self._activities.is_fetching()
+            and self._activities.samples is not None
+            and iterator._dataset_kind == 0  # An iterable dataset may end short of its indices.
+            and getattr(iterator, "_in_order", True)
+            and (size := _count(indices, iterator._auto_collation)) is not None
+        ):
+            self._pass_of(iterator).sizes[getattr(iterator, "_send_idx", 0)] = size
+
+    def _pass_of(self, iterator: Any) -> _Pass:
+        return self._passes.get(iterator) or self._passes.put(iterator, _Pass(_rows_for(iterator)))
+
+    def _new(self, iterator: Any) -> _Totals:
+        workers = getattr(iterator, "_num_workers", 0)
+        settings = _Settings(
+            self._activities.site(),
+            workers,
+            bool(workers and getattr(iterator, "_persistent_workers", False)),
+            workers * (getattr(iterator, "_prefetch_factor", None) or 0),
+        )
+        key = len(self._totals) if len(self._totals) < _MOST_LOADERS else settings
+        return self._totals.setdefault(key, _Totals(settings))
+
+
+def _fact(totals: _Totals) -> Loader:
+    counts = totals.passes, totals.batches, totals.wait_ns, totals.first_wait_ns
+    return Loader(*totals.settings, *counts)
+
+
+def _count(indices: Any, is_collated: bool) -> int | None:
+    """A dataset may also be given a whole list of indices at once, and make the batch itself."""
+    if type(indices) is list or (is_collated and type(indices) in (tuple, range)):
+        return len(indices)
+    shape: Any = indices.shape if hasattr(type(indices), "shape") else ()
+    return int(shape[0]) if len(shape) == 1 else None
+
+
+def _rows_for(iterator: Any) -> Rows:
+    """Paddle's names differ a little from torch's."""
+    known = vars(iterator)
+    if not (known.get("_auto_collation") or known.get("_auto_collate_batch")):
+        return Rows(None, is_batch_first=False, are_all_full=False)
+    sampler = known.get("_batch_sampler", known.get("_index_sampler"))
+    size = getattr(sampler, "batch_size", None)
+    collate = getattr(known.get("_collate_fn"), "__name__", None)
+    return Rows(
+        size if type(size) is int else None,
+        is_batch_first=collate in ("default_collate", "default_collate_fn"),
+        are_all_full=bool(known.get("_drop_last")),
+    )

@@ -1,0 +1,122 @@
+"""Patches a library's functions so that each call is marked as an activity."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from profmagic._capture.backends.patches import patched
+from profmagic._capture.process.imports import when_imported
+from profmagic._capture.source.activities import Activities
+from profmagic._faults import Faults
+from profmagic._trace.ledger import Activity
+
+Wrap = Callable[[Any], Any]
+Then = Callable[[tuple[Any, ...], Any], None]
+
+RAISED = object()
+"""Stands for the result of a call that raised an exception."""
+
+
+class Marker:
+    def __init__(
+        self, activities: Activities, faults: Faults, opaque: Wrap, never_compile: Wrap
+    ) -> None:
+        self.activities, self.faults, self._opaque = activities, faults, opaque
+        self.undo, self.is_open = ExitStack(), True
+        self._never_compile = never_compile
+
+    def close(self) -> None:
+        """A wrapper that the program has kept does nothing from now on."""
+        self.is_open = False
+        self.undo.close()
+
+    def when_loaded(self, name: str, callback: Callable[[Any], None]) -> None:
+        """Gives the module to `callback` once the program has imported all of it."""
+
+        def call_back() -> None:
+            if self.is_open:
+                with self.faults:  # This may be inside the program's own import statement.
+                    callback(sys.modules[name])
+
+        spec: Any = getattr(sys.modules.get(name), "__spec__", None)
+        if type(spec) is ModuleSpec and getattr(spec, "_initializing", False):
+            _when_finished(spec, call_back)
+        else:
+            self.undo.callback(when_imported(name, call_back))
+
+    def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
+        self.undo.enter_context(patched(owner, name, wrap))
+
+    def safely(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For our code inside a wrapper. It gives None after a fault, and to a tracing compiler."""
+
+        def guarded(*args: Any) -> Any:
+            __tracebackhide__ = True
+            if self.is_open:
+                with self.faults:
+                    return function(*args)
+            return None
+
+        return self._opaque(guarded)  # type: ignore[no-any-return]
+
+    def in_place_of(self, original: Any, wrapper: Callable[..., Any]) -> Any:
+        return self._never_compile(functools.wraps(original)(wrapper))
+
+    def marking(self, activity: Activity, then: Then | None = None) -> Wrap:
+        """`then` is given the arguments and the result of each call that counted."""
+        activities = self.activities
+
+        def outer_if_counted() -> Activity | None:
+            return activities.present if self.is_open and activities.counts(activity) else None
+
+        def finish(outer: Activity, args: tuple[Any, ...], result: Any) -> None:
+            __tracebackhide__ = True
+            activities.end(outer)
+            if then is not None and self.is_open:
+                with self.faults:
+                    then(args, result)
+
+        ask, begin, end = map(self._opaque, (outer_if_counted, activities.begin, activities.end))
+        finish_unseen = self._opaque(finish)
+
+        def wrap(original: Any) -> Any:
+            def marked(*args: Any, **kwargs: Any) -> Any:
+                __tracebackhide__ = True
+                outer, result = ask(), RAISED
+                if outer is None:
+                    return original(*args, **kwargs)
+                try:
+                    try:
+                        begin(activity)
+                        result = original(*args, **kwargs)
+                    finally:
+                        finish_unseen(outer, args, result)
+                except BaseException:
+                    end(outer)  # An interrupt may have kept the line above from running.
+                    raise
+                return result
+
+            return self.in_place_of(original, marked)
+
+        return wrap
+
+
+def _when_finished(spec: Any, callback: Callable[[], None]) -> None:
+    """A library that is the first to import its framework is half made when a back end attaches.
+
+    The only sign of the end of its import is that Python clears a flag on its spec.
+    """
+
+    class Watched(ModuleSpec):
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if name == "_initializing":
+                spec.__class__ = ModuleSpec
+                callback()
+
+    spec.__class__ = Watched
