@@ -56,15 +56,15 @@ class Cell:
             self._counts.append(Counter(first_ns=self.now_ns))
         return self._sites[key]
 
-    def run(self, line, ms=0.0, work="operator", estimated=False):
-        """Runs a statement. Its work is "operator", "python" or "idle"."""
+    def run(self, line, ms=0.0, work="operator", estimated=False, goes_on=False):
+        """Runs a statement, or goes on with it. Its work is "operator", "python" or "idle"."""
         site, time_ns = self.site(line), round(ms * MS)
         self._stays.append((self.now_ns, self.now_ns + time_ns, site, self._activity, work))
         self.now_ns += time_ns
         self._spent[self._activity] += time_ns
         own_ns, counts = time_ns * (self._activity != Activity.RECORDING), self._counts[site]
-        counts.update(calls=1, entries=1, self_ns=own_ns, estimated_ns=own_ns * estimated)
-        counts.update(idle_ns=own_ns * (work == "idle"))
+        counts.update(calls=1 - goes_on, entries=1 - goes_on, self_ns=own_ns)
+        counts.update(estimated_ns=own_ns * estimated, idle_ns=own_ns * (work == "idle"))
         counts["last_ns"] = self.now_ns
 
     def loop(self, line, turns):

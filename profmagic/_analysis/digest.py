@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, source, steps
+from profmagic._analysis.detours import Detour, detours
 from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
 from profmagic._analysis.whole_cell import WholeCell
@@ -100,6 +101,16 @@ class Digest:
     def cell(self) -> WholeCell | None:
         """None for a file from elsewhere, and for a run without a ledger."""
         return WholeCell(self.trace.ledger) if self.trace.ledger else None
+
+    @property
+    def core_wait_ns(self) -> float:
+        """How long the cell waited for a core, as far as the system tells."""
+        run, ledger = self.trace.run, self.trace.ledger
+        return (run.core_wait_share or 0) * ledger.wall_ns if run and ledger else 0
+
+    @cached_property
+    def detours(self) -> list[Detour]:
+        return detours(self.cell, self.core_wait_ns) if self.cell else []
 
     @cached_property
     def by_site(self) -> Table:

@@ -10,7 +10,7 @@ import numpy as np
 from profmagic._analysis.sites import Sites
 from profmagic._analysis.ticks import Ticks
 from profmagic._trace.ledger import Activity, Ledger, StepRow
-from profmagic._trace.model import Floats, Ints, Mask
+from profmagic._trace.model import NONE, Floats, Ints, Mask
 
 # A step that waits this long for its batch has found the workers' queue empty.
 _LEAST_REAL_WAIT_NS = 2_000_000
@@ -45,19 +45,17 @@ class History:
 
         # A step reaches back to the one before, and so may hold what ran outside their loop.
         spans, host_ns = (self.start_ns, self.end_ns), column("duration_ns")
-        is_plain, in_loop = ticks.doing(Activity.OTHER, Activity.DATA), ticks.on(self.in_the_loop)
-        has_left = ticks.by_span_ns(is_plain & ~in_loop & (ticks.site >= 0), *spans) > 0
-        is_inside = is_plain & (in_loop | (ticks.site < 0))
+        is_inside = ticks.doing(Activity.OTHER, Activity.DATA)
+        is_inside &= ticks.on(self.in_the_loop) | (ticks.site == NONE)
         self.in_steps: Mask = is_inside & ticks.during(*spans)  # For each tick.
-        inside_ns = np.minimum(ticks.by_span_ns(is_inside, *spans), host_ns)
-        self.outside_ns: Floats = np.where(has_left, host_ns - inside_ns, 0)
+        self.outside_ns: Floats = self._outside_ns(ticks, ~is_inside, host_ns)
         other_data_ns = ticks.by_span_ns(ticks.doing(Activity.DATA) & ~is_inside, *spans)
         self.host_ns: Floats = host_ns - self.outside_ns
         self.data_ns: Floats = np.clip(column("data_ns") - other_data_ns, 0, self.host_ns)
 
         device_ns = column("device_ns") - self.outside_ns
         self.duration_ns: Floats = np.where(device_ns >= 0, device_ns, self.host_ns)
-        longest_ns = np.where(has_left, self.mean_ns, column("longest_ns"))
+        longest_ns = np.where(self.outside_ns > 0, self.mean_ns, column("longest_ns"))
         self.longest_ns: Floats = np.where(self.count > 1, longest_ns, self.duration_ns)
 
     def __len__(self) -> int:
@@ -117,23 +115,58 @@ class History:
         return float(self.mean_ns[rows][order][np.searchsorted(below, below[-1] / 2)])
 
     @cached_property
+    def loops(self) -> list[int]:
+        """The sites of the loops that make the steps, or none if they are not known.
+
+        A statement stands for the loop of a library that it calls.
+        """
+        if self._log is None:
+            return []
+        if not self._log.sites:
+            return self._loops_with_a_turn_a_step()
+        loops = [self._loop_around(site) for site in self._log.sites]
+        return [] if NONE in loops else sorted(set(loops))
+
+    @cached_property
     def in_the_loop(self) -> Mask:
         """For each site: whether it is part of the loop that makes the steps."""
-        loops = [self._loop_of(site) for site in self._log.sites] if self._log else []
-        if not loops or None in loops:
+        if not self.loops:
             return np.ones(len(self._sites), bool)
-        return np.asarray(np.any([self._sites.within(each or 0) for each in loops], axis=0))
+        return self._sites.and_contents(self._sites.mask(self.loops))
 
-    def _loop_of(self, stepping: int) -> int | None:
-        """The innermost loop around a step that makes several in a pass. A statement stands for
-        the loop of a library that it calls."""
-        sites = self._sites
-        for site in reversed(sites.chain(stepping)):
-            for each in (site, *sites.loops_around(site)):
-                is_counted = sites.all[each].calls is not None
-                if is_counted and sites.all[each].entries <= self.steps / 2:
-                    return each
-        return None
+    @cached_property
+    def holds_steps(self) -> Mask:
+        """For each site: whether it is a loop that makes the steps, or contains one."""
+        return self._sites.with_contents(self._sites.mask(self.loops)) > 0
+
+    def _loop_around(self, stepping: int) -> int:
+        """The innermost one that makes several steps in a pass."""
+        for site in self._sites.around(stepping):
+            each = self._sites.all[site]
+            if each.calls is not None and each.entries <= self.steps / 2:
+                return site
+        return NONE
+
+    def _loops_with_a_turn_a_step(self) -> list[int]:
+        return [
+            site
+            for site, each in enumerate(self._sites.all)
+            if each.is_loop
+            and each.calls is not None
+            and abs(each.calls - self.steps) <= each.entries
+            and each.first_ns < self.end_ns[0]
+            and each.last_ns >= self.start_ns[-1]
+        ]
+
+    def _outside_ns(self, ticks: Ticks, is_outside: Mask, host_ns: Floats) -> Floats:
+        """Ticks are coarser than steps. Within a tick, a step is taken to be like the others."""
+        is_counted = is_outside & ticks.doing(Activity.OTHER, Activity.DATA)
+        ticked_ns = ticks.by_span_ns(is_counted, self.start_ns, self.end_ns)
+        is_whole = ticked_ns == 0
+        usual_ns = np.median((host_ns / self.count)[is_whole]) if is_whole.any() else 0
+        beyond_ns = host_ns - usual_ns * self.count
+        outside_ns = np.clip(beyond_ns, ticked_ns - ticks.every_ns, ticked_ns + ticks.every_ns)
+        return np.where(is_whole, 0, np.minimum(outside_ns, host_ns))
 
     def _is_prefetched(self) -> Mask:
         """A loader's workers get ahead while the loop is held up, and the next steps do not wait

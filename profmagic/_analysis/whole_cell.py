@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from profmagic._analysis.history import History
 from profmagic._analysis.sites import Sites
@@ -12,8 +14,9 @@ from profmagic._analysis.tables import Table
 from profmagic._analysis.ticks import Ticks
 from profmagic._trace.ledger import Activity, Ledger
 from profmagic._trace.ledger import Ticks as StoredTicks
-from profmagic._trace.model import Trace
+from profmagic._trace.model import Mask, Trace
 
+_IMPORT = re.compile(r"^(import|from) \w[^;]*$")
 _NOTHING = Ledger(
     wall_ns=0, activity_ns={}, steps=None, functions=[], sites=[], ticks=StoredTicks(1, [], [])
 )
@@ -25,6 +28,20 @@ class WholeCell:
         self.sites = Sites(ledger)
         self.ticks = Ticks(ledger, self.sites)
         self.history = History(ledger, self.sites, self.ticks)
+
+    @cached_property
+    def host_history(self) -> History:
+        """With a row for each step even where the host ran ahead of a device that has no clock."""
+        log = self.ledger.steps
+        if log is None or log.host_clock == "true":
+            return self.history
+        ledger = structs.replace(self.ledger, steps=structs.replace(log, host_clock="true"))
+        return History(ledger, self.sites, self.ticks)
+
+    @cached_property
+    def importing(self) -> Mask:
+        """For each tick."""
+        return self.ticks.on(self.sites.and_callees(self.sites.matching(_IMPORT)))
 
     def time_ns(self, activity: Activity) -> int:
         return self.ledger.activity_ns.get(activity, 0)

@@ -1,12 +1,26 @@
-"""One small rule per finding. A rule takes the Digest and returns a Note or None."""
+"""One small rule per finding. A rule takes the Digest and returns a Note or None.
+
+The rules in `cell` need a ledger, and may each have several things to say.
+"""
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable, Iterable
 from math import inf
+from typing import Any, TypeVar
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings import catalogue, memory, mistakes, recording, shapes, waiting
+from profmagic._analysis.findings import (
+    catalogue,
+    cell,
+    memory,
+    mistakes,
+    overlap,
+    recording,
+    shapes,
+    waiting,
+)
+from profmagic._analysis.findings.cell.costs import Costs
 from profmagic._trace.facts import Finding
 from profmagic._trace.notes import Note
 
@@ -16,7 +30,6 @@ _RULES = (
     recording.no_shapes,
     recording.compile_in_window,
     recording.lines_incomplete,
-    waiting.input_bound,
     waiting.host_sync,
     waiting.launch_bound,
     waiting.pageable_copy,
@@ -24,34 +37,45 @@ _RULES = (
     shapes.fp32_matmul,
     shapes.unaligned_shapes,
     shapes.varying_shapes,
-    memory.memory_growth,
     memory.out_of_memory,
     *mistakes.RULES,
 )
+_WITHOUT_A_LEDGER = (waiting.input_bound, memory.memory_growth)
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _URGENCY = ("error", "warning", "info")
 
 
 def findings(seen: Digest) -> list[Finding]:
-    trace = seen.trace
+    trace, costs = seen.trace, seen.cell and Costs(seen, seen.cell)
     notes = list(trace.notes)
-    for rule in _RULES:
-        note = catalogue.attempted(rule.__name__.replace("_", "-"), partial(rule, seen))
-        # A reader knows its format best, so its note takes the place of a rule's with the same id.
-        if note and (note.id == "check-failed" or not trace.is_noted(note.id)):
-            notes.append(_with_cell_saving(note, seen))
+    for rule in _RULES if costs else (*_RULES, *_WITHOUT_A_LEDGER):
+        for note in _attempted(rule, lambda rule: filter(None, [rule(seen)])):
+            # A reader knows its format best, so its note takes the place of a rule's of that id.
+            if note.id == "check-failed" or not trace.is_noted(note.id):
+                notes.append(note)
+    if costs:
+        notes = [_with_cell_saving(note, costs) for note in notes]
+        for cell_rule in cell.RULES:
+            notes += _attempted(cell_rule, lambda rule: rule(costs))
     stored = trace.run.findings if trace.run else []
-    return sorted([*stored, *catalogue.worded(notes)], key=_rank)
+    return sorted([*stored, *catalogue.worded(overlap.without_repeats(notes))], key=_rank)
 
 
-def _with_cell_saving(note: Note, seen: Digest) -> Note:
+def _attempted(rule: _Rule, apply: Callable[[_Rule], Iterable[Note]]) -> list[Note]:
+    found = catalogue.attempted(rule.__name__.replace("_", "-"), lambda: list(apply(rule)))
+    return [found] if isinstance(found, Note) else found
+
+
+def _with_cell_saving(note: Note, costs: Costs) -> Note:
     """A share of the recorded steps is taken to hold for the steps like them, and no others."""
-    cell, saving = seen.cell, note.values.get("saving")
-    if cell is None or saving is None or "cell_saving_us" in note.values:
+    history, saving = costs.cell.history, note.values.get("saving")
+    if saving is None or "cell_saving_us" in note.values:
         return note
     if not saving.is_stepped:
         return note.with_values(cell_saving_us=saving.part_us)
-    usual_us = min(cell.history.usual_ns / 1000, saving.step_us)
-    return note.with_values(cell_saving_us=saving.fraction * usual_us * cell.history.steps)
+    saving_us = saving.fraction * min(history.usual_ns / 1000, saving.step_us) * history.steps
+    share = saving_us * 1000 / max(costs.repeating_ns, 1)
+    return note.with_values(cell_saving_us=saving_us, cell_share=share)
 
 
 def _rank(finding: Finding) -> tuple[int, float, bool, float]:

@@ -13,7 +13,7 @@ from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.locations import TOP_LEVEL, Location
-from profmagic._trace.model import NONE, Ints, Kind, Trace
+from profmagic._trace.model import NONE, Ints, Kind, Mask, Trace
 
 WARNING_SHARE = 0.1
 """Of a step. A smaller saving is worth knowing of, but no fault."""
@@ -38,6 +38,15 @@ class Share(NamedTuple):
     @property
     def fraction(self) -> float:
         return self.part_us / self.step_us if self.step_us > 0 else 0
+
+
+class Cost(NamedTuple):
+    """A part of the whole cell's time."""
+
+    part_us: float
+    cell_us: float  # Without profmagic's own.
+    is_large: bool  # Enough for a warning.
+    blamed: Mask  # The ledger's ticks in which it was spent.
 
 
 class Scale:
@@ -110,6 +119,13 @@ def place_of_site(sites: Sites, site: int) -> Place:
     outermost = sites.location(sites.chain(site)[0])
     source = outermost.source if outermost.cell_line else ""
     return Place(outermost.cell_line, source, where=sites.location(site))
+
+
+def ran_no_operator(trace: Trace) -> bool:
+    """As far as a profiler that worked can tell."""
+    return not (
+        trace.is_noted("other-profiler", "recording-failed") or trace.slices.are_operations.any()
+    )
 
 
 def in_torch(trace: Trace) -> bool:

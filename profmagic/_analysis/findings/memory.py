@@ -13,6 +13,7 @@ from profmagic._trace import wording
 from profmagic._trace.context import source_lines
 from profmagic._trace.holdings import explained, free_rows
 from profmagic._trace.interning import follow
+from profmagic._trace.locations import CELL, TOP_LEVEL, Location
 from profmagic._trace.model import NONE, Trace
 from profmagic._trace.notes import Note
 
@@ -61,6 +62,8 @@ def _growth(trace: Trace, curve: memory.Curve) -> Note | None:
         "piles-up" if piles_up else "replaced",
         saving_us=0,
         place=place,
+        maker=place,
+        keeper=None,
         slice_name=trace.names[name] if piles_up and name != NONE else None,
         device=curve.device,
         rise=rise,
@@ -87,7 +90,11 @@ def out_of_memory(seen: Digest) -> Note | None:
     place = Place()
     if run and run.error_line and error:
         source = source_lines(run.cell_source or "")[run.error_line - 1 : run.error_line]
-        place = Place(run.error_line, "".join(source).strip())
+        where = Location(CELL, TOP_LEVEL, run.error_line, "".join(source).strip())
+        place = Place(where.line, where.source, where=where)
+    if refusal and run:
+        refused = place_at(trace, np.array([refusal.time_ns]), np.ones(1, np.int64))
+        place = refused if not place.line or refused.line == place.line else place
     device, peak = next(iter(memory.peak_bytes(seen.curves[:1]).items()), (None, None))
     held, parts, largest = None, {}, None
     if refusal and refusal.allocated_bytes != NONE:

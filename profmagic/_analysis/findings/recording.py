@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import place_at
+from profmagic._analysis.findings.evidence import place_at, place_of_site, ran_no_operator
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import SOMEWHERE_IN_CELL
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
@@ -13,10 +13,17 @@ from profmagic._trace.notes import Note
 
 
 def no_operators(seen: Digest) -> Note | None:
-    slices = seen.trace.slices
-    if seen.trace.is_noted("other-profiler", "recording-failed") or slices.are_operations.any():
+    trace, cell = seen.trace, seen.cell
+    if not ran_no_operator(trace):
         return None
-    return Note("no-operators", "device-only" if slices.of_kind(*DEVICE_WORK).any() else "none-ran")
+    if trace.slices.of_kind(*DEVICE_WORK).any():
+        return Note("no-operators", "device-only")
+    if cell is None or trace.is_noted("unrecorded-work"):
+        return Note("no-operators", "none-ran")
+    own_ns = cell.sites.column("self_ns")
+    site = cell.sites.explaining(own_ns)
+    took_us = cell.sites.with_callees(own_ns)[site] / 1000 if site != NONE else None
+    return Note("no-operators", "plain", place=place_of_site(cell.sites, site), took_us=took_us)
 
 
 def no_device_activity(seen: Digest) -> Note | None:

@@ -1,7 +1,8 @@
 """The words and the severity of every finding. This is the only place that makes a Finding.
 
 Besides its template's values, a note may have `saving_us` (in each step), `cell_saving_us`,
-`place`, `span_ns` and `slice_name`, which the finding then carries.
+`place`, `span_ns` and `slice_name`, which the finding then carries. `cell_share` is the saving's
+share of the part of the cell that repeats.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import TypeVar
 from profmagic._analysis.findings.catalogue import (
     ascend,
     capture,
+    cell,
     files,
     mistakes,
     program,
@@ -28,6 +30,7 @@ ENTRIES = (
     program.ENTRIES
     | mistakes.ENTRIES
     | capture.ENTRIES
+    | cell.ENTRIES
     | recording.ENTRIES
     | files.ENTRIES
     | ascend.ENTRIES
@@ -54,9 +57,13 @@ def _finding(note: Note) -> Finding:
     severity, title, evidence, fix = ENTRIES[note.id, note.cause]
     values = dict(note.values)
     if severity == "by saving":
-        severity = "warning" if values["saving"].fraction > WARNING_SHARE else "info"
+        share = min(values["saving"].fraction, values.get("cell_share", 1))
+        severity = "warning" if share > WARNING_SHARE else "info"
         values["saving_us"] = values["saving"].part_us
         evidence += _SAVING
+    elif severity == "by cost":
+        severity = "warning" if values["cost"].is_large else "info"
+        values["cell_saving_us"] = values["cost"].part_us
     return Finding(
         note.id,
         severity,

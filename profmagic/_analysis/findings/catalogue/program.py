@@ -130,8 +130,8 @@ ENTRIES: Entries = {
     ("memory-growth", "piles-up"): Entry(
         "warning",
         "Memory grows with every step",
-        _GROWTH + "[ What stays is made by {slice_name}[ {place:place}]."
-        "| What stays is made {place:place}.]",
+        _GROWTH + "[ What stays is made by {slice_name}[ {maker:place}]."
+        "| What stays is made {maker:place}.][ It is most likely kept {keeper:place}.]",
         "Look for a list or running total that holds each step's tensors.[{in_torch:if} Keep "
         "loss.item() or a .detach()ed summary instead, and evaluate under no_grad().]",
     ),

@@ -25,7 +25,14 @@ ENTRIES: Entries = {
         "No operators were recorded",
         "No operator ran on the recorded thread. Plain Python, NumPy, other frameworks, other "
         "threads and child processes are not traced.",
-        "Profile the cell that runs the model. For plain Python, use %%prun.",
+        "Profile the cell that runs the model.",
+    ),
+    ("no-operators", "plain"): Entry(
+        "info",
+        "No operators were recorded, so only the cell's lines are shown",
+        "No operator ran on the recorded thread."
+        "[ The longest line is {place:line}, with {took_us:duration}.]",
+        "Nothing, if the cell is plain Python or NumPy. Else profile the cell that runs the model.",
     ),
     ("no-operators", "device-only"): Entry(
         "info",

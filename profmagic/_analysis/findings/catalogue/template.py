@@ -13,7 +13,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from profmagic._analysis.findings.evidence import Place, Share
+from profmagic._analysis.findings.evidence import Cost, Place, Share
 from profmagic._trace import wording
 from profmagic._trace.facts import Severity
 from profmagic._trace.locations import TOP_LEVEL
@@ -21,7 +21,8 @@ from profmagic._trace.locations import TOP_LEVEL
 
 class Entry(NamedTuple):
     # With "by saving", the note's `saving` is a Share, and the evidence ends by giving it.
-    severity: Severity | Literal["by saving"]
+    # With "by cost", its `cost` is a Cost.
+    severity: Severity | Literal["by saving", "by cost"]
     title: str
     evidence: str
     fix: str
@@ -69,6 +70,18 @@ def _share(share: Share) -> str:
     return f"{wording.duration(share.part_us)} of {what} ({share.fraction:.0%})"
 
 
+def _cost(cost: Cost) -> str:
+    """Such as "2.40 s of the cell's own 4.80 s (50%)"."""
+    part, whole = wording.duration(cost.part_us), wording.duration(cost.cell_us)
+    return f"{part} of the cell's own {whole} ({cost.part_us / cost.cell_us:.0%})"
+
+
+def _line(place: Place) -> str | None:
+    """Only the innermost."""
+    where = place.where
+    return where and f"{where.in_words}, `{wording.clipped(where.source, 80)}`"
+
+
 def _place(place: Place) -> str | None:
     where = place.where
     if where and not (where.cell_line and where.function == TOP_LEVEL):
@@ -91,6 +104,8 @@ _FORMATS: dict[str, Callable[..., str | None]] = {
     "python": repr,
     "shell": shlex.quote,
     "share": _share,
+    "cost": _cost,
+    "line": _line,
     "per_step": lambda share: " a step" if share.is_stepped else "",
     "place": _place,
 }

@@ -1,0 +1,91 @@
+"""The rule about waiting for data, judged on the whole cell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from profmagic._analysis.findings.cell.costs import WASTE, Costs
+from profmagic._analysis.findings.evidence import main_name
+from profmagic._trace import scopes
+from profmagic._trace.ledger import Activity, Loader
+from profmagic._trace.meanings import WorkKind
+from profmagic._trace.model import Flag, Kind, Mask
+from profmagic._trace.notes import Note
+
+_FETCH = re.compile(r"=\s*(next|[\w.]*(get|next|load|read|fetch|sample)_?(batch|data)\w*)\(")
+_MANY_WORKERS = 8
+
+
+def input_bound(costs: Costs) -> Iterator[Note]:
+    cell, ticks, trace = costs.cell, costs.cell.ticks, costs.seen.trace
+    by_a_loader = ticks.doing(Activity.DATA)
+    by_hand = ticks.doing(Activity.OTHER) & ticks.on(_fetching(costs)) & costs.repeating
+    loader = max(cell.ledger.loaders, key=lambda each: each.wait_ns, default=None)
+    if by_hand.sum() > by_a_loader.sum():
+        loader = None
+    # Workers have to start once, whatever the user does.
+    start_ns = sum(_first_start_ns(each) for each in cell.ledger.loaders)
+    waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0) + by_hand.sum() * ticks.every_ns
+    blamed = (by_a_loader | by_hand) & costs.repeating
+    if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, WASTE)):
+        return
+    place = costs.place(ticks.by_site_ns(blamed))
+    if loader and _restarts_cost_most(loader):
+        yield Note(
+            "input-bound",
+            "restarts",
+            cost=cost,
+            saving_us=costs.per_step_us(cost),
+            place=place,
+            passes=loader.passes,
+            start_us=loader.first_wait_ns / loader.passes / 1000,
+        )
+        return
+    pace, cores = cell.history.pace, cell.ledger.cores or _MANY_WORKERS
+    is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
+    workers = loader.workers if loader else None
+    yield Note(
+        "input-bound",
+        "cell",
+        cost=cost,
+        saving_us=pace.data_us if pace and is_in_steps else costs.per_step_us(cost),
+        place=place,
+        slice_name=main_name(trace, np.flatnonzero(trace.slices.flagged(Flag.DATA_LOADING))),
+        wait_us=pace.data_us if pace and is_in_steps else None,
+        step_us=pace and pace.step_us,
+        workers=workers,
+        more_workers=workers is not None and workers < min(cores, _MANY_WORKERS),
+        cores=cores,
+    )
+
+
+def _first_start_ns(loader: Loader) -> float:
+    if not loader.workers or not loader.passes:
+        return 0
+    return loader.first_wait_ns / loader.passes
+
+
+def _restarts_cost_most(loader: Loader) -> bool:
+    if not loader.workers or loader.are_persistent or loader.passes < 2:
+        return False
+    return loader.first_wait_ns >= loader.wait_ns / 2
+
+
+def _fetching(costs: Costs) -> Mask:
+    """For each site: whether it is part of a fetch by the user's own means, such as a generator.
+
+    That is the training loop's `for`, or a call such as `next()` or `get_batch()`, if the window
+    saw it and it ran neither the model nor its arithmetic.
+    """
+    cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
+    is_header = sites.mask(cell.history.loops) & sites.matching(re.compile(r"^(async )?for "))
+    is_fetch = is_header | (sites.matching(_FETCH) & cell.history.in_the_loop)
+    is_model = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
+    is_model |= trace.slices.kind == Kind.MODULE
+    at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))
+    is_fetch &= sites.with_callees(sites.sums(at)) == 0
+    is_fetch &= sites.with_callees(np.nan_to_num(costs.seen.by_site["window_us"])) > 0
+    return sites.and_callees(is_fetch)

@@ -1,0 +1,125 @@
+"""Rules about time that goes on something other than the ordinary steps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from profmagic._analysis.detours import Detour
+from profmagic._analysis.findings.cell.costs import WORK, Costs
+from profmagic._analysis.findings.evidence import Cost, Place, place_of_site
+from profmagic._trace.ledger import Activity
+from profmagic._trace.model import NONE
+from profmagic._trace.notes import Note
+
+_MOST_FINDINGS = 3
+_LARGE_SET_UP_NS = 10_000_000_000  # People expect to wait for a model or a data set.
+
+# The user's names only choose the advice. The first that matches counts.
+_PURPOSES = {
+    "cleaning": re.compile(r"gc\.collect|empty_cache"),
+    "logging": re.compile(r"(\b|_)log(ger|ging|_\w+)?(\.\w+)?\(|plot|plt\.|savefig|writer\."),
+    "saving": re.compile(r"save|checkpoint|ckpt|dump"),
+    "evaluation": re.compile(r"eval|valid|(\b|_)(val|test)(\b|_)|estimate_loss"),
+    "rollouts": re.compile(r"rollout|envs?\.step"),
+}
+_TRAINERS = {
+    "transformers": re.compile(r"\.train\((resume.*)?\)"),
+    "lightning": re.compile(r"trainer.*\.fit\("),
+    "keras": re.compile(r"\.fit\("),
+}
+
+
+class _Account(NamedTuple):
+    """What there is to tell of a detour."""
+
+    detour: Detour
+    cost: Cost
+    when: str  # "before", "between" or "after" the steps.
+    place: Place
+    statement: Place | None  # Around that, if it is another line.
+    purpose: str | None
+    trainer: str | None
+
+
+def stalls(costs: Costs) -> Iterator[Note]:
+    history, has_true_steps = costs.cell.host_history, costs.cell.host_history is costs.cell.history
+    for each in _accounts(costs, in_steps=True):
+        rows = each.detour.rows[each.detour.rows < len(history)]
+        numbers = history.number[rows].tolist() if history.count[rows].max() == 1 else []
+        example = next((number for number in numbers if number), None)
+        yield Note(
+            "stalls",
+            cost=each.cost,
+            saving_us=costs.per_step_us(each.cost),
+            place=each.place,
+            statement=each.statement,
+            purpose=each.purpose,
+            trainer=each.trainer,
+            steps=numbers or None,
+            usual_us=history.usual_ns / 1000 if has_true_steps else None,
+            record=example and f"{example}:{example + 1}",
+        )
+
+
+def time_outside_steps(costs: Costs) -> Iterator[Note]:
+    for each in _accounts(costs, in_steps=False):
+        yield Note(
+            "time-outside-steps",
+            cost=each.cost,
+            saving_us=0,
+            place=each.place,
+            statement=each.statement,
+            purpose=each.purpose,
+            trainer=each.trainer,
+            when=each.when,
+            times=len(each.detour.rows) if each.detour.recurs else None,
+        )
+
+
+def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
+    ends = {0: "before", len(costs.cell.host_history): "after"}
+    for detour in costs.seen.detours[:_MOST_FINDINGS]:
+        when = "between" if detour.recurs else ends.get(int(detour.rows[0]), "between")
+        # Step 0 may reach back over set-up.
+        if (detour.is_in_steps and when == "between") != in_steps:
+            continue
+        time_ns = min(detour.time_ns, costs.beyond_the_steps_ns())
+        large_once_ns = [_LARGE_SET_UP_NS] if when == "before" else []
+        if cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns):
+            yield _account(costs, detour, cost, when)
+
+
+def _account(costs: Costs, detour: Detour, cost: Cost, when: str) -> _Account:
+    cell, sites = costs.cell, costs.cell.sites
+    # An evaluation is not explained by a line of the model, which the steps run too.
+    function = sites.column("function")
+    in_steps = cell.ticks.by_site_ns(cell.host_history.in_steps & ~detour.ticks)
+    is_shared = np.isin(function, function[(in_steps > 0) & ~cell.history.holds_steps])
+    is_shared &= ~np.isin(function, function[cell.history.holds_steps])
+    is_shared[sites.around(detour.statement)] = False
+    is_known = detour.statement != NONE or detour.activity != Activity.OTHER
+    site = sites.explaining(detour.by_site_ns, is_shared if is_known else None)
+
+    around = sites.around(site)
+    own = [each for each in around if not cell.history.holds_steps[each]]
+    text = " ".join(f"{each.function} {each.source}" for each in map(sites.location, own)).lower()
+    named = detour.activity.name.lower() if detour.activity != Activity.OTHER else None
+    callers = [each for each in around if each in cell.history.loops]
+    call = sites.location(callers[0]).source.lower() if callers else ""
+    return _Account(
+        detour,
+        cost,
+        when,
+        place_of_site(sites, site),
+        None if detour.statement in (site, NONE) else place_of_site(sites, detour.statement),
+        named or _first_match(_PURPOSES, text),
+        _first_match(_TRAINERS, call),
+    )
+
+
+def _first_match(patterns: dict[str, re.Pattern[str]], text: str) -> str | None:
+    return next((name for name, pattern in patterns.items() if pattern.search(text)), None)

@@ -1,0 +1,142 @@
+"""Rules about how the steps' time changes over the cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE, Costs
+from profmagic._analysis.history import History
+from profmagic._trace.ledger import Activity
+from profmagic._trace.model import Floats, Ints, Mask
+from profmagic._trace.notes import Note
+
+_PARTS = 5
+_LEAST_ROWS = 3  # In each part.
+_LEAST_FACTOR = 1.5
+_LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
+_MOST_OVERHEAD_NS = 50_000  # That recording adds to one event.
+
+
+def slowing_down(costs: Costs) -> Iterator[Note]:
+    history, ticks = costs.cell.host_history, costs.cell.ticks
+    if not (parts := _parts(history)):
+        return
+    level_ns = np.maximum(_levels_ns(history, parts), costs.awaited_step_ns)
+    if not level_ns[-1] >= _LEAST_FACTOR * level_ns[0] > 0:
+        return
+    is_work = history.in_steps & ticks.doing(Activity.OTHER)
+    for detour in costs.seen.detours:  # Unless it has become part of every step.
+        is_work &= ~detour.ticks | np.isin(parts[-1], detour.rows).all()
+
+    def in_rows(chosen: Ints) -> Mask:
+        return is_work & ticks.during(history.start_ns[chosen], history.end_ns[chosen])
+
+    early_ns, late_ns = (
+        ticks.by_site_ns(in_rows(part)) / history.count[part].sum()
+        for part in (parts[0], parts[-1])
+    )
+    added_ns = np.maximum(late_ns - early_ns, 0)
+    time_ns = sum(
+        max(level - level_ns[0], 0) * history.count[part].sum()
+        for level, part in zip(level_ns, parts, strict=True)
+    )
+    if not _is_steady(level_ns) and not (
+        _is_lopsided(early_ns, late_ns) and costs.seen.core_wait_ns < time_ns / 2
+    ):
+        return
+    blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
+    if cost := costs.of(time_ns, blamed, WASTE):
+        few = max(len(parts[0]) // 4, _LEAST_ROWS)
+        first, last = parts[0][:few], parts[-1][-few:]
+        yield Note(
+            "slowing-down",
+            cost=cost,
+            saving_us=costs.per_step_us(cost),
+            place=costs.place(added_ns),
+            first_us=np.median(history.mean_ns[first]) / 1000,
+            first_step=int(np.median(history.number[first])),
+            last_us=np.median(history.mean_ns[last]) / 1000,
+            last_step=int(np.median(history.number[last])),
+        )
+
+
+def _parts(history: History) -> list[Ints]:
+    """The rows that ran undisturbed, in equal parts; none if they are too few to compare."""
+    rows = np.flatnonzero(~history.is_disturbed & (history.number > 0))
+    return np.array_split(rows, _PARTS) if len(rows) >= _PARTS * _LEAST_ROWS else []
+
+
+def _levels_ns(history: History, parts: list[Ints]) -> Floats:
+    """Other processes only ever add time, so the quicker steps of a part say most about it."""
+    work_ns = _work_ns(history)
+    return np.array([np.quantile(work_ns[part], 0.25) for part in parts])
+
+
+def _work_ns(history: History) -> Floats:
+    """Of each row's mean step. The wait for data comes in bursts, so it is left out."""
+    return np.maximum(history.duration_ns - history.data_ns, 0) / history.count
+
+
+def _is_steady(level_ns: Floats) -> bool:
+    """A machine that gets busy does so at once, and not by degrees."""
+    return bool(np.diff(level_ns).min() >= 0.04 * (level_ns[-1] - level_ns[0]))
+
+
+def _is_lopsided(early_ns: Floats, late_ns: Floats) -> bool:
+    """A machine that gets busy slows all lines, and not only some that hardly counted before."""
+    has_grown = late_ns >= 5 * early_ns
+    return bool((late_ns - early_ns)[has_grown].sum() >= 0.7 * (late_ns - early_ns).sum() > 0)
+
+
+def slow_first_step(costs: Costs) -> Iterator[Note]:
+    history, ticks, seen = costs.cell.host_history, costs.cell.ticks, costs.seen
+    if not len(history) or not seen.is_stepped or 0 in seen.trace.steps.number:
+        return
+    is_step = history.in_steps | ticks.doing(Activity.COMPILING)
+    is_step &= (ticks.time_ns >= history.start_ns[0]) & (ticks.time_ns < history.end_ns[-1])
+    for detour in seen.detours:
+        is_step &= ~detour.ticks
+    is_first = is_step & (ticks.time_ns < history.end_ns[0])
+    first_ns, whole_ns = is_first.sum() * ticks.every_ns, is_step.sum() * ticks.every_ns
+    if first_ns >= max(whole_ns / 2, _LEAST_SLOW_FIRST_STEP_NS):
+        compiling_ns = (is_first & ticks.doing(Activity.COMPILING)).sum() * ticks.every_ns
+        yield Note(
+            "slow-first-step",
+            "unseen",
+            place=costs.place(ticks.by_site_ns(is_first)),
+            first_us=first_ns / 1000,
+            whole_us=whole_ns / 1000,
+            compiling_us=compiling_ns / 1000 or None,
+        )
+
+
+def steps_not_typical(costs: Costs) -> Iterator[Note]:
+    history, seen, wanted = costs.cell.history, costs.seen, len(costs.seen.trace.steps)
+    is_recorded, work_ns = history.rows_of(seen.trace.steps.number), _work_ns(history)
+    if not seen.is_stepped or not is_recorded.any() or not (parts := _parts(history)):
+        return
+    # The typical step is one of those in which the cell spends its time.
+    level_ns = np.sort(_levels_ns(history, parts))
+    typical_ns = level_ns[np.searchsorted(np.cumsum(level_ns), level_ns.sum() / 2)]
+    recorded_ns = float(np.median(work_ns[is_recorded]))
+    if typical_ns > recorded_ns:
+        beyond_ns = (np.maximum(level_ns - recorded_ns, 0).mean()) * history.steps
+        differs = typical_ns >= _LEAST_FACTOR * recorded_ns
+    else:
+        overhead_ns = _MOST_OVERHEAD_NS * len(seen.trace.slices) / wanted
+        least_ns = work_ns[is_recorded].min() - overhead_ns
+        beyond_ns, differs = (least_ns - typical_ns) * wanted, least_ns >= 3 * typical_ns
+    if not differs or beyond_ns < LEAST_NS + seen.core_wait_ns:
+        return
+    rows = np.concatenate(parts)
+    distance_ns = np.convolve(np.abs(work_ns[rows] - typical_ns), np.ones(wanted), "valid")
+    first = history.number[rows[np.argmin(distance_ns) if len(rows) >= wanted else 0]]
+    yield Note(
+        "steps-not-typical",
+        recorded=seen.trace.steps.number.tolist(),
+        recorded_us=recorded_ns / 1000,
+        typical_us=typical_ns / 1000,
+        record=f"{first}:{first + wanted}",
+    )

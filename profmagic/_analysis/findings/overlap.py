@@ -1,0 +1,55 @@
+"""One cause gives one finding, though several rules may see it."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+from profmagic._analysis.findings.evidence import Cost, Place
+from profmagic._trace.notes import Note
+
+_MOST = 0.6
+
+# An id, and those that only describe its effects.
+_EXPLAINS = {
+    "recompiling": ("compile-in-window", "varying-shapes"),
+    "no-kv-cache": ("slowing-down", "varying-shapes"),
+}
+# Likewise, if they name the same line.
+_EXPLAINS_ON_ITS_LINE = {
+    "host-sync": ("python-bound",),
+    "memory-growth": ("python-bound",),
+    "not-jitted": ("python-bound",),
+}
+
+
+def without_repeats(notes: list[Note]) -> list[Note]:
+    """Of the notes with a cost in the whole cell, the earlier ones must be the more specific."""
+    repeats = [other for note in notes for other in notes if _explains(note, other)]
+    costed = [each for each in notes if "cost" in each.values and not _is_in(each, repeats)]
+    for specific, general in combinations(costed, 2):
+        if not _is_in(specific, repeats) and not _is_in(general, repeats):
+            repeats += _repeated(specific, general)
+    return [each for each in notes if not _is_in(each, repeats)]
+
+
+def _is_in(note: Note, notes: list[Note]) -> bool:
+    return any(note is each for each in notes)
+
+
+def _explains(note: Note, other: Note) -> bool:
+    where, other_where = (each.values.get("place", Place()).where for each in (note, other))
+    on_its_line = _EXPLAINS_ON_ITS_LINE.get(note.id, ()) if where and where == other_where else ()
+    return other.id in (*_EXPLAINS.get(note.id, ()), *on_its_line)
+
+
+def _repeated(specific: Note, general: Note) -> list[Note]:
+    """The general one if the specific one accounts for most of it, or else a mere part of it."""
+    first: Cost = specific.values["cost"]
+    second: Cost = general.values["cost"]
+    both = (first.blamed & second.blamed).sum()
+    is_as_severe = first.is_large or not second.is_large
+    if both >= _MOST * second.blamed.sum() and is_as_severe and first.part_us >= second.part_us / 2:
+        return [general]
+    if both >= _MOST * first.blamed.sum() and (second.is_large or not first.is_large):
+        return [specific]
+    return []
