@@ -35,24 +35,14 @@ class _TorchCompiler:
     def patch_dynamo(self, module: Any) -> None:
         self._marker.patch(module, "_compile", self._marker.marking(Activity.COMPILING, self._done))
         # Dynamo works out the reasons whether or not it logs them. Torch 2.6 has the first name.
+        keep = self._marker.noting(self._keep_reason)
         for name in ("reason", "reasons"):
-            self._marker.patch(module, f"get_and_maybe_log_recompilation_{name}", self._listening)
+            self._marker.patch(module, f"get_and_maybe_log_recompilation_{name}", keep)
 
     def patch_backward(self, module: Any) -> None:
         self._marker.patch(module, "track_graph_compiling", self._around_backward)
 
-    def _listening(self, original: Any) -> Any:
-        keep = self._marker.safely(self._keep_reason)
-
-        def get_reasons(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            reasons = original(*args, **kwargs)
-            keep(reasons)
-            return reasons
-
-        return self._marker.in_place_of(original, get_reasons)
-
-    def _keep_reason(self, reasons: list[str]) -> None:
+    def _keep_reason(self, _: object, reasons: list[str]) -> None:
         """The first is about the graph that was used last."""
         if reasons and self._activities.is_on_its_thread():
             first_line = _COMPILE_ID.sub("", reasons[0]).partition("\n")[0]

@@ -75,7 +75,7 @@ class _LoaderLog:
         self._mark(module.DataLoader, "__iter__", self._began)
         self._mark(base, "__next__", self._fetched)
         self._mark(module._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
-        self._marker.patch(base, "_next_index", self._noting_sizes)
+        self._marker.patch(base, "_next_index", self._marker.noting(self._note_size))
 
     def patch_paddle(self, module: Any) -> None:
         self._mark(module.DataLoader, "__iter__", self._began)
@@ -117,19 +117,9 @@ class _LoaderLog:
         totals.wait_ns += self._activities.last_wait_ns
         totals.first_wait_ns += self._activities.last_wait_ns * is_first
 
-    def _noting_sizes(self, original: Any) -> Any:
+    def _note_size(self, args: tuple[Any, ...], indices: Any) -> None:
         """A sampler's indices tell a batch's size, whatever is made of the samples."""
-        note = self._marker.safely(self._note_size)
-
-        def next_index(iterator: Any) -> Any:
-            __tracebackhide__ = True
-            indices = original(iterator)
-            note(iterator, indices)
-            return indices
-
-        return self._marker.in_place_of(original, next_index)
-
-    def _note_size(self, iterator: Any, indices: Any) -> None:
+        iterator = args[0]
         if (
             self._activities.is_fetching()
             and self._activities.samples is not None

@@ -67,6 +67,21 @@ class Marker:
     def in_place_of(self, original: Any, wrapper: Callable[..., Any]) -> Any:
         return self._never_compile(functools.wraps(original)(wrapper))
 
+    def noting(self, then: Then) -> Wrap:
+        """`then` is given the arguments and the result of each call that returns."""
+        then_safely = self.safely(then)
+
+        def wrap(original: Any) -> Any:
+            def noted(*args: Any, **kwargs: Any) -> Any:
+                __tracebackhide__ = True
+                result = original(*args, **kwargs)
+                then_safely(args, result)
+                return result
+
+            return self.in_place_of(original, noted)
+
+        return wrap
+
     def marking(self, activity: Activity, then: Then | None = None) -> Wrap:
         """`then` is given the arguments and the result of each call that counted."""
         activities = self.activities

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from profmagic._capture.backends.libraries.batches import common_length, shapes_in
+from profmagic._capture.backends.libraries.batches import first_length
 from profmagic._capture.backends.libraries.marker import RAISED, Marker
 from profmagic._capture.backends.patches import patched
 from profmagic._trace.ledger import Activity
@@ -117,9 +117,7 @@ def _keras_batches(marker: Marker, original: Any) -> Any:
         def count(_: object, batch: Any) -> None:
             if batch is not RAISED:
                 is_single = epochs.steps_per_execution == 1  # Else several may come stacked.
-                marker.activities.add_samples(
-                    common_length(shapes_in(batch)) if is_single else None
-                )
+                marker.activities.add_samples(first_length(batch) if is_single else None)
 
         fetch = marker.marking(Activity.DATA, count)(next)
         return _Batches(marker.marking(Activity.DATA)(iter)(batches), fetch)
