@@ -75,6 +75,8 @@ def _statements_aside(cell: WholeCell) -> Ints:
         return np.full(len(sites), NONE)
     entries = sites.column("entries")
     is_counted = np.array([each.calls is not None for each in sites.all], bool)
+    # A hot loop's passes are all seen, unless the steps' loop is hot too.
+    is_counted |= (sites.column("is_loop") > 0) & is_counted[history.loops].all()
     is_occasional = is_counted & (entries <= _MOST_OCCASIONAL_SHARE * history.steps)
     # One branch of several is occasional too, but makes its steps no longer than the others.
     is_occasional &= sites.with_contents(sites.column("self_ns")) >= entries * history.usual_ns

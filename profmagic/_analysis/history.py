@@ -143,7 +143,7 @@ class History:
         """The innermost one that makes several steps in a pass."""
         for site in self._sites.around(stepping):
             each = self._sites.all[site]
-            if each.calls is not None and each.entries <= self.steps / 2:
+            if (each.is_loop or each.calls is not None) and each.entries <= self.steps / 2:
                 return site
         return NONE
 

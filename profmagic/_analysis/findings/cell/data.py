@@ -15,7 +15,7 @@ from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import Flag, Kind, Mask
 from profmagic._trace.notes import Note
 
-_FETCH = re.compile(r"=\s*(next|[\w.]*(get|next|load|read|fetch|sample)_?(batch|data)\w*)\(")
+_FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
 _MANY_WORKERS = 8
 
 
@@ -75,14 +75,10 @@ def _restarts_cost_most(loader: Loader) -> bool:
 
 
 def _fetching(costs: Costs) -> Mask:
-    """For each site: whether it is part of a fetch by the user's own means, such as a generator.
-
-    That is the training loop's `for`, or a call such as `next()` or `get_batch()`, if the window
-    saw it and it ran neither the model nor its arithmetic.
-    """
+    """For each site: whether it is part of a call such as `get_batch()` that the window saw, and
+    that ran neither the model nor its arithmetic."""
     cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
-    is_header = sites.mask(cell.history.loops) & sites.matching(re.compile(r"^(async )?for "))
-    is_fetch = is_header | (sites.matching(_FETCH) & cell.history.in_the_loop)
+    is_fetch = sites.matching(_FETCH) & cell.history.in_the_loop
     is_model = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
     is_model |= trace.slices.kind == Kind.MODULE
     at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))
