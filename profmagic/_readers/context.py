@@ -10,7 +10,7 @@ import numpy as np
 
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Source, Text
-from profmagic._trace.context import NO_LINE, UNKNOWN_LINE, Context, source_lines
+from profmagic._trace.context import NO_LINE, UNKNOWN_LINE, Context, Padding, source_lines
 from profmagic._trace.facts import RunFacts
 from profmagic._trace.interning import Interner
 from profmagic._trace.intervals import Intervals
@@ -39,6 +39,7 @@ def read(source: Source) -> Context:
 
 def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -> Trace:
     trace, names = replace(trace, stays=_stays(trace, facts, context)), Interner[str]()
+    trace = replace(trace, padding=_padding(trace, facts, context, steps))
     offset = len(trace.names)
     notes, calls = _on_one_clock(trace, facts, context, lambda name: offset + names[name])
     if not notes:
@@ -86,6 +87,17 @@ def _stays(trace: Trace, facts: RunFacts, context: Context) -> Stays:
     since_ns, site = np.array(found, np.int64).reshape(-1, 2).T
     known = len(trace.ledger.sites) if trace.ledger else 0
     return Stays(np.maximum.accumulate(since_ns), np.where(site < known, site, NONE))
+
+
+def _padding(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -> tuple[Padding, ...]:
+    found = [
+        (trace.marks[file.first_mark] + time_ns, each)
+        for file in facts.files
+        if file.name in context and file.first_mark in trace.marks
+        for time_ns, each in context[file.name].padding
+    ]
+    step = steps.at(np.array([time_ns for time_ns, _ in found], np.int64))
+    return tuple(found[row][1] for row in np.flatnonzero(step != NONE))
 
 
 def _on_one_clock(

@@ -48,6 +48,8 @@ _MEANINGS = [
         _ATTENTION + "_backward": Meaning(WorkKind.ATTENTION, 1, is_backward=True),
         r"(aten::(empty|new_empty|resize_)|empty_).*": Meaning(WorkKind.ALLOCATION),
         r"aten::item": Meaning(WorkKind.VALUE_READ),
+        r"torch::autograd::AccumulateGrad": Meaning(WorkKind.ACCUMULATION),
+        r"aten::_is_any_true": Meaning(WorkKind.NAN_CHECK),
         r"enumerate\(Data.*SingleProcess.*": Meaning(WorkKind.LOADING),
         r"enumerate\(Data.*MultiProcessing.*": Meaning(WorkKind.LOADING_FROM_WORKERS),
     }.items()

@@ -32,6 +32,15 @@ class Tensors(Struct, frozen=True):
     optimizer: list[Block]
 
 
+class Padding(Struct, frozen=True, array_like=True):
+    """Of a batch of sequences, by its attention mask."""
+
+    rows: _Count
+    length: _Count  # Of each row, with its padding.
+    tokens: _Count  # In all rows, without it.
+    longest: _Count  # The most tokens in one row.
+
+
 class FileContext(Struct, frozen=True):
     """For one trace file. Times are nanoseconds from its first mark."""
 
@@ -43,6 +52,7 @@ class FileContext(Struct, frozen=True):
     # Time, address and size of the host's tensors that predate the recording and were freed in it.
     freed: list[tuple[_Count, int, _Count]] = []
     sites: list[tuple[_Line, _Count]] = []  # Like `lines`, but the innermost, as the ledger's rows.
+    padding: list[tuple[_Count, Padding]] = []  # Each with the time at which it was seen.
 
 
 Context = dict[str, FileContext]

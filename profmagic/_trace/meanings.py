@@ -14,6 +14,11 @@ class WorkKind(Enum):
     VALUE_READ = auto()  # Turns a tensor into a Python number.
     LOADING = auto()  # Makes a batch in the program's own process.
     LOADING_FROM_WORKERS = auto()  # Waits for a batch that other processes make.
+    ACCUMULATION = auto()  # Adds to a parameter's gradient, which is its argument.
+    NAN_CHECK = auto()  # What autograd's anomaly detection runs on each gradient.
+    EAGER_CALL = auto()  # Has a compiler's runtime do one piece of arithmetic.
+    EAGER_PRODUCT = auto()  # The same, for a matrix product or a convolution.
+    DISPATCH = auto()  # Reads the arguments of a compiled function.
     OTHER = auto()
 
 

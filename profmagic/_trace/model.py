@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from profmagic._trace.context import Padding
 from profmagic._trace.facts import RunFacts
 from profmagic._trace.ledger import Ledger
 from profmagic._trace.locations import Location
@@ -62,6 +63,7 @@ class Flag(IntFlag):
     TO_HOST = 8192  # A copy from the device to the host.
     RESERVES_MEMORY = 16384  # The allocator asks the device for memory, or gives some back.
     FLOAT32 = 32768  # A kernel whose name says that it computes in float32.
+    BUILDS_GRAPH = 65536  # A forward operator that autograd noted for a backward pass.
 
 
 class Purpose(IntEnum):
@@ -324,6 +326,7 @@ class Trace:
     run: RunFacts | None = None  # Present if profmagic recorded it.
     ledger: Ledger | None = None  # Present if it recorded the cell to its end.
     stays: Stays = field(default_factory=Stays.empty)
+    padding: tuple[Padding, ...] = ()  # Of the steps' batches, where the host held their masks.
 
     def with_notes(self, *notes: Note) -> Trace:
         return replace(self, notes=(*self.notes, *notes))

@@ -14,7 +14,7 @@ from profmagic._capture.options import Options
 from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.modules import ModuleLog
 from profmagic._faults import Faults
-from profmagic._trace.context import Tensors
+from profmagic._trace.context import Padding, Tensors
 from profmagic._trace.facts import UsedDevice
 from profmagic._trace.notes import Note
 
@@ -31,6 +31,7 @@ class Export:
     freed: list[tuple[int, int, int]] = field(default_factory=list)
     tensors: Tensors | None = None
     tensors_seen: list[tuple[int, Tensors]] = field(default_factory=list)  # Earlier, and when.
+    padding: list[tuple[int, Padding]] = field(default_factory=list)  # And when it was seen.
     host_totals_are_whole: bool = False  # The profiler's own include earlier tensors.
     has_all_threads: bool = False  # Not only the one that started the profiler.
     awaits_optimizer: bool = False  # Gradients were computed, and an optimizer exists.

@@ -25,6 +25,7 @@ class Activities:
         self.site: Callable[[], int] = lambda: NO_SITE  # The user's line that is running.
         # Of the batches fetched outside any other activity. None once one had an unknown size.
         self.samples: int | None = 0
+        self.on_batch: Callable[[object], None] | None = None  # Set while recording.
         self.loaders: Callable[[], list[Loader]] = list
         self.compilations: list[Compilation] = []
         self.began_ns: dict[Activity, int] = {}  # When each last began.

@@ -45,6 +45,7 @@ def context_of(segment: Segment, marks: dict[str, int]) -> FileContext:
         export.tensors,
         with_moved(export.tensors_seen, 0),
         with_moved(sorted(export.freed), 0),
+        padding=with_moved(export.padding, 0),
     )
 
 

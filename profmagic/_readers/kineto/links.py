@@ -45,6 +45,7 @@ def link_backward(
     backward = np.flatnonzero(numbered & is_backward)
     # Of the operators that share a number, the last one made the backward node.
     forward = np.flatnonzero(numbered & ~is_backward)[::-1]
+    _flag_graph_builders(slices, sequence, forward[::-1])
     slices.forward[backward] = _by_sequence(slices, sequence, forward, backward)
 
     ends = enclosing(slices, is_operator, flows["lane"], flows["time_ns"], flows["time_ns"])
@@ -53,6 +54,15 @@ def link_backward(
     target = ends[~is_start]
     linked = (source != NONE) & (target != NONE)
     slices.forward[target[linked]] = source[linked]
+
+
+def _flag_graph_builders(slices: Slices, sequence: Ints, forward: Ints) -> None:
+    """A thread's number goes up with each node that autograd makes, and else stands still."""
+    this, following = forward[:-1], forward[1:]
+    made_one = (slices.lane[this] == slices.lane[following]) & (
+        sequence[this] < sequence[following]
+    )
+    slices.flags[this[made_one]] |= Flag.BUILDS_GRAPH.value
 
 
 def _by_sequence(slices: Slices, sequence: Ints, forward: Ints, backward: Ints) -> Ints:

@@ -20,6 +20,19 @@ _DEVICE_PLANE = re.compile(r"/device:(GPU|TPU):(0|[1-9]\d{0,5})\b")
 _FAMILIES = {"GPU": "cuda", "TPU": "tpu"}
 _MAIN_THREAD = re.compile(r"i?python|main")
 _GPU_ALLOCATOR = re.compile(r"GPU_(?:[a-z]+_)?(\d{1,6})(_|$)|gpu_async_(\d{1,6})$")
+# JAX compiles each of its own functions, and names the call after it.
+_CALLS = {
+    WorkKind.EAGER_PRODUCT: re.compile(
+        r"PjitFunction\((matmul|dot|dot_general|tensordot|_?einsum|conv_general_dilated)\)"
+    ),
+    WorkKind.EAGER_CALL: re.compile(
+        r"PjitFunction\(_?(add|add_any|sub|subtract|mul|multiply|div|true_divide|neg|negative"
+        r"|integer_pow|pow|power|square|r?sqrt|abs|exp|log|log1p|sin|cos|tanh|logistic|sigmoid"
+        r"|relu|silu|softplus|(log_)?softmax|max|min|maximum|minimum|clip|where|select_n|mean"
+        r"|var|std|norm|reduce_(sum|max|min))\)"
+    ),
+    WorkKind.DISPATCH: re.compile("ParseArguments"),
+}
 
 
 def build(space: Space) -> Trace:
@@ -55,6 +68,9 @@ def build(space: Space) -> Trace:
 
 def _meaning_of(name: str) -> Meaning:
     """An operation is named after its opcode, as in `dot.3`."""
+    for work, pattern in _CALLS.items():
+        if pattern.fullmatch(name):
+            return Meaning(work)
     if name.startswith("dot"):
         return Meaning(WorkKind.MATMUL)
     return Meaning(WorkKind.CONVOLUTION) if name.startswith("convolution") else Meaning()

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from profmagic._analysis.findings.mistakes import anomaly, batches, eager, gradients, sequences
 
-from profmagic._analysis.digest import Digest
-from profmagic._trace.notes import Note
-
-RULES: tuple[Callable[[Digest], Note | None], ...] = ()
+RULES = (
+    anomaly.anomaly_detection,
+    gradients.needless_gradients,
+    batches.small_batch,
+    eager.not_jitted,
+    sequences.no_kv_cache,
+    sequences.mostly_padding,
+)

@@ -104,6 +104,8 @@ class _LoaderLog:
         current.awaits_first = False
         if batch is not RAISED:
             totals.batches += 1
+            if self._activities.on_batch:
+                self._activities.on_batch(batch)
             if self._activities.samples is not None:
                 size = current.sizes.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
                 self._activities.add_samples(current.rows.of(batch) if size is None else size)

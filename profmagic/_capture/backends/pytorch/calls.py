@@ -20,6 +20,7 @@ from profmagic._capture.backends.libraries import followed
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Calls, Function, Listener
 from profmagic._capture.backends.pytorch import compiler
+from profmagic._capture.backends.pytorch.padding import PaddingLog
 from profmagic._capture.backends.pytorch.ranges import in_backward
 from profmagic._capture.process.frames import callers, program_frame
 from profmagic._capture.source.modules import ModuleLog
@@ -35,6 +36,7 @@ class TorchCalls(Calls):
         self._optimizer_hooks: list[RemovableHandle] = []
         self._wants_optimizers = self._wants_models = self._hidden = False
         self._logs_modules = False
+        self.padding = PaddingLog()
         # Is given a model's modules, or an optimizer, when a recording first sees them called.
         self.on_first_use: Callable[[list[Any]], None] = lambda _: None
         self.modules = ModuleLog(torch.nn.Module, "_modules", lambda new: self.on_first_use(new))
@@ -76,6 +78,7 @@ class TorchCalls(Calls):
 
     def log_modules(self, wanted: bool) -> None:
         self._logs_modules = wanted
+        self._listener.activities.on_batch = self.padding.note_batch if wanted else None
         self._update_hooks()
 
     def forget(self) -> None:
@@ -120,6 +123,7 @@ class TorchCalls(Calls):
             self._outermost = module
         # A call that a checkpoint repeats counts toward the backward pass.
         if self._logs_modules and not in_backward():
+            self.padding.note_call(module, sys._getframe(2))
             self.modules.entered(module)
 
     def _on_return(self, module: torch.nn.Module, *_: object) -> None:

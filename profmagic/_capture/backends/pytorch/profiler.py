@@ -111,6 +111,7 @@ class KinetoProfiler(TorchProfiler):
         export = replace(
             self._memory(found),
             awaits_optimizer=has_backward and bool(found.optimizers),
+            padding=self._calls.padding.take(),
             notes=notes,
             log="\n".join(dict.fromkeys(self._complaints)),
         )
