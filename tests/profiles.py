@@ -6,6 +6,7 @@ import json
 import re
 from html import escape
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -29,9 +30,31 @@ def ranking(rows, within=None):
 
 def viewer_content(html):
     """What the viewer in that page is given, without the bytes of its columns."""
+    return json.loads(_payload(html)[0])
+
+
+def viewer_columns(html):
+    """The same, with its columns as arrays."""
+    header, planes = _payload(html)
+
+    def column(entry):
+        if "$at" not in entry:
+            return entry
+        length, width = entry["length"], entry["width"]
+        words = np.zeros((length, 8), np.uint8)
+        packed = np.frombuffer(planes, np.uint8, length * width, entry["$at"])
+        words[:, :width] = packed.reshape(width, length).T
+        values = words.view("<f8" if entry["base"] is None else "<i8").ravel()
+        return values + (entry["base"] or 0)
+
+    return json.loads(header, object_hook=column)
+
+
+def _payload(html):
     (payload,) = re.findall(r'upgrade\("profmagic-\w+", "([^"]+)"\)', html)
     body = gzip.decompress(base64.b64decode(payload))
-    return json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])
+    end = 4 + int.from_bytes(body[:4], "little")
+    return body[4:end], body[end:]
 
 
 def check_views(profile, folder):

@@ -26,7 +26,7 @@ def test_figures(profile, tmp_path):
     assert operators.layout.yaxis.ticktext[:2] == ("MmBackward0", "aten::mm")
     assert "8×32, 32×16" in profile.figure("shapes").layout.yaxis.ticktext[0]
     assert max(profile.figure("memory").data[0].y) * 2**20 == 2**20 + 3 * 4096
-    with pytest.raises(profmagic.ProfileError, match="steps, operators"):
+    with pytest.raises(profmagic.ProfileError, match="history, steps, operators"):
         profile.figure("pie")
 
 

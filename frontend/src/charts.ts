@@ -52,6 +52,7 @@ export function chart(plotly: Plotly, { data, layout }: Figure, parent: HTMLElem
       font: { color: theme.ink },
       xaxis: axis("xaxis"),
       yaxis: axis("yaxis"),
+      ...("yaxis2" in layout && { yaxis2: axis("yaxis2") }),
     };
     plotly.react(element, data, themed, { displaylogo: false, showSendToCloud: false });
   };

@@ -1,5 +1,6 @@
 // What profmagic/_views/payload.py sends. In a column of indexes, NONE means none or unknown.
 // Text is an index into `strings`. Slices that differ only in their times share a "sort".
+import type { CellContent } from "./cell/content";
 import type { Column } from "./payload";
 
 export const NONE = -1;
@@ -37,6 +38,8 @@ export interface PackedBlock {
   durationNs: Column;
   sort: Column;
   step: Column;
+  /** The innermost line of the user's behind it. Empty without a ledger. */
+  site: Column;
   childrenNs: Column;
   selfDeviceNs: Column;
   deviceNs: Column;
@@ -98,6 +101,8 @@ export interface Content {
   otherTraces: string[];
   figures: { label: string; value: string; detail: string; help: string }[];
   findings: Finding[];
+  /** Null without a ledger. All else is of the recorded steps. */
+  cell: CellContent | null;
   steps: {
     areReal: boolean;
     number: Column;

@@ -8,7 +8,9 @@ import { highlightWhere } from "./timeline/search";
 const HEAT = "213, 94, 0";
 const HOTTEST = 0.45;
 
-export function showLine(state: State, row: number): void {
+export const heatColour = (ofHottest: number) => `rgba(${HEAT}, ${HOTTEST * ofHottest || 0})`;
+
+function showLine(state: State, row: number): void {
   const { table, rowOfLine } = state.content.listing;
   const label = `Line ${rowOfLine.indexOf(row) + 1}`;
   state.setHighlight(highlightWhere(state, label, (sort) => table.rowOfSort[sort] === row));
@@ -36,7 +38,7 @@ function line(state: State, columns: TableColumn[], heat: TableColumn, index: nu
     ),
   );
   if (row === NONE) return made;
-  made.style.background = `rgba(${HEAT}, ${(HOTTEST * value) / Math.max(...known) || 0})`;
+  made.style.background = heatColour(value / Math.max(...known));
   made.tabIndex = 0;
   made.addEventListener("click", () => showLine(state, row));
   made.addEventListener("keydown", ({ key }) => key === "Enter" && showLine(state, row));

@@ -1,5 +1,9 @@
-import { type Finding, NONE, type Span } from "./content";
-import { button, type Child, el, Surface } from "./dom";
+import { barRow, piece, section } from "./bars";
+import type { CellContent } from "./cell/content";
+import { account, costliestLines, overTime } from "./cell/sections";
+import { NONE, type Span } from "./content";
+import { type Child, el, Surface } from "./dom";
+import { findingCards } from "./findings";
 import { duration, percent } from "./format";
 import { MemoryChart } from "./memory/chart";
 import { legendItem } from "./memory/panel";
@@ -10,35 +14,13 @@ import { laneTitle } from "./timeline/lanes";
 import { tellingRows } from "./timeline/minimap";
 import { highlightWhere } from "./timeline/search";
 import { type Strip, StripPainter } from "./timeline/strips";
+import type { Tooltip } from "./tooltip";
 
 const MOST_STEPS = 7;
 const MOST_OPERATORS = 7;
 const MOST_LINES = 3;
 
 const sum = (values: ArrayLike<number>) => Array.from(values).reduce((a, b) => a + b, 0);
-
-function section(title: string, help: string, ...children: Child[]): HTMLElement {
-  return el("section", {}, el("h3", {}, el("span", { "data-help": help }, title)), ...children);
-}
-
-function barRow(label: string, value: string, pieces: HTMLElement[], act: () => void): HTMLElement {
-  const row = el(
-    "button",
-    { type: "button", class: "bar-row" },
-    el("span", {}, label),
-    el("span", "bar", ...pieces),
-    el("span", "number", value),
-  );
-  row.addEventListener("click", act);
-  return row;
-}
-
-function piece(share: number, colour: string, help: string): HTMLElement {
-  const made = el("i", { "data-help": help });
-  made.style.width = `${share * 100}%`;
-  made.style.background = colour;
-  return made;
-}
 
 function breakdown(state: State): Child {
   const { parts, durationUs, number, areReal } = state.content.steps;
@@ -85,8 +67,8 @@ function breakdown(state: State): Child {
   );
 }
 
-const overSteps = ({ content: { steps } }: State) =>
-  steps.number.length > 1 ? ", all steps together" : "";
+const overSteps = ({ content: { steps, cell } }: State) =>
+  steps.number.length > 1 ? `, ${cell ? "these" : "all"} steps together` : "";
 
 function topRows(state: State): Child {
   const table = state.content.tables.slice(0, 2).find((each) => each.parent.length);
@@ -133,47 +115,6 @@ function topLines(state: State): Child {
   return section(title, sortedBy.help, el("div", "bars named", ...bars));
 }
 
-function showEvidence(state: State, { slice_name: name, span_ns: span }: Finding): void {
-  const { strings, sorts } = state.content;
-  state.showTab("Timeline");
-  state.setHighlight(
-    name ? highlightWhere(state, name, (sort) => strings[sorts.name[sort]] === name) : null,
-  );
-  state.frame(span ?? [0, state.content.spanNs], 0.5);
-  if (span && !name) state.setRange(span);
-}
-
-function withCode(text: string): Child[] {
-  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
-}
-
-function findings(state: State): Child {
-  const cards = state.content.findings.map((finding) =>
-    el(
-      "div",
-      `finding ${finding.severity}`,
-      el(
-        "div",
-        "heading",
-        el("span", "severity", finding.severity),
-        el("b", {}, finding.title),
-        (finding.span_ns || finding.slice_name) &&
-          button(
-            "Show",
-            "Go to the evidence in the timeline",
-            () => showEvidence(state, finding),
-            "link",
-          ),
-        el("span", "spacer"),
-        el("code", "muted", finding.id),
-      ),
-      el("div", {}, ...withCode(finding.evidence)),
-      el("div", "muted", "→ ", ...withCode(finding.fix)),
-    ),
-  );
-  return cards.length > 0 && el("div", "findings", ...cards);
-}
-
 function opener(state: State, tab: string, canvas: HTMLElement): HTMLElement {
   const made = el(
     "button",
@@ -209,8 +150,27 @@ function timelinePreview(state: State): Child {
   return opener(state, "Timeline", surface.canvas);
 }
 
-export function overviewPanel(state: State): HTMLElement {
-  const { memory, otherTraces } = state.content;
+function wholeCell(state: State, cell: CellContent, tooltip: Tooltip): Child[] {
+  const { firstFinding: first, window } = cell;
+  const others = [...state.content.findings.keys()].filter((index) => index !== first);
+  return [
+    el("div", "pair", account(cell), costliestLines(state, cell)),
+    first !== null &&
+      section(
+        "Change this first",
+        "Of the most urgent findings, the one that could save the most.",
+        findingCards(state, [first]),
+      ),
+    overTime(state, cell, tooltip),
+    others.length > 0 &&
+      section(first === null ? "Findings" : "Other findings", "", findingCards(state, others)),
+    window && el("div", "window heading", el("b", {}, window.title), window.verdict),
+    window && el("div", "pair", breakdown(state), topRows(state)),
+  ];
+}
+
+export function overviewPanel(state: State, tooltip: Tooltip): HTMLElement {
+  const { cell, findings, memory, otherTraces } = state.content;
   const previews = [
     timelinePreview(state),
     ...memory
@@ -222,9 +182,13 @@ export function overviewPanel(state: State): HTMLElement {
   return el(
     "div",
     "panel overview",
-    el("div", "pair", breakdown(state), topRows(state)),
-    findings(state),
-    topLines(state),
+    ...(cell
+      ? wholeCell(state, cell, tooltip)
+      : [
+          el("div", "pair", breakdown(state), topRows(state)),
+          findingCards(state, [...findings.keys()]),
+          topLines(state),
+        ]),
     previews.some(Boolean) &&
       section("Timeline and memory", "Click either to explore it.", ...previews),
     otherTraces.length > 0 &&

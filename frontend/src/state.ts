@@ -12,7 +12,7 @@ export interface Source {
 }
 
 export type Change =
-  "view" | "block" | "selection" | "range" | "sums" | "highlight" | "theme" | "tab";
+  "view" | "block" | "selection" | "range" | "sums" | "highlight" | "theme" | "tab" | "site";
 
 export interface Highlight {
   label: string;
@@ -36,6 +36,8 @@ export class State {
   highlight: Highlight | null = null;
   theme: Theme = currentTheme();
   tab = "Overview";
+  /** The chosen line, in the tree of the user's functions. */
+  site = NONE;
   /** Set while the kernel cannot be reached. */
   problem = "";
   private readonly listeners: [Change[], () => void][] = [];
@@ -78,6 +80,12 @@ export class State {
   showTab(tab: string): void {
     this.tab = tab;
     this.emit("tab");
+  }
+
+  showSite(site: number): void {
+    this.site = site;
+    this.showTab("Lines");
+    this.emit("site");
   }
 
   setView(startNs: number, endNs: number): void {

@@ -1,10 +1,12 @@
 // The frame: header, tabs and footer. The same viewer serves a cell, the widget and a report.
+import { functionsPanel } from "./cell/lines";
 import type { Content } from "./content";
 import { button, el, fill } from "./dom";
 import { linesPanel } from "./listing";
 import { memoryPanel } from "./memory/panel";
 import { overviewPanel } from "./overview";
 import { type Source, State } from "./state";
+import cellCss from "./styles/cell.css";
 import frameCss from "./styles/frame.css";
 import overviewCss from "./styles/overview.css";
 import tablesCss from "./styles/tables.css";
@@ -67,10 +69,18 @@ function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLE
   const shapesNote = hasKernels
     ? "A kernel without shapes of its own has those of the operator that launched it."
     : "No device kernels were recorded, so these are the host's operators.";
+  const { cell, listing } = state.content;
+  const Overview = () => overviewPanel(state, tooltip);
+  const lines = cell?.tree.line.length
+    ? { Lines: () => functionsPanel(state, cell) }
+    : listing.table.parent.length > 0 && { Lines: () => linesPanel(state) };
+  if (cell && !cell.window) return { Overview, ...lines };
   return {
-    Overview: () => overviewPanel(state),
+    Overview,
+    // The tabs about the whole cell come before those about the recorded steps.
+    ...(cell && lines),
     Timeline: () => timelinePanel(state, tooltip),
-    ...(state.content.listing.table.parent.length > 0 && { Lines: () => linesPanel(state) }),
+    ...lines,
     ...(modules.parent.length > 0 && {
       Modules: () =>
         new TableView(state, modules, {
@@ -108,6 +118,11 @@ function tabbed(state: State, makers: Record<string, () => HTMLElement>): HTMLEl
     return tab;
   });
   const list = el("div", { role: "tablist" }, ...tabs);
+  const { cell, steps } = state.content;
+  if (cell)
+    tabs[names.indexOf("Timeline")]?.before(
+      el("span", "scope muted", steps.areReal ? "Recorded steps:" : "Recording:"),
+    );
   list.addEventListener("keydown", (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!by) return;
@@ -121,6 +136,7 @@ function tabbed(state: State, makers: Record<string, () => HTMLElement>): HTMLEl
     return panel;
   };
   const show = () => {
+    if (!makers[state.tab]) state.tab = names[0];
     const hadFocus = body.matches(":focus-within");
     const shown = panelOf(state.tab);
     for (const panel of panels.values()) panel.hidden = panel !== shown;
@@ -133,7 +149,7 @@ function tabbed(state: State, makers: Record<string, () => HTMLElement>): HTMLEl
       (shown.tabIndex ? tabs[names.indexOf(state.tab)] : shown).focus({ preventScroll: true });
   };
   state.on(["tab"], show);
-  panelOf("Timeline"); // It follows highlights and selections from the start.
+  if (makers.Timeline) panelOf("Timeline"); // It follows highlights and selections from the start.
   show();
   return [list, body];
 }
@@ -170,7 +186,7 @@ export function mount(host: HTMLElement, content: Content, source: Source | null
     frame.addEventListener(type, (event) => event.stopPropagation());
   }
   (host.shadowRoot ?? host.attachShadow({ mode: "open" })).replaceChildren(
-    el("style", {}, frameCss, overviewCss, timelineCss, tablesCss),
+    el("style", {}, frameCss, overviewCss, timelineCss, tablesCss, cellCss),
     frame,
   );
   return state;

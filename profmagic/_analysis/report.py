@@ -6,13 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from profmagic._analysis import findings
 from profmagic._analysis.digest import Digest
 from profmagic._trace.facts import Finding
-from profmagic._trace.model import Trace
+from profmagic._trace.ledger import Activity
+from profmagic._trace.model import Ints, Trace
+
+
+class Stalls(NamedTuple):
+    steps: Ints  # Their numbers.
+    time_ns: float  # What they add to those steps, without any wait for data.
 
 
 @dataclass(frozen=True)
@@ -38,3 +46,27 @@ class Report:
     def findings(self) -> list[Finding]:
         found = findings.findings(self.digest)
         return [structs.replace(each, evidence=self.redact(each.evidence)) for each in found]
+
+    @property
+    def first_to_change(self) -> Finding | None:
+        """The most urgent fault of the program. Doubts about the recording name no line."""
+        faults = (each for each in self.findings if each.severity != "info")
+        return next((each for each in faults if each.where or each.cell_saving_us), None)
+
+    @cached_property
+    def stalls(self) -> Stalls:
+        """Those that the finding `stalls` tells of, and any that are too small for it."""
+        cell, found = self.digest.cell, self.digest.detours
+        found = [each for each in found if each.is_in_steps and each.rows.any()]
+        if cell is None or not found:
+            return Stalls(np.empty(0, np.int64), 0)
+        history, ticks = cell.history, cell.ticks
+        rows = np.concatenate([each.rows for each in found])
+        is_stalled = history.rows_of(cell.host_history.number[rows[rows < len(cell.host_history)]])
+        # A host that only waits for the steps that it has queued on a device stalls nothing.
+        extra_ns = np.maximum(history.duration_ns - history.usual_ns * history.count, 0)
+        is_stalled &= extra_ns > history.usual_ns / 2
+        data_ticks = sum((each.ticks & ticks.doing(Activity.DATA)).sum() for each in found)
+        time_ns = sum(each.time_ns for each in found) - data_ticks * ticks.every_ns
+        time_ns = np.clip(time_ns, 0, extra_ns[is_stalled].sum())
+        return Stalls(history.number[is_stalled], float(time_ns))

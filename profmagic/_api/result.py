@@ -105,7 +105,8 @@ class Profile:
         return as_frame(events.event_table(self._report.trace))
 
     def figure(self, name: str) -> Any:
-        """A plotly figure: "steps", "operators", "shapes", "memory" or "roofline"."""
+        """A plotly figure: "history" of the whole cell, or "steps", "operators", "shapes",
+        "memory" or "roofline" of the recorded steps."""
         from profmagic._views import figures
 
         return figures.figure(self._report, name)

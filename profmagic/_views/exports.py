@@ -85,7 +85,7 @@ def _html(report: Report) -> Iterator[str]:
         "#charts>div{margin-top:16px}</style></head><body>"
     )
     yield inline_html(report, _REPORT_ALLOWANCE)
-    charts = ",".join(figures.figure(report, name).to_json() for name in figures.FIGURES)
+    charts = ",".join(figures.figure(report, name).to_json() for name in figures.names_for(report))
     yield f'<div id="charts"></div><script>{get_plotlyjs()}</script>'
     charts = charts.replace("<", "\\u003c")
     yield f'<script>{bundle()}\nprofmagicViewer.drawCharts("charts", [{charts}]);</script>'
@@ -123,10 +123,19 @@ def _notebook(report: Report) -> Iterator[str]:
         else repr(str(report.path))
     )
     shapes = "kernels" if len(report.digest.kernels["name"]) else "operators"
+    whole_cell = {
+        "## The whole cell\n\nThe parts add up to its time. `self_us` leaves out your other lines. "
+        "All that follows this section is of the recorded steps.": [
+            "profile.account()",
+            'profile.figure("history")',
+            'profile.source().sort_values("self_us", ascending=False).head(20)',
+        ]
+    }
     sections = {
         "# Profile\n\nIf the recording has moved, change its path here.": [
             f"import profmagic\n\nprofile = profmagic.load({place})\nprofile"
         ],
+        **(whole_cell if report.digest.cell else {}),
         "## Steps\n\nThe parts add up to each step's duration. Times are microseconds.": [
             "profile.steps()",
             'profile.figure("steps")',

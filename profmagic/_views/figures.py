@@ -14,6 +14,7 @@ from profmagic._analysis.tables import Table
 from profmagic._errors import ProfileError
 from profmagic._trace import wording
 from profmagic._views import headline
+from profmagic._views.cell.figure import history
 from profmagic._views.memory_content import thinned
 from profmagic._views.roofline import roofline
 
@@ -37,12 +38,19 @@ def figure(report: Report, name: str) -> Any:
         }
     )
     why_empty = FIGURES[name](report, made)
+    if report.digest.cell and report.digest.is_stepped and name != "history":
+        made.layout.title.text = f"Recorded steps · {made.layout.title.text}"
     if not made.data:
         made.add_annotation(
             text=why_empty, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5
         )
         made.update_layout(xaxis_visible=False, yaxis_visible=False)
     return made
+
+
+def names_for(report: Report) -> list[str]:
+    """The figures to offer, the most telling first."""
+    return [name for name in FIGURES if name != "history" or report.digest.cell]
 
 
 def _steps(report: Report, made: Any) -> str:
@@ -158,6 +166,7 @@ def _memory(report: Report, made: Any) -> str:
 
 
 FIGURES: dict[str, Callable[[Report, Any], str]] = {
+    "history": history,
     "steps": _steps,
     "operators": _operators,
     "shapes": _shapes,

@@ -82,6 +82,15 @@ COLUMNS = {
     ),
     "statement": Column("Statement", "name", "A statement of the cell."),
     "line_us": Column("Host time", "time", "Time on this line, with everything that it calls."),
+    "cell_line_us": Column(
+        "Time",
+        "time",
+        "Host time on this line in the whole cell, with everything that it calls. A loop's line "
+        "leaves out its body: it is the time to fetch the next item.",
+    ),
+    "line_calls": Column(
+        "Calls", "count", "How often it ran in the whole cell. A loop's line counts each turn."
+    ),
     "line_device_us": Column(
         "Device time", "time", "The device work that this line launched, whenever it ran."
     ),

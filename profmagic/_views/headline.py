@@ -1,4 +1,4 @@
-"""The words at the top of every view."""
+"""The words about the recorded steps. They head every view of a trace without a ledger."""
 
 from __future__ import annotations
 
@@ -129,7 +129,8 @@ def verdict(report: Report) -> str:
     if is_broken or not len(report.trace.slices) or not len(durations):
         return f"{report.findings[0].title}." if report.findings else "The trace is empty."
     if report.digest.is_stepped:
-        opening = f"A step takes {wording.duration(report.digest.step_time.recorded_us or 0)}"
+        step = "A recorded step" if report.digest.cell else "A step"
+        opening = f"{step} takes {wording.duration(report.digest.step_time.recorded_us or 0)}"
     else:
         opening = f"The recording lasts {wording.duration(durations[0])}"
     if not (split := shares(report)):
@@ -144,10 +145,10 @@ def verdict(report: Report) -> str:
 
 
 def key_figures(report: Report) -> list[Figure]:
-    return [_device(report), _steps(report), _time(report), _memory(report)]
+    return [device_figure(report), steps_figure(report), time_figure(report), memory_figure(report)]
 
 
-def _device(report: Report) -> Figure:
+def device_figure(report: Report) -> Figure:
     devices = report.trace.accelerators
     help = "Where the work ran. The host is the CPU, which launches work on a device."
     if not devices:
@@ -157,7 +158,7 @@ def _device(report: Report) -> Figure:
     return Figure("Device", models or names, names if models else "", help)
 
 
-def _steps(report: Report) -> Figure:
+def steps_figure(report: Report) -> Figure:
     run, numbers = report.trace.run, report.trace.steps.number.tolist()
     help = "What the figures cover. Steps count from 0."
     if run and not numbers:
@@ -168,7 +169,7 @@ def _steps(report: Report) -> Figure:
     return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
 
 
-def _time(report: Report) -> Figure:
+def time_figure(report: Report) -> Figure:
     time, durations = report.digest.step_time, report.digest.breakdown["duration_us"]
     if not report.digest.is_stepped or time.recorded_us is None:
         value = wording.duration(durations[0]) if len(durations) else "unknown"
@@ -176,10 +177,8 @@ def _time(report: Report) -> Figure:
     detail = f"median of {len(durations)}" if len(durations) > 1 else ""
     if time.unrecorded_us and time.unrecorded_count >= 3:
         inflation = time.recorded_us / time.unrecorded_us - 1
-        added = (
-            f"recording added {inflation:.0%}" if inflation >= 0.005 else "recording added nothing"
-        )
-        detail = f"{wording.duration(time.unrecorded_us)} unrecorded; {added}"
+        added = f"; recording added {inflation:.0%}" if inflation >= 0.005 else ""
+        detail = f"{wording.duration(time.unrecorded_us)} unrecorded{added}"
     return Figure(
         "Step time",
         wording.duration(time.recorded_us),
@@ -189,7 +188,7 @@ def _time(report: Report) -> Figure:
     )
 
 
-def _memory(report: Report) -> Figure:
+def memory_figure(report: Report) -> Figure:
     curves = report.digest.curves
     help = "The most memory that tensors took at one time during the recording."
     if not curves:

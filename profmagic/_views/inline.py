@@ -28,7 +28,7 @@ def bundle() -> str:
 def inline_html(report: Report, allowance: Allowance | None = None) -> str:
     """Without an allowance, as much as fits into MOST_OUTPUT_BYTES."""
     payloads = Payloads(report)
-    summary = summary_html(report, payloads.rows)
+    summary = summary_html(payloads.screen, payloads.rows)
     room = (MOST_OUTPUT_BYTES - len(bundle()) - len(summary.encode())) * 3 // 4
     payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
     id = f"profmagic-{secrets.token_hex(6)}"

@@ -15,7 +15,10 @@ from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import NONE, Flag, Ints, Kind
 from profmagic._trace.names import short_name, short_path
 from profmagic._views import headline, memory_content, palette, scope_content, table_content
+from profmagic._views.cell import content as cell_content
+from profmagic._views.cell.lines import CallTree
 from profmagic._views.columns import pack
+from profmagic._views.first_screen import FirstScreen
 from profmagic._views.rows import Rows, lay_out
 
 _MOST_CHARACTERS = 6000  # Of one name or list of shapes.
@@ -33,6 +36,9 @@ class Payloads:
     def __init__(self, report: Report) -> None:
         self.report = report
         self._trace, self._sorts = report.trace, report.digest.sorts
+        self.screen = FirstScreen(report)
+        cell = report.digest.cell
+        self._tree = CallTree(report.digest, cell.sites, report.findings) if cell else None
 
     @cached_property
     def rows(self) -> Rows:
@@ -41,6 +47,13 @@ class Payloads:
     @cached_property
     def _step_rows(self) -> Ints:
         return self._trace.step_rows()
+
+    @cached_property
+    def _cell(self) -> dict[str, Any] | None:
+        words, window = self.screen.cell, self.screen.window
+        if words is None or self._tree is None:
+            return None
+        return cell_content.content(words, self._tree) | {"window": window and window._asdict()}
 
     def whole(self, allowance: Allowance, live: bool = False) -> bytes:
         """A live viewer can ask for more later, so it is told of every sort of slice."""
@@ -61,6 +74,7 @@ class Payloads:
         )
         content = {
             **self._words(),
+            "cell": self._cell,
             "steps": self._steps(),
             "spanNs": self._span_ns(),
             "sliceCount": len(trace.slices),
@@ -147,6 +161,7 @@ class Payloads:
             "durationNs": duration_ns,
             "sort": np.searchsorted(sorts, figures.groups.of_row[rows]),
             "step": self._step_rows[rows],
+            "site": self._tree.rows_of_slices(rows) if self._tree else np.empty(0, np.int32),
             "childrenNs": duration_ns - figures.self_ns[rows],
             "selfDeviceNs": figures.self_device_ns[rows],
             "deviceNs": figures.device_ns[rows],
@@ -232,7 +247,7 @@ class Payloads:
         report = self.report
         return {
             "title": headline.printable(headline.title(report)),
-            "verdict": headline.verdict(report),
+            "verdict": self.screen.verdict,
             "status": headline.status_note(report),
             "change": report.change and headline.printable(report.change),
             "path": headline.printable(str(report.path)),
@@ -240,7 +255,7 @@ class Payloads:
             "otherTraces": [
                 headline.printable(each) for each in report.other_traces[:_MOST_OTHER_TRACES]
             ],
-            "figures": [each._asdict() for each in headline.key_figures(report)],
+            "figures": [each._asdict() for each in self.screen.figures],
             "findings": report.findings,
         }
 

@@ -13,24 +13,24 @@ from profmagic._trace.model import Ints, Trace
 from profmagic._views import palette
 from profmagic._views.rows import Rows
 
-_WIDTH, _COLUMNS = 800, 400
+WIDTH, _COLUMNS = 800, 400
 _ROW, _TITLE = 7, 15
 _MOST_LANES, _MOST_ROWS_PER_LANE = 6, 4
 _ROLES = ("thread", "stream")
-_INK = "#7d8590"  # Legible on white and on black.
+INK = "#7d8590"  # Legible on white and on black.
 
 
-def _svg(height: int, body: list[str]) -> str:
+def svg(height: int, body: list[str]) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
-        f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+        f'viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="11">'
         f"{''.join(body)}</svg>"
     )
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
+def caption(x: float, y: float, text: str, anchor: str = "start") -> str:
     shown = escape("".join(each if each.isprintable() else " " for each in text))
-    return f'<text x="{x:.0f}" y="{y}" fill="{_INK}" text-anchor="{anchor}">{shown}</text>'
+    return f'<text x="{x:.0f}" y="{y}" fill="{INK}" text-anchor="{anchor}">{shown}</text>'
 
 
 def timeline(trace: Trace, rows: Rows) -> str:
@@ -39,10 +39,10 @@ def timeline(trace: Trace, rows: Rows) -> str:
     edges_ns = np.linspace(first_ns, last_ns, _COLUMNS + 1)
     busiest = np.argsort(-np.bincount(slices.lane, minlength=len(titles)), kind="stable")
     lanes = [lane for lane in busiest if trace.lanes[lane].role in _ROLES and lane in rows.lane]
-    body, y = [_text(_WIDTH, 11, wording.duration((last_ns - first_ns) / 1000), "end")], 0
+    body, y = [caption(WIDTH, 11, wording.duration((last_ns - first_ns) / 1000), "end")], 0
     paths: dict[int, list[str]] = {}
     for lane in sorted(lanes[:_MOST_LANES]):
-        body.append(_text(0, y + 11, titles[lane]))
+        body.append(caption(0, y + 11, titles[lane]))
         y += _TITLE
         for row in np.flatnonzero(rows.lane == lane)[:_MOST_ROWS_PER_LANE]:
             colours = _colour_of_columns(trace, np.flatnonzero(rows.of_slice == row), edges_ns)
@@ -58,7 +58,7 @@ def timeline(trace: Trace, rows: Rows) -> str:
         body.append(
             f'<path stroke="{palette.COLOURS[colour]}" stroke-width="6" d="{"".join(strokes)}"/>'
         )
-    return _svg(max(y, _TITLE), body)
+    return svg(max(y, _TITLE), body)
 
 
 def _colour_of_columns(trace: Trace, row: Ints, edges_ns: np.ndarray) -> Ints:
@@ -82,10 +82,10 @@ def memory(trace: Trace, curve: Curve) -> str:
     y = height - (carried - low) / max(peak - low, 1) * (height - _TITLE - 2)
     outline = "".join(f"V{each:.0f}h2" for each in y)
     what = "peak" if curve.absolute else "largest increase"
-    return _svg(
+    return svg(
         height,
         [
             f'<path d="M0 {height}{outline}V{height}z" fill="#77aadd" fill-opacity=".75"/>',
-            _text(0, 11, f"Memory on {curve.device}: {what} {wording.size(peak)}"),
+            caption(0, 11, f"Memory on {curve.device}: {what} {wording.size(peak)}"),
         ],
     )

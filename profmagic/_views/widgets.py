@@ -130,7 +130,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             description="Rank", layout={"width": "9em"}, style={"description_width": "initial"}
         )
         self._chart_picker = ipywidgets.ToggleButtons(
-            options=[*figures.FIGURES, _NO_CHART], style={"button_width": "7em"}
+            options=[*figures.FIGURES, _NO_CHART],
+            value=figures.names_for(report)[0],
+            style={"button_width": "7em"},
         )
         self._message = ipywidgets.HTML()
         self._is_filling = False

@@ -19,20 +19,6 @@ def gpu(tmp_path):
     return profmagic.load(write(tmp_path / "t.json", gpu_events()))
 
 
-@pytest.fixture
-def show(page, tmp_path):
-    def show_html(*profiles, around="{}"):
-        body = around.replace("{}", "".join(each._repr_html_() for each in profiles))
-        path = tmp_path / "page.html"
-        path.write_text(
-            f"<!doctype html><meta charset=utf-8><body>{body}<div style='height:3000px'>", "utf-8"
-        )
-        page.goto(path.as_uri())
-        return page.locator(".viewer")
-
-    return show_html
-
-
 def at(canvas, time_us, y):
     """A place on the timeline of `gpu_events`, which lasts 3000 µs."""
     return {"x": canvas.bounding_box()["width"] * time_us / 3000, "y": y}

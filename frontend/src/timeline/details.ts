@@ -1,5 +1,6 @@
 // Words about the slice under the pointer, the selected slice, and the selected range.
 import { rowOf } from "../block";
+import { placeOf, sourceOf } from "../cell/tree";
 import { NONE, type Sums } from "../content";
 import { button, type Child, el, fill, swatch } from "../dom";
 import { count, counted, duration, formatted, instant, size } from "../format";
@@ -37,6 +38,18 @@ export function hoverText(state: State, slice: number): Child[] {
 function fact(label: string, help: string, ...value: Child[]): Child {
   return (
     value.some(Boolean) && el("div", "fact", el("span", { "data-help": help }, label), ...value)
+  );
+}
+
+function lineBehind(state: State, slice: number): Child {
+  const [tree, site] = [state.content.cell?.tree, state.block.site[slice]];
+  if (!tree || site === NONE) return null;
+  return fact(
+    "From",
+    "The innermost line of yours that was running when it was called or launched.",
+    button(placeOf(tree, site), "Go to the line", () => state.showSite(site), "link"),
+    " ",
+    el("code", {}, sourceOf(tree, site)),
   );
 }
 
@@ -107,6 +120,7 @@ function sliceDetails(state: State): Child[] {
         linkTo(launched[0] ?? NONE),
         launched.length > 1 && " and more",
       ),
+      lineBehind(state, i),
       fact("Forward", "The operator whose gradient this computes.", linkTo(block.forward[i])),
       fact("Backward", "Where its gradient is computed.", linkTo(backward?.[1] ?? NONE)),
       fact("Size", "The bytes moved.", block.sizeBytes[i] !== NONE && size(block.sizeBytes[i])),

@@ -1,0 +1,1 @@
+"""What the views show of the whole cell. All of it comes from the ledger."""
