@@ -50,7 +50,9 @@ def figure(report: Report, name: str) -> Any:
 
 def names_for(report: Report) -> list[str]:
     """The figures to offer, the most telling first."""
-    return [name for name in FIGURES if name != "history" or report.digest.cell]
+    if report.digest.cell is None:
+        return [name for name in FIGURES if name != "history"]
+    return list(FIGURES) if len(report.trace.slices) else ["history"]
 
 
 def _steps(report: Report, made: Any) -> str:
