@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from profmagic._analysis.whole_cell import WholeCell
-from profmagic._trace.model import Floats
+from profmagic._analysis.history import History
+from profmagic._trace.model import Floats, Ints
 
 _TAILS = (1, 0.5, 0.25)  # The shares of the steps, up to the last, in which growth is looked for.
 _PARTS = 3  # Of a tail. Memory must grow in each.
 
 
 class Levels(NamedTuple):
-    """Readings between steps that ran after the profiler, which holds memory of its own."""
+    """Readings at the ends of the steps that ran after the profiler, which holds memory of its own."""
 
-    time_ns: Floats
-    step: Floats
+    time_ns: Ints
+    step: Ints
     size: Floats
 
 
@@ -38,16 +38,12 @@ class Growth(NamedTuple):
         return self.size / max(self.last_step - self.first_step, 1)
 
 
-def levels(cell: WholeCell, of: Literal["process_bytes", "allocated_bytes"]) -> Levels:
-    history = cell.host_history
-    readings = [(each.time_ns, getattr(each, of)) for each in cell.ledger.load]
-    time_ns, size = np.array(readings, np.float64).reshape(-1, 2).T
-    if not len(history):
-        return Levels(time_ns[:0], time_ns[:0], size[:0])
-    since_ns = history.end_ns[history.is_disturbed].max(initial=history.end_ns[0])
-    kept = (time_ns > since_ns) & (time_ns <= history.end_ns[-1]) & ~np.isnan(size)
-    step = np.interp(time_ns[kept], history.end_ns, history.number + history.count - 1)
-    return Levels(time_ns[kept], step, size[kept])
+def levels(history: History, size: Floats) -> Levels:
+    """`size` has a value for each row."""
+    since_ns = history.end_ns[history.is_disturbed].max(initial=0)
+    kept = (history.end_ns > since_ns) & (history.number > 0) & ~np.isnan(size)
+    step = history.number + history.count - 1
+    return Levels(history.end_ns[kept], step[kept], size[kept])
 
 
 def growth(readings: Levels, least_bytes: int) -> Growth | None:
@@ -69,8 +65,6 @@ def growth(readings: Levels, least_bytes: int) -> Growth | None:
             first = int(np.argmin(kept - step * slope / 2))
             if kept[-1] - kept[first] > 1.3 * slope * (step[-1] - step[first]):
                 first = at[0]  # Until then it grew faster, as it does while warming up.
-            found = Growth(
-                readings.time_ns[first], round(step[first]), kept[first], round(step[-1]), kept[-1]
-            )
+            found = Growth(readings.time_ns[first], step[first], kept[first], step[-1], kept[-1])
             return found if found.size >= least_bytes else None
     return None

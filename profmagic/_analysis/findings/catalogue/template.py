@@ -71,9 +71,9 @@ def _share(share: Share) -> str:
 
 
 def _cost(cost: Cost) -> str:
-    """Such as "2.40 s of the cell's own 4.80 s (50%)"."""
+    """Such as "2.40 s of the cell's 4.80 s (50%)"."""
     part, whole = wording.duration(cost.part_us), wording.duration(cost.cell_us)
-    return f"{part} of the cell's own {whole} ({cost.part_us / cost.cell_us:.0%})"
+    return f"{part} of the cell's {whole} ({cost.part_us / cost.cell_us:.0%})"
 
 
 def _line(place: Place) -> str | None:

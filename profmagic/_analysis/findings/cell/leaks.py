@@ -26,11 +26,12 @@ _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
 def memory_growth(costs: Costs) -> Iterator[Note]:
-    cell, trace = costs.cell, costs.seen.trace
+    history, trace = costs.cell.host_history, costs.seen.trace
     in_window = memory.memory_growth(costs.seen)
     seen = in_window.values if in_window else {}
     device = trace.accelerators[0].name if trace.accelerators else None
-    on_device, in_process = levels(cell, "allocated_bytes"), levels(cell, "process_bytes")
+    on_device = levels(history, history.allocated_bytes)
+    in_process = levels(history, history.process_bytes)
     if in_window and in_window.cause == "replaced":
         yield in_window
         return
