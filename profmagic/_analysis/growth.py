@@ -14,7 +14,7 @@ _PARTS = 3  # Of a tail. Memory must grow in each.
 
 
 class Levels(NamedTuple):
-    """Readings at the ends of the steps that ran after the profiler, which holds memory of its own."""
+    """At the ends of the steps that ran after the profiler, which holds memory of its own."""
 
     time_ns: Ints
     step: Ints
