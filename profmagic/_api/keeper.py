@@ -27,6 +27,7 @@ from profmagic._store.folders import RunFolder, folder_name
 from profmagic._store.staging import Staging
 from profmagic._trace.context import CONTEXT
 from profmagic._trace.facts import RecordedStep, RunFacts
+from profmagic._trace.ledger import LEDGER
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
 from profmagic._version import __version__
@@ -48,7 +49,7 @@ class RunKeeper:
         self._compressing = threading.Lock()
         self._storing: threading.Thread | None = None  # The latest.
         self._stored: Outcome | None = None
-        self._shown: tuple[RunFacts, list[Segment]] | None = None
+        self._shown: tuple[RunFacts, Outcome] | None = None
 
     @property
     def path(self) -> Path:
@@ -104,7 +105,7 @@ class RunKeeper:
         if self._stores(outcome):
             return
         # Fall back on the window that is stored already, with the program's final status.
-        known = self._stored or replace(outcome, selection=Selection(None, [], []))
+        known = self._stored or replace(outcome, selection=Selection(None, [], []), ledger=None)
         ending = {key: getattr(outcome, key) for key in ("status", "error", "error_line")}
         if (self._stored or not self._shown) and self._stores(
             replace(known, has_failed=True, **ending)
@@ -119,15 +120,17 @@ class RunKeeper:
             outcome = self._as_far_as_traced(outcome)
             facts = self._facts(outcome)
             self._files.stage(outcome.selection.segments, outcome.selection.steps)
+            if outcome.ledger:
+                self._files.stage_ledger(outcome.ledger)
             self._publish(outcome, facts)
             return True
         if facts is not None:  # It can still be shown.
             unsaved = Note("recording-failed", "not-saved", fault=self._faults.caught[-1].summary)
-            self._shown = self._facts(outcome, unsaved), outcome.selection.segments
+            self._shown = self._facts(outcome, unsaved), outcome
         return False
 
     def _publish(self, outcome: Outcome, facts: RunFacts) -> None:
-        self._shown = self._folder.publish(facts, catalogue.worded), outcome.selection.segments
+        self._shown = self._folder.publish(facts, catalogue.worded), outcome
         self._stored = outcome
         if self._listed:
             roots.remember(self.path.parent)
@@ -135,11 +138,12 @@ class RunKeeper:
     def close(self) -> Trace:
         """The stored run, as loading it would give it."""
         assert self._shown is not None
-        facts, segments = self._shown
+        facts, outcome = self._shown
+        segments = outcome.selection.segments
         traces = list(map(self._files.trace, segments)) or [Draft("kineto").finish()]
         context, self._files = self._files.context(segments), RunFiles(self._staging)
         self._staging.discard(but=self.path)
-        return run.assemble(facts, traces, context, None)
+        return run.assemble(facts, traces, context, outcome.ledger)
 
     def _as_far_as_traced(self, outcome: Outcome) -> Outcome:
         """A profiler may fail to export, or export a trace without our marks."""
@@ -201,6 +205,7 @@ class RunKeeper:
             core_wait_share=outcome.core_wait_share,
             files=files or [NOTHING],
             context=CONTEXT if files else None,
+            ledger=LEDGER if outcome.ledger else None,
             findings=catalogue.worded([*notes, *outcome.notes, *filter(None, [failure])]),
             profiler_log=selection.segments[-1].export.log if selection.segments else "",
             faults=list(dict.fromkeys(each.traceback for each in faults)),

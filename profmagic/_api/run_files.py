@@ -19,6 +19,7 @@ from profmagic._readers.unpack import Source
 from profmagic._store.staging import Staging
 from profmagic._trace.context import CONTEXT, Context, FileContext
 from profmagic._trace.facts import RecordedStep, TraceFile
+from profmagic._trace.ledger import LEDGER, Ledger
 from profmagic._trace.model import Ints, Steps, Trace
 
 NOTHING = TraceFile("empty.pt.trace.json.gz", False, "", "", None)
@@ -110,6 +111,9 @@ class RunFiles:
                 self._stage(file.name, spans, write)
         context = self.context(segments)
         self._stage(CONTEXT, list(context), lambda file: file.write(msgspec.json.encode(context)))
+
+    def stage_ledger(self, ledger: Ledger) -> None:
+        self._stage(LEDGER, id(ledger), lambda file: file.write(msgspec.json.encode(ledger)))
 
     def _stage(
         self, name: str, contents: object, write: Callable[[BufferedIOBase], object]

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from profmagic._capture.options import Options
 from profmagic._capture.process.bystanders import Elsewhere
-from profmagic._capture.source.cell import Cell
-from profmagic._capture.steps.candidates import Candidate, Certainty
+from profmagic._capture.steps.candidates import Candidate
 from profmagic._capture.steps.schedule import Phase, Schedule
 from profmagic._capture.window.keeping import Selection
 from profmagic._trace.notes import Note
 
 _LEAST_KEPT_BYTES = 16 * 1024
-_LEAST_OUTSIDE_NS = 10_000_000
-_LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
 
 
 def short_run(selection: Selection, options: Options, ended_early: bool) -> Note | None:
@@ -65,43 +60,6 @@ def _no_steps(options: Options) -> Note | None:
     if not forced and (options.step_on == "cell" or options.schedule == Schedule()):
         return None
     return Note("short-run", "signal-unseen" if forced else "no-repeats", step_on=options.step_on)
-
-
-def time_outside_steps(
-    shown: Candidate, statements: list[tuple[int, int]], end_ns: int, cell: Cell
-) -> Note | None:
-    """`statements` holds each one's line and start."""
-    outside, total_ns = {}, 0
-    for (line, start_ns), (_, stop_ns) in pairwise([*statements, (0, end_ns)]):
-        if not cell.is_import(line):
-            total_ns += stop_ns - start_ns
-            # Counting ends some time after the window, so a statement with steps counts whole.
-            if stop_ns <= shown.first_ns or start_ns >= shown.last_ns:
-                outside[line] = stop_ns - start_ns
-    outside_ns = sum(outside.values())
-    if outside_ns <= max(total_ns / 2, _LEAST_OUTSIDE_NS):
-        return None
-    line = max(outside, key=outside.__getitem__)
-    is_setup = shown.certainty > Certainty.LOOP and line < (shown.line or line + 1)
-    return Note(
-        "unrecorded-work",
-        "set-up" if is_setup else "outside-steps",
-        share=outside_ns / total_ns,
-        cell_us=total_ns / 1000,
-        line=line,
-        source=cell.text_of(line),
-        line_us=outside[line] / 1000,
-    )
-
-
-def slow_first_step(selection: Selection, end_ns: int) -> Note | None:
-    shown = selection.candidate
-    if shown is None or selection.steps[0].number == 0:
-        return None
-    first_ns, whole_ns = shown.warm_ns - shown.first_ns, end_ns - shown.first_ns
-    if first_ns < max(whole_ns / 2, _LEAST_SLOW_FIRST_STEP_NS):
-        return None
-    return Note("slow-first-step", first_us=first_ns / 1000, whole_us=whole_ns / 1000)
 
 
 def work_elsewhere(work: Elsewhere) -> Note | None:

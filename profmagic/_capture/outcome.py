@@ -43,7 +43,6 @@ class Outcomes:
     def store_final(
         self,
         error: BaseException | None,
-        end_ns: int,
         elsewhere: Elsewhere | None,
         choice: Note | None,
         faults: Faults,
@@ -51,7 +50,7 @@ class Outcomes:
         selection, status, noted = self._stored, _status(error), [choice]
         with faults:
             selection = choose(self._controller)
-            noted += self._about_the_steps(selection, status == "complete", end_ns)
+            noted += self._about_the_steps(selection, status == "complete")
         if elsewhere:
             has_threads = any(each.export.has_all_threads for each in selection.segments)
             noted.append(
@@ -59,20 +58,13 @@ class Outcomes:
             )
         self._keep(selection, status, None if status == "complete" else error, noted)
 
-    def _about_the_steps(
-        self, selection: Selection, is_complete: bool, end_ns: int
-    ) -> Iterator[Note | None]:
-        shown, controller = selection.candidate, self._controller
-        shortness = None
+    def _about_the_steps(self, selection: Selection, is_complete: bool) -> Iterator[Note | None]:
+        shown, shortness = selection.candidate, None
         if not self._ended_early(selection):
             shortness = notes.short_run(selection, self._options, ended_early=not is_complete)
         if shown and is_complete:
             shortness = shortness or self._passed_over(shown)
         yield shortness
-        if shown and is_complete:
-            yield notes.slow_first_step(selection, end_ns)
-            if self._cell:
-                yield notes.time_outside_steps(shown, controller.statements, end_ns, self._cell)
         if shown and not self._stop.is_due:
             yield self._stop.doubts.get(shown)
 
@@ -106,7 +98,7 @@ class Outcomes:
             noted.append(notes.budget_reached(controller.budget.total_bytes, selection))
         noted += {note.cause: note for each in exports for note in each.notes}.values()
         noted += [notes.memory_inflated(selection), self.rival]
-        what = "cell" if self._cell else "block"
+        clerk, what = controller.recorder.clerk, "cell" if self._cell else "block"
         is_cut = self._ended_early(selection)
         whole = f"the {what} until recording stopped" if is_cut else f"the whole {what}"
         outcome = Outcome(
@@ -117,7 +109,8 @@ class Outcomes:
             meaning=shown.meaning if shown else whole,
             notes=list(filter(None, noted)),
             has_failed=self.has_failed,
-            unrecorded_steps_us=list(self._unrecorded_steps_us(shown)) if shown else [],
+            unrecorded_steps_us=clerk.unrecorded_steps_us(shown) if shown else [],
+            ledger=None if self.has_failed else clerk.ledger(self._counted(selection)),
             core_wait_share=self._contention.share(),
             versions=backend.versions if backend else {},
             place_in_job=controller.recorder.place_in_job,
@@ -125,14 +118,12 @@ class Outcomes:
         controller.keeper.keep(outcome)
         self._stored = selection
 
-    def _unrecorded_steps_us(self, shown: Candidate) -> Iterator[tuple[int, float]]:
-        backend = self._controller.recorder.backend
-        for number, begin, end, _ in self._controller.tallies[shown].timed:
-            duration_us: float | None = (end.clock_ns - begin.clock_ns) / 1000
-            if backend and end.device_stamp is not None:
-                duration_us = backend.devices.between_us(begin.device_stamp, end.device_stamp)
-            if duration_us is not None:
-                yield number, duration_us
+    def _counted(self, selection: Selection) -> Candidate | None:
+        """The cell's steps are the surest, even if no profiler could record any of them."""
+        shown, leader = selection.candidate, self._controller.finder.leader()
+        if leader is None or (leader.is_idle and selection.segments):
+            return shown
+        return leader if shown is None or leader.certainty > shown.certainty else shown
 
 
 def _status(error: BaseException | None) -> Status:

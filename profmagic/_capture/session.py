@@ -16,17 +16,16 @@ from types import FrameType
 from typing import Any
 
 from profmagic._capture import active
-from profmagic._capture.backends.choice import Chooser
+from profmagic._capture.backends.choice import Chooser, when_a_compiler_loads
 from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.ledger.clerk import Clerk
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcomes
 from profmagic._capture.process.bystanders import Bystanders
 from profmagic._capture.process.signals import signals_deferred
-from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.calls import CallEvents
 from profmagic._capture.source.hooks import CellHooks
 from profmagic._capture.source.instrument import HOOKS_NAME
-from profmagic._capture.source.lines import LineLog
 from profmagic._capture.source.program import Program
 from profmagic._capture.steps import events
 from profmagic._capture.stop import Stop
@@ -37,7 +36,6 @@ from profmagic._capture.window.guard import Guard
 from profmagic._capture.window.keeping import Keeper
 from profmagic._capture.window.recorder import Recorder
 from profmagic._faults import Faults, handler_traceback
-from profmagic._trace.context import NO_LINE
 from profmagic._trace.facts import armoured
 from profmagic._trace.notes import Note
 
@@ -65,12 +63,12 @@ class Session:
         self._show_status: Callable[[], None] = lambda: show_status(self._status())
         self._undo, self._attached = ExitStack(), ExitStack()
         self._way_asked = threading.Event()
-        self.activities = Activities()
 
         cell, budget = program.cell, Budget(options.budget_mb)
-        self._lines = LineLog(cell.present_line if cell else lambda: NO_LINE)
-        self._recorder = Recorder(keeper.folder, budget, self._lines, program)
-        self._guard = Guard(budget, faults, self._show_status, self._attend)
+        self._clerk = clerk = Clerk(cell, program.frame, self._guarded)
+        self.activities, self._follower = clerk.activities, clerk.follower
+        self._recorder = Recorder(keeper.folder, budget, clerk, program)
+        self._guard = Guard(budget, faults, [self._show_status, clerk.load.read], self._attend)
         self._controller = Controller(
             options, program, self._recorder, keeper, self._guard.watchdog.wake, self._store_window
         )
@@ -78,8 +76,8 @@ class Session:
         self._outcomes = Outcomes(options, cell, self._controller, self._stop)
         self._chooser = Chooser(options, program.uses, self._take, faults)
         self._calls = CallEvents(cell)
-        muted = self._controller.finder.muted
-        self._hooks = cell and CellHooks(cell, self._lines, muted, self._from_the_cell)
+        finder = self._controller.finder
+        self._hooks = cell and CellHooks(cell, finder.muted, finder.strides, self._from_the_cell)
         self._bystanders: Bystanders | None = None
         self.mark_step: Callable[[], None] = self._step_marked
 
@@ -105,7 +103,10 @@ class Session:
         self._undo.callback(self._bystanders.close)
         self._undo.callback(self._attached.close)
         self._undo.callback(self._chooser.close)
+        self._undo.callback(self._clerk.close)
+        self._undo.callback(when_a_compiler_loads(self._follower.hide_from, self.faults))
         self._chooser.begin()
+        self._follower.start()
 
     def _take(self, make: Callable[[], Backend]) -> bool:
         before = self._recorder.backend
@@ -120,8 +121,10 @@ class Session:
             return
         with signals_deferred():
             self._controller.stand_down()
+            self._controller.stop_counting()
             self._attached.close()
             backend = self._recorder.backend = make()
+            self._clerk.steps.devices = backend.devices
             self._outcomes.rival = backend.profiler.rival()
             if self._outcomes.rival is None:
                 self._attached.enter_context(backend.profiler.attached(self))
@@ -141,10 +144,11 @@ class Session:
     def finish(self, error: BaseException | None) -> None:
         """Call with signals deferred."""
         self._state = _State.SAVING
-        self._lines.pause()
-        end_ns = self._recorder.now_ns()
+        self._follower.pause()
         self._stop.cancel()
         try:
+            if active.session is self:
+                self._failing_safely(self._end_the_ledger)
             with self.faults:
                 self._show_status()
             self._failing_safely(self._controller.stand_down)
@@ -154,8 +158,14 @@ class Session:
             self._undo.close()
             self._program.forget()
         elsewhere = self._bystanders.report() if self._bystanders else None
-        self._outcomes.store_final(error, end_ns, elsewhere, self._chooser.note(), self.faults)
+        self._outcomes.store_final(error, elsewhere, self._chooser.note(), self.faults)
         self._state = _State.CLOSED
+
+    def _end_the_ledger(self) -> None:
+        self._follower.close()
+        if self._recorder.live and self._controller.can_switch():
+            self._recorder.finish_step()
+        self._clerk.end(may_ask_the_device=self._controller.can_switch())
 
     def note_fork(self) -> None:
         if self._bystanders is not None:
@@ -164,7 +174,6 @@ class Session:
     def leave_in_child(self) -> None:
         """A forked worker would go on recording, and never stop."""
         active.session, self._state, self._stop.is_due = None, _State.CLOSED, False
-        self._lines.take()
         self._stop.cancel()
         if self._recorder.backend is not None and self._recorder.live:
             self._recorder.live = False
@@ -190,13 +199,16 @@ class Session:
 
     def _from_the_cell(self, *happened: events.Event) -> None:
         __tracebackhide__ = True
-        line = self._lines.pause()
-        if self._recorder.backend is not None:
-            self._recorder.backend.calls.forget()
-        self._guarded(self._follow, *happened)
-        self._lines.resume(line)
+        self._guarded(self._follow_the_cell, happened)
         if self._stop.is_due and isinstance(happened[-1], events.LineBegan | events.LoopTurned):
             self._stop.now()
+
+    def _follow_the_cell(self, happened: tuple[events.Event, ...]) -> None:
+        if self._recorder.backend is not None:
+            self._recorder.backend.calls.forget()
+        self._follow(*happened)
+        if type(last := happened[-1]) is events.LoopTurned:
+            self._follower.return_to(last.line)
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
         self._from_a_call(self._calls.model_called, model, caller)
@@ -220,10 +232,16 @@ class Session:
             if was_due or make is events.StepMarked:
                 self._stop.now()
             else:
+                self._guarded(self._follower.give_up_slot)
                 self._stop.after_this_iteration()
 
     def _follow_a_call(self, make: Callable[..., events.Event], args: tuple[Any, ...]) -> bool:
-        return self._follow(*(self._hooks.unreported_entries() if self._hooks else ()), make(*args))
+        self._follower.note_event()
+        if not (self._hooks and self._hooks.running):
+            return self._follow(make(*args))
+        counted = self._follow(*self._hooks.unreported_entries(), make(*args))
+        self._hooks.arm_loops()
+        return counted
 
     def _follow(self, *happened: events.Event) -> bool:
         """Returns whether the last of them counted."""
@@ -270,6 +288,7 @@ class Session:
             return None
         try:
             self._state = _State.BUSY
+            self._follower.pause()
             if not (self._outcomes.has_failed or self._guard.has_failed):
                 return self._failing_safely(work, *args)
             self._give_up()  # The last try may have come where the profiler cannot be stopped.
@@ -279,7 +298,10 @@ class Session:
                 error.__traceback__ = theirs
             raise
         finally:
-            self._state = _State.LISTENING
+            try:
+                self._follower.resume()
+            finally:
+                self._state = _State.LISTENING
         return None
 
     def _failing_safely(self, work: Callable[..., Any], *args: Any) -> Any:
@@ -293,6 +315,9 @@ class Session:
         self._outcomes.has_failed = True
         if self._hooks:
             self._hooks.muted.update(self._hooks.loop)
+        with self.faults:
+            self._follower.close()
+            self._controller.stop_counting()
         with self.faults:
             self._controller.stand_down()
 

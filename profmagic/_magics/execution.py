@@ -16,6 +16,7 @@ from typing import Any
 
 from profmagic._capture.source.cell import Cell
 from profmagic._capture.source.instrument import announcement, instrumented
+from profmagic._capture.source.probes import with_probes
 
 _UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 
@@ -79,7 +80,7 @@ class CompiledCell:
         compiler = self._shell.compile
         with compiler.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self._shell.autoawait else 0):
             code: CodeType = compiler(tree, self.cell.filename, mode)
-        return code
+        return with_probes(code, self.cell.probes)
 
 
 def is_coroutine(code: CodeType) -> bool:

@@ -22,7 +22,7 @@ NO_SITE = -1
 
 class Activity(IntEnum):
     """What a library, or profmagic, is known to be doing. Only one counts at a time: compiling and
-    recording wherever they happen, and else the outermost."""
+    recording wherever they happen, saving inside an evaluation, and else the outermost."""
 
     OTHER = 0
     DATA = 1  # Fetching a batch.

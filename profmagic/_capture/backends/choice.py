@@ -96,6 +96,20 @@ def loaded_frameworks() -> list[str]:
     return list(dict.fromkeys(each.framework for each in ENTRIES if each.module in sys.modules))
 
 
+def when_a_compiler_loads(hide: Callable[..., None], faults: Faults) -> Callable[[], None]:
+    """Whichever back end records, torch.compile looks at every Python function that runs.
+
+    `hide` is given the compiler's `never_compile` and `opaque`. Returns a function that cancels.
+    """
+
+    def loaded() -> None:
+        with faults:
+            compiler = import_module(f"{__package__}.pytorch.compiler")
+            hide(compiler.never_compile, compiler.opaque)
+
+    return when_imported("torch._dynamo", loaded)
+
+
 class Chooser:
     """Hands over a back end once the program uses its framework, and a better one if it comes.
 

@@ -114,8 +114,9 @@ class Calls:
     def attached(self, listener: Listener) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def watch(self, models: bool, optimizers: bool) -> None:
-        """Calls are reported only while wanted, since watching them costs time."""
+    def watch(self, models: bool, optimizers: bool, model: Hashable | None = None) -> None:
+        """Calls are reported only while wanted, since watching them costs time. Those of `model`
+        are wanted even if those of other models are not."""
 
     def log_modules(self, wanted: bool) -> None:
         pass

@@ -34,16 +34,9 @@ _ROUTINE = (b"I", b"WARNING: All")
 _PEAK_PER_XPLANE_BYTE = 30
 # XLA leaves these alone. It reads others, such as "a:b", as an operator's name and type.
 _PLAIN_LABEL = re.compile(r"profmagic::text#\w*|[^:]*[^:\s]")
-_UNTIMED = object()
 
 # Dropping a session stops it, and a forked child must not call the parent's device libraries.
 _abandoned: list[object] = []
-
-
-class XlaDevices(Devices):
-    def stamp(self) -> object:
-        """Without a stamp, a step that nobody waited for would be timed by the host's clock."""
-        return _UNTIMED
 
 
 class XlaProfiler(Profiler):

@@ -13,6 +13,7 @@ _MOST_COMPILATIONS = 1000
 _OVERRIDING = (Activity.COMPILING, Activity.RECORDING)
 _SAVING_THE_BEST = (Activity.EVALUATION, Activity.SAVING)  # A callback saves as evaluation ends.
 _OTHER, _DATA = Activity.OTHER, Activity.DATA  # Looking up an enum's member is slow.
+_FETCHING = {_OTHER, _DATA}
 
 
 class Activities:
@@ -26,6 +27,9 @@ class Activities:
         # Of the batches fetched outside any other activity. None once one had an unknown size.
         self.samples: int | None = 0
         self.on_batch: Callable[[object], None] | None = None  # Set while recording.
+        self.on_samples: Callable[[int], None] = lambda _: None
+        # Is given the former activity and the new one, except around a plain fetch.
+        self.on_switch: Callable[[Activity, Activity], None] = lambda *_: None
         self.loaders: Callable[[], list[Loader]] = list
         self.compilations: list[Compilation] = []
         self.began_ns: dict[Activity, int] = {}  # When each last began.
@@ -72,16 +76,20 @@ class Activities:
             self._switch(outer)
 
     def _switch(self, activity: Activity) -> int:
-        now_ns = perf_counter_ns()
-        # Nothing below is a call, so no signal handler can run half way.
+        now_ns, before = perf_counter_ns(), self.present
+        # No call comes between these lines, so no signal handler can run half way.
         if self.present is _DATA:
             self.last_wait_ns += now_ns - self._switched_ns
         self.present, self._switched_ns = activity, now_ns
         self.switches += now_ns, activity
+        if {before, activity} != _FETCHING:
+            self.on_switch(before, activity)
         return now_ns
 
     def add_samples(self, count: int | None) -> None:
         self.samples = None if count is None or self.samples is None else self.samples + count
+        if count is not None:
+            self.on_samples(count)
 
     def note_compilation(
         self, framework: str, name: str | None, start_ns: int, reason: str | None = None

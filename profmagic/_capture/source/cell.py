@@ -5,17 +5,12 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from traceback import walk_stack, walk_tb
-from types import FrameType
+from collections.abc import Iterable, Mapping
+from traceback import walk_tb
 
-from profmagic._trace.context import NO_LINE, source_lines
+from profmagic._capture.source.probes import Probe
+from profmagic._capture.source.statements import LOOPS, WITHS, outside_functions, statements_of
 
-LOOPS = (ast.For, ast.AsyncFor, ast.While)
-WITHS = (ast.With, ast.AsyncWith)
-SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _MODEL_PARTS = re.compile(r"\.(named_)?(parameters|modules|children|buffers)\(|\.param_groups")
 _STEPPING_METHOD = re.compile(
     r"train|fit|generate|run|main|evaluate|predict|infer|bench|step|backward|forward|valid"
@@ -28,8 +23,9 @@ class Cell:
     ) -> None:
         """`tree` is `source` with its magics turned into calls, on the same lines."""
         self.source, self.filename, self.tree, self.namespace = source, filename, tree, namespace
-        self._lines = source_lines(source)
-        self._nodes = list(_outside_functions(tree))
+        self._nodes = list(outside_functions(tree))
+        self._statements = statements_of(tree)
+        self.probes: dict[int, Probe] = {}  # By line. Compiling the cell adds them.
         self.loops = {node.lineno: node for node in self._nodes if isinstance(node, LOOPS)}
         inside = {line: list(ast.walk(loop)) for line, loop in self.loops.items()}
         self._stepping_loops = {line for line in inside if _method_calls(inside[line], "step")}
@@ -44,8 +40,7 @@ class Cell:
     @property
     def fetch_lines(self) -> list[int]:
         """Those that do nothing but take the next item: a `for`, or `x = next(it)`."""
-        statements = (node for node in self._nodes if isinstance(node, ast.stmt))
-        return sorted({node.lineno for node in statements if _only_fetches(node)})
+        return sorted({each.line for each in self._statements.values() if each.only_fetches})
 
     @property
     def is_one_pass(self) -> bool:
@@ -59,34 +54,11 @@ class Cell:
     def calls_step_in(self, loop_line: int) -> bool:
         return loop_line in self._stepping_loops
 
-    def text_of(self, line: int) -> str:
-        return self._lines[line - 1].strip() if 0 < line <= len(self._lines) else ""
-
-    def present_line(self) -> int:
-        """Of the statement that the cell is running."""
-        return self._statement_in(walk_stack(sys._getframe())) or NO_LINE
-
     def line_of_failure(self, error: BaseException) -> int | None:
-        return self._statement_in(walk_tb(error.__traceback__))
-
-    def _statement_in(self, frames: Iterable[tuple[FrameType, int]]) -> int | None:
-        for frame, line in frames:
+        for frame, line in walk_tb(error.__traceback__):
             if frame.f_code.co_name == "<module>" and frame.f_code.co_filename == self.filename:
-                return self._statement_lines.get(line, line)
+                return self._statements[line].line if line in self._statements else line
         return None
-
-    @cached_property
-    def _statement_lines(self) -> dict[int, int]:
-        """For each line, where its innermost statement starts."""
-        statements = (node for node in self._nodes if isinstance(node, ast.stmt))
-        return {
-            line: node.lineno
-            for node in sorted(statements, key=lambda node: node.lineno)
-            for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        }
-
-    def is_import(self, line: int) -> bool:
-        return self.text_of(line).startswith(("import ", "from "))
 
     def work_after(self, line: int, loops_only: bool) -> int | None:
         """The first line after the statement on `line` that might have steps of its own."""
@@ -120,24 +92,9 @@ def _runs_through_parts(loop: ast.stmt, inside: list[ast.AST]) -> bool:
     return is_over_layers or only_steps_them or bool(_MODEL_PARTS.search(ast.unparse(loop.iter)))
 
 
-def _outside_functions(tree: ast.AST) -> Iterator[ast.AST]:
-    waiting = [tree]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        waiting += (each for each in ast.iter_child_nodes(node) if not isinstance(each, SCOPES))
-
-
 def _method_calls(nodes: Iterable[ast.AST], name: str) -> list[int]:
     calls = (node for node in nodes if isinstance(node, ast.Call))
     return [call.lineno for call in calls if getattr(call.func, "attr", None) == name]
-
-
-def _only_fetches(node: ast.stmt) -> bool:
-    if isinstance(node, ast.For | ast.AsyncFor):
-        return node.body[0].lineno > node.lineno
-    call = node.value if isinstance(node, ast.Assign) else None
-    return isinstance(call, ast.Call) and getattr(call.func, "id", None) == "next"
 
 
 def _may_step(call: ast.Call) -> bool:

@@ -10,7 +10,8 @@ import ast
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-from profmagic._capture.source.cell import LOOPS, SCOPES, WITHS
+from profmagic._capture.source.probes import placeholder
+from profmagic._capture.source.statements import LOOPS, SCOPES, WITHS
 
 HOOKS_NAME = "__profmagic__"
 
@@ -22,12 +23,14 @@ class _Place(NamedTuple):
     """Where a block of statements stands."""
 
     depth: int = 0  # The loops around it. A `finally` counts too: `--stop` must not cut it short.
-    broken_loop: int | None = None  # The reporting loop that a `break` would leave.
+    loop: int | None = None  # The line of the one that a `break` would leave.
+    loop_reports: bool = False
+    is_guarded: bool = False  # Some jump in that loop must first run a `finally` or an `__exit__`.
 
 
 def announcement(statement: ast.stmt) -> list[ast.stmt]:
     """What runs before a statement that is outside any loop."""
-    return [_call("line_began", statement), _call("lines.at", statement)]
+    return [_call("line_began", statement), _probe(statement)]
 
 
 def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
@@ -35,15 +38,16 @@ def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
     # Not recursive, since a chain of `elif` nests as deep as it is long.
     waiting: list[tuple[ast.stmt, _Place]] = []
 
-    def rewritten(block: list[ast.stmt], place: _Place) -> list[ast.stmt]:
-        result, line = [], None
+    def rewritten(block: list[ast.stmt], place: _Place, line: int) -> list[ast.stmt]:
+        """`line` is that of the block's header."""
+        result = []
         for each in block:
             if not place.depth:
-                result += announcement(each)
-            elif each.lineno != line and not isinstance(each, ast.Continue):
-                result.append(_call("lines.at", each))
-            if isinstance(each, ast.Break) and place.broken_loop:
-                result.append(_call("breaking", each, place.broken_loop))
+                result.append(_call("line_began", each))
+            if each.lineno != line:
+                result.append(_probe(each))
+            if isinstance(each, ast.Break | ast.Continue):
+                result += _before_a_jump(each, place)
             line = each.lineno
             result.append(taken_up(each, place))
         return result
@@ -60,45 +64,56 @@ def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
     while waiting:
         node, place = waiting.pop()
         if isinstance(node, LOOPS):
-            line = node.lineno if reports(node, place) else None
-            jumps = any(map(_jumps_out, node.body))
-            body = rewritten(node.body, _Place(place.depth + 1, line))
-            node.body = _loop_body(body, node, jumps, reports=line is not None)
+            is_guarded = any(map(_has_a_guarded_jump, node.body))
+            inside = _Place(place.depth + 1, node.lineno, reports(node, place), is_guarded)
+            node.body = rewritten(node.body, inside, node.lineno)
+            if is_guarded:  # This is slow, so no other loop gets it.
+                node.body = [
+                    _within("iteration" if inside.loop_reports else "block", node.body, node)
+                ]
+            else:
+                node.body += _end_of_a_turn(node, inside)
             # An `else` runs before the loop is reported as left, but its `break` is the outer's.
-            node.orelse = rewritten(node.orelse, place._replace(depth=place.depth + 1))
+            node.orelse = rewritten(node.orelse, place._replace(depth=inside.depth), node.lineno)
         elif isinstance(node, WITHS):
-            node.body = [_within("block", rewritten(node.body, place), node)]
+            node.body = [_within("block", rewritten(node.body, place, node.lineno), node)]
         else:
             for owner, part in _blocks_of(node):
-                depth = place.depth or int(part == "finalbody")
-                setattr(owner, part, rewritten(getattr(owner, part), place._replace(depth=depth)))
+                inside = place._replace(depth=place.depth or int(part == "finalbody"))
+                setattr(owner, part, rewritten(getattr(owner, part), inside, node.lineno))
     return outermost
 
 
-def _loop_body(body: list[ast.stmt], loop: ast.stmt, jumps: bool, reports: bool) -> list[ast.stmt]:
-    """A hot loop must stay fast, so only a body that can jump past its end gets a `with`."""
-    if jumps:
-        return [_within("iteration" if reports else "block", body, loop)]
-    if reports:  # `if line not in muted: turned(line)`
-        at = _position(loop)
-        is_heard = ast.Compare(
-            ast.Constant(loop.lineno, **at), [ast.NotIn()], [_hook("muted", at)], **at
-        )
-        body.append(ast.If(is_heard, [_call("turned", loop)], [], **at))
+def _before_a_jump(jump: ast.stmt, place: _Place) -> list[ast.stmt]:
+    if isinstance(jump, ast.Break):
+        hook = "breaking" if place.is_guarded else "broke"
+        return [_call(hook, jump, place.loop)] if place.loop_reports else []
+    return [] if place.is_guarded else _end_of_a_turn(jump, place)
+
+
+def _end_of_a_turn(of: ast.stmt, place: _Place) -> list[ast.stmt]:
+    """`if None not in probe.countdown: turned(line)`, and the loop's own probe."""
+    if not place.loop_reports:
+        return [_probe(of, place.loop)]
+    at = _position(of)
+    countdown = _of_a_probe(place.loop or 0, "countdown", at)
+    is_due = ast.Compare(ast.Constant(None, **at), [ast.NotIn()], [countdown], **at)
     # The `if` must not come last: Python 3.13.0 would compile its jump back outside the program's
     # `try`, and an interrupt there would escape that.
-    return [*body, _call("lines.at", loop)]
+    return [ast.If(is_due, [_call("turned", of, place.loop)], [], **at), _probe(of, place.loop)]
 
 
-def _jumps_out(statement: ast.stmt) -> bool:
-    """Whether it holds a `break` or `continue` of the loop around it."""
-    waiting = [statement]
+def _has_a_guarded_jump(statement: ast.stmt) -> bool:
+    """Whether it has a `break` or `continue` of the loop around it, in a `with` or a `try` that has
+    a `finally`."""
+    waiting = [(statement, False)]
     while waiting:
-        node = waiting.pop()
-        if isinstance(node, ast.Break | ast.Continue):
+        node, is_guarded = waiting.pop()
+        if is_guarded and isinstance(node, ast.Break | ast.Continue):
             return True
+        is_guarded |= isinstance(node, WITHS) or bool(getattr(node, "finalbody", None))
         blocks = [(node, "orelse")] if isinstance(node, LOOPS) else _blocks_of(node)
-        waiting += (each for owner, part in blocks for each in getattr(owner, part))
+        waiting += ((each, is_guarded) for owner, part in blocks for each in getattr(owner, part))
     return False
 
 
@@ -117,6 +132,15 @@ def _call(hook: str, of: ast.stmt, line: int | None = None) -> ast.stmt:
     )
 
 
+def _probe(of: ast.stmt, line: int | None = None) -> ast.stmt:
+    at = _position(of)
+    return ast.Expr(_of_a_probe(line or of.lineno, "hit", at), **at)
+
+
+def _of_a_probe(line: int, name: str, at: dict[str, Any]) -> ast.expr:
+    return ast.Attribute(ast.Constant(placeholder(line), **at), name, ast.Load(), **at)
+
+
 def _within(table: str, body: list[ast.stmt], of: ast.stmt) -> ast.stmt:
     """`with HOOKS_NAME.table[line]: body`"""
     at = _position(of)
@@ -124,11 +148,8 @@ def _within(table: str, body: list[ast.stmt], of: ast.stmt) -> ast.stmt:
     return ast.With([ast.withitem(manager)], body, **at)
 
 
-def _hook(path: str, at: dict[str, Any]) -> ast.expr:
-    node: ast.expr = ast.Name(HOOKS_NAME, ast.Load(), **at)
-    for name in path.split("."):
-        node = ast.Attribute(node, name, ast.Load(), **at)
-    return node
+def _hook(name: str, at: dict[str, Any]) -> ast.expr:
+    return ast.Attribute(ast.Name(HOOKS_NAME, ast.Load(), **at), name, ast.Load(), **at)
 
 
 def _position(of: ast.stmt) -> dict[str, Any]:

@@ -19,11 +19,16 @@ _DESCRIBES = re.compile(r"\.(shape|size|dim|ndim|numel|dtype|device|b?float\d+|u
 
 class Program:
     def __init__(self, cell: Cell | None, frame: FrameType) -> None:
-        """`frame` is that of the `with` block, and counts only if there is no cell."""
+        """`frame` is that of the `with` block. Its variables count only if there is no cell."""
         self.cell = cell
-        self._frame = None if cell else frame
+        self._frame: FrameType | None = frame
         self._line = frame.f_lineno
         self._in_loop: dict[int, set[mentions.Mention]] = {}
+
+    @property
+    def frame(self) -> FrameType:
+        assert self._frame is not None
+        return self._frame
 
     def forget(self) -> None:
         """A frame keeps its variables alive."""

@@ -31,7 +31,9 @@ class Boundary:
 
     order: int  # The event's number.
     time_ns: int
-    marks: Any = None  # For the caller to tie the instant to a recording. Not read here.
+    # For the caller to tie the instant to a recording, and to the ledger. Not read here.
+    marks: Any = None
+    reading: Any = None
 
 
 class Step(NamedTuple):
@@ -40,6 +42,7 @@ class Step(NamedTuple):
     begin: Boundary
     end: Boundary
     by_break: bool = False
+    steps: int = 1  # It stands for that many.
 
 
 @dataclass(eq=False)
@@ -57,7 +60,7 @@ class Candidate:
     possible_end: Boundary | None = None
     # The caller sets these two.
     is_idle: bool = False  # Its steps run no operator.
-    is_done: bool = False  # No more of its steps are wanted.
+    is_done: bool = False  # No more of its steps are to be recorded.
     first_ns: int = field(init=False)
     warm_ns: int = field(init=False)  # The end of step 0.
     last_ns: int = field(init=False)
@@ -114,11 +117,13 @@ class Candidates:
         self.open.append(candidate)
         self.have_changed = True
 
-    def end_step(self, candidate: Candidate, end: Boundary, by_break: bool = False) -> None:
-        self.ended.append(Step(candidate, candidate.count, candidate.begin, end, by_break))
+    def end_step(
+        self, candidate: Candidate, end: Boundary, by_break: bool = False, steps: int = 1
+    ) -> None:
+        self.ended.append(Step(candidate, candidate.count, candidate.begin, end, by_break, steps))
         if candidate.count == 0:
             candidate.first_ns, candidate.warm_ns = candidate.begin.time_ns, end.time_ns
-        candidate.count += 1
+        candidate.count += steps
         candidate.begin, candidate.possible_end, candidate.last_ns = end, None, end.time_ns
 
     def establish(self, candidate: Candidate, established: bool = True) -> None:

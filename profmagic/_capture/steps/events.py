@@ -26,6 +26,7 @@ class LoopTurned(NamedTuple):
 
     line: int
     by_break: bool = False
+    turns: int = 1  # More if the loop was given a stride.
 
 
 class LoopLeft(NamedTuple):

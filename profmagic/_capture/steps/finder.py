@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from profmagic._capture.steps import events
 from profmagic._capture.steps.candidates import (
     Boundary,
@@ -38,18 +40,21 @@ class StepFinder:
         self._origin: Boundary | None = None  # Where the work since the last loop began.
         # Loops that need not report. A model call or optimizer step inside one unmutes it.
         self.muted: set[int] = set()
+        self.strides: dict[int, int] = {}  # For loops that need report only every so many turns.
+        self._has_profiler = False
 
     def feed(self, event: events.Event, time_ns: int) -> tuple[Boundary | None, list[Step]]:
         """Returns this instant if it may be a boundary, and the steps now known to have ended."""
         self.candidates.advance(time_ns)
         match event:
-            case events.LoopTurned(line, by_break):
-                self._loop_turned(line, by_break)
+            case events.LoopTurned(line, by_break, turns):
+                self._loop_turned(line, by_break, turns)
             case events.OptimizerStepped(key, by_the_cell) if self.needs_optimizer_steps:
                 self._optimizer_stepped(key, by_the_cell)
             case events.LoopEntered(line, calls_step):
                 self._leave_loops(self._depth_of(line))
                 self.loops.entered(line, calls_step)
+                self.strides.pop(line, None)
             case events.LoopLeft(line):
                 self._leave_loops(self._depth_of(line))
             case events.LineBegan(line):
@@ -106,8 +111,13 @@ class StepFinder:
         )
 
     @property
+    def counted_model(self) -> Hashable | None:
+        """The one whose calls are steps. They are needed even when those of others are not."""
+        return self._forwards.counted if self.candidates.top == Certainty.FORWARD else None
+
+    @property
     def needs_optimizer_steps(self) -> bool:
-        return "optimizer" in self._signals and not (self._manual or self._optimizers.are_done)
+        return "optimizer" in self._signals and not self._manual
 
     @property
     def _calls_go_to_loops(self) -> bool:
@@ -127,15 +137,19 @@ class StepFinder:
             if not self.loops.running:
                 self._origin = self.candidates.here()
 
-    def _loop_turned(self, line: int, by_break: bool) -> None:
+    def _loop_turned(self, line: int, by_break: bool, turns: int) -> None:
         depth = self._depth_of(line)
         if depth == len(self.loops.running):
             return
         self._leave_loops(depth + 1)
         loop = self.loops.running[-1]
-        self.loops.turned(by_break)
+        self.loops.turned(by_break, turns)
         self._optimizers.loop_turned(loop)
-        if not (self.loops.needs_turns(loop) or self._optimizers.needs_turns(loop)):
+        if self._optimizers.needs_turns(loop):
+            return
+        if self.loops.needs_turns(loop):
+            self.strides[line] = self.loops.stride(loop, self._has_profiler)
+        else:
             self.muted.add(line)
 
     def _loop_called(self, model: object) -> None:
@@ -146,6 +160,7 @@ class StepFinder:
     def _hear_running_loops(self) -> None:
         for each in self.loops.running:
             self.muted.discard(each.line)
+        self.strides.clear()
 
     def _optimizer_stepped(self, key: object, by_the_cell: bool) -> None:
         optimizers = self._optimizers
@@ -172,6 +187,8 @@ class StepFinder:
         return (running[0].entry if running else self._origin) or self.candidates.here()
 
     def _begin_again(self) -> None:
+        self._has_profiler = True
+        self.strides.clear()
         self._forwards.finish()
         self._optimizers = Optimizers(self.candidates)
         for each in list(self.candidates.all):

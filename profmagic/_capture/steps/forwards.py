@@ -24,6 +24,10 @@ class Forwards:
     def are_done(self) -> bool:
         return any(each.is_done for each in self._by_model.values())
 
+    @property
+    def counted(self) -> Hashable | None:
+        return next((model for model, each in self._by_model.items() if each.established), None)
+
     def called(self, call: ModelCalled, line: int | None) -> None:
         """A model makes steps once the same place in the program has called it twice."""
         if (candidate := self._by_model.get(call.model)) is None:

@@ -6,9 +6,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from profmagic._capture.steps.candidates import Boundary, Candidate, Candidates, Certainty
+from profmagic._trace.ledger import MOST_STEP_ROWS
 
 # A loop that has called no model in this many iterations is no longer followed.
 _ITERATIONS_TO_CALL_A_MODEL = 16
+# Turns that are quicker than this, together with their report, are reported in strides.
+_QUICK_NS, _STRIDE_NS, _LONGEST_STRIDE = 100_000, 2_000_000, 50_000
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,12 +66,23 @@ class Loops:
         self.running.append(loop)
         return loop
 
-    def turned(self, by_break: bool) -> None:
+    def turned(self, by_break: bool, turns: int) -> None:
         loop = self.running[-1]
-        loop.turns += 1
+        loop.turns += turns
         if self.needs_turns(loop):
             self._candidates.establish(loop)
-            self._candidates.end_step(loop, self._candidates.here(), by_break)
+            self._candidates.end_step(loop, self._candidates.here(), by_break, turns)
+
+    def stride(self, loop: Loop, has_profiler: bool) -> int:
+        """How many turns its next report may stand for. Call as it has turned."""
+        is_plain = loop.is_idle or not has_profiler
+        if not (loop.is_done and self._candidates.ended) or (
+            loop.count < MOST_STEP_ROWS and not is_plain
+        ):
+            return 1
+        step = self._candidates.ended[0]
+        turn_ns = (step.end.time_ns - step.begin.time_ns) // step.steps + 1
+        return min(_STRIDE_NS // turn_ns, _LONGEST_STRIDE) if turn_ns < _QUICK_NS else 1
 
     def left(self) -> None:
         self.running.pop()
@@ -83,7 +97,7 @@ class Loops:
         if not self._may_be_steps or self._candidates.top > Certainty.MODEL_LOOP:
             return False
         if loop.certainty:
-            return not loop.is_done
+            return not loop.is_done or loop.certainty >= self._candidates.top
         return not self._named_line and loop.count < _ITERATIONS_TO_CALL_A_MODEL
 
     def model_called(self, model: Hashable) -> None:

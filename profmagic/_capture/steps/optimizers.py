@@ -63,13 +63,6 @@ class Optimizers:
     def counted(self) -> list[Candidate]:
         return list(self._by_key.values())
 
-    @property
-    def are_done(self) -> bool:
-        for each in self._by_key.values():
-            if not (each.finished or each.is_done):
-                return False
-        return bool(self._by_key)
-
     def is_new(self, key: Hashable) -> bool:
         return key not in self._known
 
@@ -132,7 +125,7 @@ class Optimizers:
     def needs_turns(self, loop: Loop) -> bool:
         for each in self._by_key.values():
             if loop in each.turns_at_last_step or loop in each.waiting_in:
-                return not self.are_done
+                return True
         return False
 
     def _depth_of_the_cycle(self, own: _Optimizer) -> int:

@@ -12,17 +12,24 @@ from profmagic._capture.options import Options
 from profmagic._capture.process.signals import signals_deferred
 from profmagic._capture.source.program import Program
 from profmagic._capture.steps import events
-from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty
+from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty, Step
 from profmagic._capture.steps.finder import StepFinder
 from profmagic._capture.window.keeping import Keeper
 from profmagic._capture.window.recorder import Mark, Recorder
-from profmagic._capture.window.tally import Marks, Tallies, Tally
+from profmagic._capture.window.tally import Marks, Tallies
+from profmagic._trace.facts import StepSignal
 
 # A window starts a recording of its own if what went before has used this much of the budget.
 _SHARE_BEFORE_THE_WINDOW = 0.25
 _OF_LOOPS = {events.LoopEntered, events.LoopTurned}
 # The others could end a step, and are dropped where that is not safe, as in a backward pass.
 _ALWAYS_FOLLOWED = {events.RecordingBegan, events.LineBegan, events.LoopEntered, events.LoopLeft}
+_SIGNALS: dict[type, StepSignal] = {
+    events.OptimizerStepped: "optimizer",
+    events.StepMarked: "manual",
+    events.ModelCalled: "forward",
+    events.FunctionCalled: "forward",
+}
 
 
 class State(Enum):
@@ -50,7 +57,9 @@ class Controller:
         self.finder = StepFinder(options.schedule, options.step_on, options.loop_line, is_one_pass)
         self.tallies = Tallies(options.schedule)
         self.state = State.NO_PROFILER
-        self.statements: list[tuple[int, int]] = []  # Outside loops: line, and when it began.
+        self._times = recorder.clerk.steps
+        self._hears_calls = False
+        self._loop_began_ns = 0  # Of the latest outermost one.
         self.first_segment = 0  # Those before it are another back end's.
         self.whole_cell_overran = False
 
@@ -65,39 +74,67 @@ class Controller:
         """Sets aside all that was recorded, since the recorder has a new back end."""
         self.first_segment, self.whole_cell_overran = len(self.recorder.segments), False
         self.tallies.clear()
-        self.state = State.WHOLE_CELL
+        self.state, self._hears_calls = State.WHOLE_CELL, True
         self.follow(events.RecordingBegan())
 
     def follow(self, event: events.Event) -> bool:
         """Returns whether the event counted."""
         if type(event) not in _ALWAYS_FOLLOWED and not self.can_switch():
             return False
-        now_ns = self.recorder.now_ns()
-        boundary, ended = self.finder.feed(event, now_ns)
-        if isinstance(event, events.LineBegan):
-            self.statements.append((event.line, now_ns))
-        elif self.finder.candidates.top <= Certainty.MODEL_LOOP and type(event) in _OF_LOOPS:
+        finder, recorder = self.finder, self.recorder
+        if signal := _SIGNALS.get(type(event)):
+            self._times.note_step(signal)
+        boundary, ended = finder.feed(event, recorder.now_ns())
+        if finder.candidates.top <= Certainty.MODEL_LOOP and type(event) in _OF_LOOPS:
             self._judge_loop()
-        tallies = [self.tallies[step.candidate] for step in ended]
         if boundary is not None:
-            mark = self._mark(tallies)
-            boundary.marks = Marks(mark, mark)
+            self._take_in(boundary, ended)
         # Most steps change nothing, and must cost next to nothing.
-        is_routine = not (self.recorder.live or self.finder.candidates.have_changed)
+        is_routine = not (recorder.live or finder.candidates.have_changed)
         is_routine &= bool(ended) or boundary is None
-        for step, tally in zip(ended, tallies, strict=True):
-            tally.add(step)
-            is_routine &= not (step.candidate.is_done or tally.needs_profiler())
+        for step in ended:
+            is_routine &= self._count(step)
         if not is_routine and self._settle(boundary) and boundary is not None:
-            boundary.marks = Marks(mark, self._mark(tallies))
+            boundary.marks = boundary.marks._replace(beginning=self._mark())
+        if type(event) is events.LoopLeft and not finder.loops.running:
+            self._await_the_loop()
+        elif type(event) is events.LoopEntered and len(finder.loops.running) == 1:
+            self._loop_began_ns = recorder.now_ns()
         return True
 
-    def _mark(self, of_ended_steps: list[Tally]) -> Mark | None:
-        """None while the keeper slows the program down, so that no step is timed then."""
-        if self.keeper.is_busy and not self.recorder.live:
-            return None
-        is_timed = of_ended_steps and all(each.is_timed for each in of_ended_steps)
-        return self.recorder.mark(timed=not is_timed)
+    def _take_in(self, boundary: Boundary, ended: list[Step]) -> None:
+        if self.recorder.live and (wait_ns := self.recorder.finish_step()) is not None:
+            for step in ended:
+                self._times.note_wait(step.candidate, wait_ns)
+        boundary.reading, mark = self._times.read(), self._mark()
+        boundary.marks = Marks(mark, mark)
+
+    def _mark(self) -> Mark | None:
+        """None while the keeper slows the program down."""
+        return None if self.keeper.is_busy and not self.recorder.live else self.recorder.mark()
+
+    def _count(self, step: Step) -> bool:
+        """Returns whether it leaves all as it was."""
+        # An interrupt may have left a boundary without marks.
+        begin = step.begin.marks and step.begin.marks.beginning
+        end = step.end.marks and step.end.marks.ending
+        ran_alone = bool(begin and end and begin.stretch == end.stretch and end.name is None)
+        is_stamped = ran_alone and begin.device_stamp is not None and end.device_stamp is not None
+        stamps = (begin.device_stamp, end.device_stamp) if is_stamped else None
+        self._times.add(step, not ran_alone, stamps)
+        if step.candidate.is_done:
+            return True
+        tally = self.tallies[step.candidate]
+        tally.add(step, begin, end)
+        return not (step.candidate.is_done or tally.needs_profiler())
+
+    def _await_the_loop(self) -> None:
+        """If the host has run ahead of a device without a clock, one wait makes the sum true."""
+        leader = self.finder.leader()
+        is_its_loop = leader and leader.last_ns >= self._loop_began_ns
+        if leader and is_its_loop and not self.recorder.live and self._times.runs_ahead(leader):
+            wait_ns = self.recorder.finish_step() if self.can_switch() else None
+            self._times.note_final_wait(leader, wait_ns)
 
     def can_switch(self) -> bool:
         """Whether it is safe here to stop, to synchronise, or to count a step."""
@@ -126,12 +163,15 @@ class Controller:
 
     def stand_down(self) -> None:
         """Where stopping is not safe, the profiler runs on until this is called again."""
-        self.state, backend = State.STOOD_DOWN, self.recorder.backend
-        if backend is not None:
-            backend.calls.watch(models=False, optimizers=False)
+        self.state = State.STOOD_DOWN
         if self.recorder.live and self.can_switch():
             with self._program_waiting():
                 self.recorder.stop()
+
+    def stop_counting(self) -> None:
+        if self._hears_calls and self.recorder.backend is not None:
+            self.recorder.backend.calls.watch(models=False, optimizers=False)
+        self._hears_calls = False
 
     def _judge_loop(self) -> None:
         """A profiler tells whether operators ran only once it is stopped, which takes long. So a
@@ -145,10 +185,12 @@ class Controller:
     def _settle(self, boundary: Boundary | None) -> bool:
         """Switches the profiler as needed. Returns whether the program had to wait for that."""
         finder, backend = self.finder, self.recorder.backend
-        if self.state in (State.NO_PROFILER, State.STOOD_DOWN) or not self.can_switch():
+        if backend is None or not self._hears_calls or not self.can_switch():
             return False
-        assert backend is not None
-        backend.calls.watch(finder.needs_model_calls, finder.needs_optimizer_steps)
+        calls = backend.calls
+        calls.watch(finder.needs_model_calls, finder.needs_optimizer_steps, finder.counted_model)
+        if self.state is State.STOOD_DOWN:
+            return False
         opening = self._opening_a_window(boundary) if boundary and self.recorder.live else None
         is_right = self.recorder.live == self._is_wanted()
         if is_right and not opening and self.budget.share_used < 1:
@@ -191,9 +233,9 @@ class Controller:
     def _needs_a_fresh_start(self, opening: Candidate) -> bool:
         is_first = opening.established and opening.count == self.schedule.first_active > 0
         backend = self.recorder.backend
-        is_worn = (
-            max(self.budget.share_used, self.recorder.lines.share_used) > _SHARE_BEFORE_THE_WINDOW
-        )
+        notes = self.recorder.clerk.follower.book.notes
+        share_used = max(self.budget.share_used, notes.share_used if notes else 0)
+        is_worn = share_used > _SHARE_BEFORE_THE_WINDOW
         return is_first and (is_worn or bool(backend and backend.profiler.has_dropped_shapes))
 
     def _start(self, continues: bool) -> None:

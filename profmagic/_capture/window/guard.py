@@ -1,4 +1,4 @@
-"""Watches the memory budget and shows the status, from the watchdog's thread."""
+"""Watches the memory budget, shows the status and reads the load, from the watchdog's thread."""
 
 from __future__ import annotations
 
@@ -18,30 +18,31 @@ class Guard:
         self,
         budget: Budget,
         faults: Faults,
-        show_status: Callable[[], None],
+        chores: list[Callable[[], None]],
         on_main_thread: Callable[[], None],
     ) -> None:
+        """`chores` are done at each look, until they have a fault."""
         self._budget, self._faults = budget, faults
-        self._show_status: Callable[[], None] | None = show_status
+        self._chores = chores
         self.watchdog = Watchdog(self._look, on_main_thread)
         self.has_failed = False  # The budget is not being watched, so recording must end.
 
     def _look(self) -> float:
         goes_on = False
         try:
-            goes_on = self._try_status_and_budget()
+            goes_on = self._try_chores_and_budget()
         finally:
             if not goes_on:
                 self.has_failed = True
                 self.watchdog.ask()
         return _WATCHING_S if self._budget.watching else _RESTING_S
 
-    def _try_status_and_budget(self) -> bool:
-        show_status, self._show_status = self._show_status, None  # After a fault it stays off.
-        if show_status is not None:
+    def _try_chores_and_budget(self) -> bool:
+        for chore in list(self._chores):
+            self._chores.remove(chore)
             with self._faults:
-                show_status()
-                self._show_status = show_status
+                chore()
+                self._chores.append(chore)
         if not self.has_failed:
             with self._faults:
                 if self._budget.watching:

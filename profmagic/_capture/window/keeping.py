@@ -9,6 +9,7 @@ from typing import Protocol
 from profmagic._capture.steps.candidates import Candidate
 from profmagic._capture.window.recorder import Segment
 from profmagic._trace.facts import RecordedStep, Status, UsedDevice
+from profmagic._trace.ledger import Ledger
 from profmagic._trace.notes import Note
 
 
@@ -30,6 +31,7 @@ class Outcome:
     notes: list[Note]
     has_failed: bool  # A fault ended the recording.
     unrecorded_steps_us: list[tuple[int, float]]
+    ledger: Ledger | None  # Only once the program has ended.
     core_wait_share: float | None
     versions: dict[str, str]
     place_in_job: tuple[int, int] | None  # Rank and world size.

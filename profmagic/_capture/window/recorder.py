@@ -11,7 +11,8 @@ from time import perf_counter_ns
 from typing import NamedTuple
 
 from profmagic._capture.backends.protocol import Backend, Export
-from profmagic._capture.source.lines import LineLog
+from profmagic._capture.ledger.clerk import Clerk
+from profmagic._capture.ledger.notes import WindowNotes
 from profmagic._capture.source.modules import ModuleCalls
 from profmagic._capture.source.program import Program
 from profmagic._capture.window.budget import Budget, cost_of_file, release_freed_memory
@@ -23,7 +24,6 @@ _ANCHOR_EVERY_NS = 100_000_000  # The clocks drift apart by a few parts in a mil
 class Mark(NamedTuple):
     """An instant. While recording it has a name, under which the trace holds it too."""
 
-    clock_ns: int  # The program's own time: ours is taken out.
     stretch: int  # Changes whenever recording starts or ends.
     name: str | None = None
     segment: int = -1
@@ -44,7 +44,7 @@ class Segment:
     export: Export
     devices: list[UsedDevice]
     # These are by Python's clock.
-    lines: list[tuple[int, int]]
+    notes: WindowNotes
     modules: ModuleCalls
     anchors: list[tuple[str, int]]  # Marks whose time is known by that clock too.
 
@@ -53,9 +53,9 @@ class Recorder:
     """Call `start` and `stop` with signals deferred."""
 
     def __init__(
-        self, folder: Callable[[], Path], budget: Budget, lines: LineLog, program: Program
+        self, folder: Callable[[], Path], budget: Budget, clerk: Clerk, program: Program
     ) -> None:
-        self._folder, self.budget, self.lines, self._program = folder, budget, lines, program
+        self._folder, self.budget, self.clerk, self._program = folder, budget, clerk, program
         self.backend: Backend | None = None
         self.segments: list[Segment] = []
         self.live = False
@@ -71,15 +71,23 @@ class Recorder:
     def now_ns(self) -> int:
         return perf_counter_ns() - self.own_ns
 
-    def mark(self, timed: bool) -> Mark:
-        """`timed` asks for the device's time too, if the profiler is off."""
+    def mark(self) -> Mark:
+        """While recording, call `finish_step` first."""
         if self.backend is None or not self.live:
-            stamp = self.backend.devices.stamp() if timed and self.backend else None
-            return Mark(self.now_ns(), self._stretch, device_stamp=stamp)
-        self._finish_step(self.backend)
+            stamp = self.backend.devices.stamp() if self.backend else None
+            return Mark(self._stretch, device_stamp=stamp)
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
-        return Mark(self.now_ns(), self._stretch, self._put_mark(self.backend), len(self.segments))
+        return Mark(self._stretch, self._put_mark(self.backend), len(self.segments))
+
+    def finish_step(self) -> int | None:
+        """Waits for the work so far, if the profiler needs that. Returns how long that took."""
+        if self.backend is None or self.backend.profiler.finish_step is None:
+            return None
+        began_ns = perf_counter_ns()
+        with self.clerk.awaiting_the_device():
+            self.backend.profiler.finish_step()
+        return perf_counter_ns() - began_ns
 
     def start(self, spent_bytes: int, continues: bool) -> None:
         """`continues` says that the program has stood still since the last stop."""
@@ -94,7 +102,7 @@ class Recorder:
         self.place_in_job = backend.place_in_job() or self.place_in_job
         self.budget.watch(spent_bytes)
         self._put_anchor(backend)
-        self.lines.begin()
+        self.clerk.follower.begin_notes()
         self._first_mark = self._put_mark(backend)
 
     def stop(self) -> None:
@@ -103,9 +111,9 @@ class Recorder:
         stretch, index = self._stretch, len(self.segments)
         self.live, self._stretch = False, stretch + 1
         self.budget.rest()
-        self._finish_step(backend)
+        self.finish_step()
         last_mark = self._put_mark(backend)
-        lines = self.lines.take()
+        notes = self.clerk.follower.take_notes()
         self._put_anchor(backend)
         anchors, self._anchors = self._anchors, []
         backend.calls.log_modules(False)
@@ -126,19 +134,12 @@ class Recorder:
             export.cost_bytes or cost_of_file(path),
             export,
             backend.devices.used_since_noted(),
-            lines,
+            notes,
             log.take(self._program.variables()) if log else ModuleCalls(),
             anchors,
         )
         self.segments.append(segment)
         self.budget.learn(segment.cost_bytes)
-
-    def _finish_step(self, backend: Backend) -> None:
-        """A wait for earlier lines' work is not the fault of the line that ends the step."""
-        if backend.profiler.finish_step is not None:
-            line = self.lines.pause()
-            backend.profiler.finish_step()
-            self.lines.resume(line)
 
     def _put_anchor(self, backend: Backend) -> None:
         """Of a few marks in a row, the quickest ties the two clocks together most closely."""

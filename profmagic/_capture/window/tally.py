@@ -1,4 +1,4 @@
-"""What has been recorded and timed of one candidate's steps, and whether more is wanted."""
+"""What has been recorded of one candidate's steps, and whether more is wanted."""
 
 from __future__ import annotations
 
@@ -9,10 +9,6 @@ from profmagic._capture.steps.candidates import Candidate, Step
 from profmagic._capture.steps.schedule import Phase, Schedule
 from profmagic._capture.window.recorder import Mark
 
-# Timing a step costs it up to 100 µs. So no more are timed than would, together, cost one step's
-# time; then the hooks come off.
-_TIMING_COST_NS = 100_000
-_LEAST_TIMED_STEPS, _MOST_TIMED_STEPS = 12, 200
 _MOST_MICRO_BATCHES = 128
 
 
@@ -34,29 +30,14 @@ class Tally:
     def __init__(self, candidate: Candidate, schedule: Schedule) -> None:
         self.candidate, self._schedule = candidate, schedule
         self.recorded: list[MarkedStep] = []
-        self.timed: list[MarkedStep] = []  # Steps that ran with the profiler off.
-        self.is_timed = False
         self.has_operators = False  # A recording of its steps has shown some.
         self._paused_until: float = 0  # The step from which it may be recorded again.
 
-    def add(self, step: Step) -> None:
-        # An interrupt may have left a boundary without marks.
-        begin = step.begin.marks and step.begin.marks.beginning
-        end = step.end.marks and step.end.marks.ending
-        if begin and end and begin.stretch == end.stretch:
-            self._add(MarkedStep(step.number, begin, end, step.by_break))
-        is_over = self._schedule.phase(self.candidate.count) is Phase.OVER
-        self.candidate.is_done = is_over and (self.is_timed or self.candidate.is_idle)
-
-    def _add(self, step: MarkedStep) -> None:
-        if step.end.name is not None:
-            if self._schedule.needs_profiler(step.number):
-                self.recorded.append(step)
-        elif not (self.is_timed or step.by_break):
-            self.timed.append(step)
-            affordable = (step.end.clock_ns - step.begin.clock_ns) // _TIMING_COST_NS
-            most = min(max(affordable, _LEAST_TIMED_STEPS), _MOST_TIMED_STEPS)
-            self.is_timed = len(self.timed) >= most
+    def add(self, step: Step, begin: Mark | None, end: Mark | None) -> None:
+        is_recorded = begin and end and begin.stretch == end.stretch and end.name is not None
+        if begin and end and is_recorded and self._schedule.needs_profiler(step.number):
+            self.recorded.append(MarkedStep(step.number, begin, end, step.by_break))
+        self.candidate.is_done = self._schedule.phase(self.candidate.count) is Phase.OVER
 
     def in_window(self) -> list[MarkedStep]:
         return [step for step in self.recorded if self._schedule.phase(step.number) is Phase.ACTIVE]

@@ -6,7 +6,7 @@ does not run for a call that compiles.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,7 +29,7 @@ class JaxCalls(Calls):
         finally:
             self.watch(models=False, optimizers=False)
 
-    def watch(self, models: bool, optimizers: bool) -> None:
+    def watch(self, models: bool, optimizers: bool, model: Hashable | None = None) -> None:
         if _present_hook() in (None, self._hook):
             _set_hook(self._hook if models else None)
 

@@ -9,14 +9,14 @@ import numpy as np
 from jax._src.lib import xla_client
 
 from profmagic._capture.backends.jax.runtime import clients, is_tracing
-from profmagic._capture.backends.xla_profiler import XlaDevices
+from profmagic._capture.backends.protocol import Devices
 from profmagic._faults import tolerating
 from profmagic._trace.facts import FENCE, UsedDevice
 
 _EMPTY_PROGRAM = f"module @{FENCE} {{ func.func public @main() {{ return }} }}"
 
 
-class JaxDevices(XlaDevices):
+class JaxDevices(Devices):
     def __init__(self) -> None:
         self._fences: dict[tuple[Any, ...], Any] = {}
         self._allocations: dict[UsedDevice, int | None] = {}

@@ -9,7 +9,7 @@ import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -77,8 +77,8 @@ class PaddleCalls(Calls):
         self._update_patches()
         self._optimizer_patches.close()
 
-    def watch(self, models: bool, optimizers: bool) -> None:
-        self._wants_models, self._wants_optimizers = models, optimizers
+    def watch(self, models: bool, optimizers: bool, model: Hashable | None = None) -> None:
+        self._wants_models, self._wants_optimizers = models or model is not None, optimizers
         self._update_patches()
 
     def log_modules(self, wanted: bool) -> None:

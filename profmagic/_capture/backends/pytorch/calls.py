@@ -6,7 +6,7 @@ import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
@@ -44,6 +44,9 @@ class TorchCalls(Calls):
         self._optimizers: dict[int, weakref.ref[Any]] = {}
         self._outermost: object | None = None
         self._reentries = 0
+        self._called: dict[Hashable, type] = {}  # The class of each outermost model, by its id.
+        self._only_model: Hashable | None = None
+        self._class_patch: ExitStack | None = None
         self._optimizer_steps = 0
         self._before_forward = compiler.opaque(self._on_call)
         self._after_forward = compiler.opaque(self._on_return)
@@ -69,11 +72,12 @@ class TorchCalls(Calls):
     def opaque(self, function: Function) -> Function:
         return compiler.opaque(function)
 
-    def watch(self, models: bool, optimizers: bool) -> None:
+    def watch(self, models: bool, optimizers: bool, model: Hashable | None = None) -> None:
         if models != self._wants_models:
             self.forget()
-        if (models, optimizers) != (self._wants_models, self._wants_optimizers):
-            self._wants_models, self._wants_optimizers = models, optimizers
+        wanted = models, optimizers, model
+        if wanted != (self._wants_models, self._wants_optimizers, self._only_model):
+            self._wants_models, self._wants_optimizers, self._only_model = wanted
             self._update_hooks()
 
     def log_modules(self, wanted: bool) -> None:
@@ -100,6 +104,45 @@ class TorchCalls(Calls):
                 modules.register_module_forward_pre_hook(self._before_forward),
                 modules.register_module_forward_hook(self._after_forward, always_call=True),
             ]
+        self._update_class_patch()
+
+    def _update_class_patch(self) -> None:
+        """Global hooks slow every module down, and a hook on the model would be saved with it."""
+        kind = None if self._hidden or self._model_hooks else self._called.get(self._only_model)
+        if kind is None and self._class_patch is not None:
+            patch, self._class_patch = self._class_patch, None
+            patch.close()
+        elif kind is not None and self._class_patch is None:
+            self._class_patch = ExitStack()
+            self._class_patch.enter_context(patched(kind, "__call__", self._reporting_returns))
+
+    def _reporting_returns(self, original: Any) -> Any:
+        enter, leave = compiler.opaque(self._enters), compiler.opaque(self._leaves)
+
+        @functools.wraps(original)
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not enter(module):
+                return original(module, *args, **kwargs)
+            try:
+                result = original(module, *args, **kwargs)
+            finally:
+                self._outermost = None
+            leave(module)
+            return result
+
+        return compiler.never_compile(call)
+
+    def _enters(self, module: torch.nn.Module) -> bool:
+        is_counted = id(module) == self._only_model and threading.get_ident() == self._thread
+        if not is_counted or self._outermost is not None:
+            return False
+        self._outermost = module
+        return True
+
+    def _leaves(self, module: torch.nn.Module) -> None:
+        __tracebackhide__ = True
+        self._listener.model_returned(id(module))
 
     def _ignoring_ours(self, original: Any) -> Any:
         """A compiled module warns about global hooks."""
@@ -118,7 +161,8 @@ class TorchCalls(Calls):
             return
         if self._outermost is not None:
             self._reentries += module is self._outermost
-        elif self._wants_models and _is_a_model(module):
+        elif (self._wants_models and _is_a_model(module)) or id(module) == self._only_model:
+            self._called[id(module)] = type(module)
             self._listener.model_called(id(module), program_frame(sys._getframe()))
             self._outermost = module
         # A call that a checkpoint repeats counts toward the backward pass.

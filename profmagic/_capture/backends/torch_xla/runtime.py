@@ -10,9 +10,9 @@ import torch
 from torch_xla import _XLAC, runtime
 
 from profmagic._capture.backends.patches import patched
+from profmagic._capture.backends.protocol import Devices
 from profmagic._capture.backends.pytorch import compiler
 from profmagic._capture.backends.start_up import when_started
-from profmagic._capture.backends.xla_profiler import XlaDevices
 from profmagic._faults import handler_traceback
 from profmagic._trace.facts import UsedDevice
 
@@ -28,7 +28,7 @@ def when_initialised(callback: Callable[[], None]) -> Callable[[], None]:
     return when_started(has_started, calls, callback, compiler.opaque, compiler.never_compile)
 
 
-class LazyDevices(XlaDevices):
+class LazyDevices(Devices):
     _owes_a_failure = False
 
     def used_since_noted(self) -> list[UsedDevice]:

@@ -1,0 +1,255 @@
+"""Follows the user's lines through the whole cell."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from itertools import repeat
+from operator import itemgetter
+from time import perf_counter_ns
+from types import CodeType, FrameType
+from typing import Any
+
+from profmagic._capture.ledger.book import Book
+from profmagic._capture.ledger.hot_loops import Gap, HotLoops
+from profmagic._capture.ledger.listening import Listening
+from profmagic._capture.ledger.log import ENTERED, LEFT, Log
+from profmagic._capture.ledger.monitoring import MONITORING, Monitoring
+from profmagic._capture.ledger.notes import WindowNotes
+from profmagic._capture.ledger.replay import Replay, Sighting
+from profmagic._capture.ledger.stack import Places, Stack
+from profmagic._capture.ledger.tracing import Tracing
+from profmagic._capture.ledger.tree import Tree
+from profmagic._capture.ledger.user_code import UserCode
+from profmagic._capture.process.bell import Bell, Door
+from profmagic._capture.source.activities import Activities
+from profmagic._capture.source.cell import Cell
+from profmagic._capture.source.probes import CELL_CODE, report_hit
+from profmagic._trace.ledger import Activity
+
+_BATCH, _BATCH_AFTER_A_GAP = 500, 48  # Entries.
+# A hot loop is then followed again for a while, since its lines' shares may change.
+_LONGEST_GAP_NS = 100_000_000
+_SHORTEST_PERIOD_S = 0.0002
+_MOST_UNREAD_ITEMS = 30_000
+
+
+class Follower:
+    def __init__(
+        self,
+        cell: Cell | None,
+        frame: FrameType,
+        activities: Activities,
+        guarded: Callable[..., Any],
+    ) -> None:
+        """`frame` holds the `with` block. `guarded` runs some work between `pause` and `resume`."""
+        user_code = UserCode(cell, None if cell else frame.f_code)
+        self._activities, self._guarded = activities, guarded
+        self._probes = cell.probes if cell else {}
+        self._stack = Stack(user_code, frame if cell else frame.f_back)
+        self.tree, self._hot = Tree(), HotLoops()
+        self.book = Book(self.tree, perf_counter_ns())
+        self._replay = Replay(user_code, self.tree, self.book, self._hot)
+        self.log = Log(self._attend, self.book.note_cpu_time, user_code.lines_of_clean_up)
+        kind = Monitoring if MONITORING else Tracing
+        listening = kind(user_code, self._stack, self.log, self._replay)
+        self._listening = listening if listening.has_its_slot else Listening()
+        self._bell = Bell(self._period_s, self._ring)
+        self._answer: Callable[..., object] = guarded
+        self._callbacks = [report_hit, Log.note, Log.add, Door.__bool__, *user_code.callbacks()]
+        self._gap: Gap | None = None
+        self._gap_began_ns = self._batch = 0
+        self._is_open = self._is_lost = False
+
+    @property
+    def follows_functions(self) -> bool:
+        return self._listening.has_its_slot
+
+    def start(self) -> None:
+        """Call while paused, as all that follows unless it says otherwise."""
+        self._is_open = True
+        self._activities.on_switch = self._on_switch
+        for probe in self._probes.values():
+            probe.sound(self.log.note)
+        self._listening.start()
+        if not self._probes and self.follows_functions:
+            self._note_position(is_late=False)
+        self._bell.start()
+
+    def close(self) -> None:
+        """At any time. What has been logged can still be read."""
+        self._is_open = False
+        self._listening.close()
+        for probe in self._probes.values():
+            probe.silence()
+        self._bell.stop()
+
+    def hide_from(
+        self, never_compile: Callable[[Any], object], opaque: Callable[[Any], Any]
+    ) -> None:
+        """A compiler would take our callbacks for parts of the program."""
+        for each in (*self._callbacks, *self._listening.callbacks()):
+            never_compile(each)
+        self.log.attend, self._answer = opaque(self._attend), opaque(self._guarded)
+        self._activities.on_switch = opaque(self._on_switch)
+
+    def give_up_slot(self) -> None:
+        if self._listening.is_deaf_in_gaps:
+            self._listening.give_up_slot()
+            self._listening = Listening()
+            self._listening.has_its_slot = True
+            self.log.add(self._replay.leave_functions, None)
+
+    def pause(self) -> None:
+        """Keeps our own work out of the program's time."""
+        self.log.add(self.book.set_paused, True)
+        had_its_slot = self._listening.has_its_slot
+        self._listening.pause()
+        if had_its_slot and not self._listening.has_its_slot:
+            self._listening = Listening()
+            self.log.add(self._replay.leave_functions, None)
+
+    def resume(self) -> None:
+        self.log.add(self.book.set_paused, False)
+        self._listening.resume()
+
+    def return_to(self, line: int) -> None:
+        """The cell goes on with a statement that it began earlier."""
+        self.log.add(self._replay.return_to, (CELL_CODE, line))
+
+    def catch_up(self) -> None:
+        """Brings the book up to now."""
+        entries, switches = iter(self.log.take()), self._activities.switches
+        switched, switches[:] = switches[:], ()
+        was_lost, self._is_lost = self._is_lost, True  # An interrupt can cost the rest of them.
+        merged = [
+            *zip(entries, entries, entries, strict=True),
+            *zip(switched[::2], repeat(self.book.set_activity), switched[1::2]),
+        ]
+        self._replay.read(sorted(merged, key=itemgetter(0)))
+        if was_lost:
+            self.book.is_paused, self.book.activity = True, self._activities.present
+        self._is_lost = False
+
+    def begin_notes(self) -> None:
+        self.catch_up()
+        self.book.notes = WindowNotes()
+        self.book.note_position()
+
+    def take_notes(self) -> WindowNotes:
+        self.catch_up()
+        notes, self.book.notes = self.book.notes, None
+        return notes or WindowNotes()
+
+    def note_event(self) -> None:
+        """The program has called a model, a loader or the like."""
+        if self._gap is None:
+            self._listening.note_event()
+        elif self._listening.is_deaf_in_gaps and not self._is_in(self._gap, self._places()):
+            self._end_gap(Sighting(self._places(), True))
+
+    # When the log has no room.
+
+    def _attend(self, code: CodeType, line: int) -> object:
+        __tracebackhide__ = True
+        if self._gap is not None and (id(code), line) in self._gap.silenced:
+            return self._listening.silence_again()
+        self._guarded(self._read_log, code, line)
+        return None
+
+    def _read_log(self, code: CodeType, line: int) -> None:
+        had_gap = self._gap is not None
+        if had_gap:
+            places = self._places()
+            # The entry itself says the rest.
+            if code is CELL_CODE:
+                places = [(CELL_CODE, ENTERED)]
+            elif line != LEFT:
+                places[-1:] = [] if line == ENTERED else [(code, ENTERED)]
+            self._end_gap(Sighting(places, self._listening.is_deaf_in_gaps))
+        self.log.entries += perf_counter_ns(), code, line
+        self.catch_up()
+        count, book = self._batch - (0 if had_gap else self.log.room), self.book
+        if self._hot.is_over_budget(count, book.program_ns, book.notes is not None):
+            self._gap = self._hot.gap(book.program_ns)
+        self.log.room = self._batch = _BATCH_AFTER_A_GAP if had_gap else _BATCH
+        if self._gap is not None:
+            self._begin_gap(self._gap)
+
+    def _begin_gap(self, gap: Gap) -> None:
+        self.log.room = self._batch = 0
+        self._gap_began_ns = perf_counter_ns()
+        self._replay.begin_gap(gap)
+        for line, probe in self._probes.items():
+            if (id(CELL_CODE), line) in gap.silenced:
+                probe.silence()
+        self._listening.silence(gap)
+        if self._listening.is_deaf_in_gaps:
+            self._bell.ring_soon()
+
+    def _end_gap(self, sighting: Sighting, time_ns: int | None = None) -> None:
+        """Also serves to take up the stack anew where there was no gap."""
+        gap, self._gap = self._gap, None
+        self.log.entries += time_ns or perf_counter_ns(), self._replay.resume, sighting
+        self.log.room = self._batch = _BATCH_AFTER_A_GAP
+        if self._is_open:
+            for probe in self._probes.values() if gap else ():
+                probe.sound(self.log.note)
+            self._listening.listen(gap)
+
+    def _note_position(self, is_late: bool) -> None:
+        self.log.add(self._replay.resume, Sighting(self._places(), is_late))
+
+    def _places(self) -> Places:
+        places = self._stack.places(sys._getframe())
+        is_heard = type(self._listening) is not Listening
+        return places if is_heard else [each for each in places if each[0] is CELL_CODE]
+
+    # When the bell rings.
+
+    def _period_s(self) -> float:
+        period_s = self._listening.check_every_s
+        if self._gap and self._listening.is_deaf_in_gaps:
+            age_s = (perf_counter_ns() - self._gap_began_ns) / 1e9
+            return min(max(age_s / 50, _SHORTEST_PERIOD_S), period_s)
+        return period_s
+
+    def _ring(self, due_ns: int) -> Callable[[], object]:
+        """Runs on the bell's thread. If that had to wait until Python made the program let go of
+        the interpreter, then whatever it finds began at any time in that wait."""
+        now_ns, turn_ns = perf_counter_ns(), int(sys.getswitchinterval() * 1e9)
+        since_ns = now_ns if now_ns - due_ns < turn_ns else due_ns + turn_ns // 2
+        is_watching = self._gap and self._listening.is_deaf_in_gaps
+        seen = (self._gap, self._stack.places_of(self.log.thread)) if is_watching else None
+        return partial(self._answer, self._look_around, since_ns, seen)
+
+    def _look_around(self, since_ns: int, seen: tuple[Gap | None, Places] | None) -> None:
+        gap, is_deaf = self._gap, self._listening.is_deaf_in_gaps
+        if gap is None:
+            if self._listening.check():
+                self._end_gap(Sighting(self._places(), True), since_ns)
+        elif is_deaf and seen and seen[0] is gap and not self._is_in(gap, seen[1]):
+            self._end_gap(Sighting(seen[1], True), max(since_ns, self._gap_began_ns))
+            self._note_position(is_late=True)
+        elif is_deaf and not self._is_in(gap, places := self._places()):
+            self._end_gap(Sighting(places, True))
+        elif perf_counter_ns() - self._gap_began_ns > _LONGEST_GAP_NS:
+            self._end_gap(Sighting(self._places()))
+        if len(self.log.entries) + len(self._activities.switches) > _MOST_UNREAD_ITEMS:
+            self.catch_up()
+
+    def _is_in(self, gap: Gap, places: Places) -> bool:
+        site = self._replay.site_seen(places)
+        return any(site is each for each, _ in gap.shares)
+
+    def _on_switch(self, before: Activity, after: Activity) -> None:
+        """What a trainer does between its steps may call the user's code, where steps did not."""
+        __tracebackhide__ = True
+        if Activity.COMPILING in (before, after) or self._listening.is_passing_over_a_library():
+            self._guarded(self._rest, after is Activity.COMPILING)
+
+    def _rest(self, rests: bool) -> None:
+        self._listening.rest(rests)
+        if self._gap is None:
+            self._listening.listen(None)

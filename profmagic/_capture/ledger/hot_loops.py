@@ -1,0 +1,93 @@
+"""Decides when a loop is too hot to follow line by line.
+
+Its lines are then silenced, which makes a gap in the log. Any other line ends the gap, so the
+loop's total is exact. The gap's time is shared out as the time just before it was.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from itertools import islice
+from types import CodeType
+
+from profmagic._capture.ledger.book import Shares
+from profmagic._capture.ledger.log import ENTERED
+from profmagic._capture.ledger.tree import Site
+
+# An entry costs about 1.5 µs in all, so following lines adds a tenth at most. It may add more
+# while a profiler runs, whose operators need their lines.
+_NS_FOR_AN_ENTRY, _NS_FOR_AN_ENTRY_IN_A_WINDOW = 15_000, 4_000
+_BURST = 4000  # Entries.
+_LONGEST_TURN_NS, _FEWEST_TURNS = 1_000_000, 8
+
+_Place = tuple[int, int]  # The id of code, and a line.
+# A site and how long the program stayed there; the entry that ended that; and the next site.
+_Move = tuple[Site, int, CodeType | None, int, Site]
+
+
+@dataclass(frozen=True)
+class Gap:
+    silenced: set[_Place]
+    codes: list[CodeType]  # Those that have a silenced line.
+    uncounted: set[Site]
+    shares: Shares
+    began_ns: int  # By the program's clock.
+
+    def has_lines_of(self, code: CodeType) -> bool:
+        return any(each is code for each in self.codes)
+
+    def repeats_calls_of(self, code: CodeType) -> bool:
+        return (id(code), ENTERED) in self.silenced
+
+
+class HotLoops:
+    def __init__(self) -> None:
+        self.trail: deque[_Move] = deque(maxlen=_BURST)
+        self._credit: float = _BURST
+        self._program_ns: int | None = None
+        self._earlier: dict[frozenset[Site], dict[Site, float]] = {}  # Time, by a loop's sites.
+
+    def is_over_budget(self, entries: int, program_ns: int, is_recording: bool) -> bool:
+        """`entries` were written since the last call."""
+        earned = program_ns - (program_ns if self._program_ns is None else self._program_ns)
+        price = _NS_FOR_AN_ENTRY_IN_A_WINDOW if is_recording else _NS_FOR_AN_ENTRY
+        self._credit = max(min(self._credit + earned / price, _BURST) - entries, -_BURST / 4)
+        self._program_ns = program_ns
+        return self._credit < 0
+
+    def gap(self, program_ns: int) -> Gap | None:
+        """For the loop that has just come round to its latest line, if its turns were all quick."""
+        _, _, last_code, last_line, _ = self.trail[-1]
+        turns, since_ns, length = 0, 0, 0
+        for count, (_, stay_ns, code, line, _) in enumerate(reversed(self.trail)):
+            if code is last_code and line == last_line:
+                turns, since_ns, length = turns + 1, 0, count
+            since_ns += stay_ns
+            if since_ns > _LONGEST_TURN_NS:
+                break
+        if last_code is None or turns <= _FEWEST_TURNS:
+            return None
+        return self._gap_of(list(islice(reversed(self.trail), length)), program_ns)
+
+    def note_end_of(self, gap: Gap, program_ns: int) -> None:
+        """A short gap may be part of the turn of a hot loop around it."""
+        span_ns = program_ns - gap.began_ns
+        self.trail.extend((site, int(span_ns * share), None, 0, site) for site, share in gap.shares)
+
+    def _gap_of(self, moves: list[_Move], program_ns: int) -> Gap:
+        times_ns: dict[Site, int] = defaultdict(int)
+        for site, stay_ns, _, _, _ in moves:
+            times_ns[site] += stay_ns
+        entries = {(id(code), line, site): code for _, _, code, line, site in moves if code}
+        codes = {id(code): code for code in entries.values()}
+        silenced = {(code_id, line) for code_id, line, _ in entries}
+        begun = {site for _, line, site in entries if line >= 0}
+        # A few turns say little, so they only add to what this loop showed before.
+        kept = 0.5 ** (len(moves) / _BURST * 2)
+        earlier = self._earlier.get(frozenset(times_ns), {})
+        weights = {each: ns + 1 + kept * earlier.get(each, 0) for each, ns in times_ns.items()}
+        self._earlier[frozenset(times_ns)] = weights
+        total = sum(weights.values())
+        shares = [(each, weight / total) for each, weight in weights.items()]
+        return Gap(silenced, list(codes.values()), begun, shares, program_ns)

@@ -1,0 +1,69 @@
+"""The cell's running totals, as of the instants at which steps begin and end."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from profmagic._capture.ledger.book import Book
+from profmagic._capture.ledger.tree import Site
+from profmagic._trace.facts import StepSignal
+from profmagic._trace.ledger import Activity
+
+_OTHER, _DATA, _COMPILING = Activity.OTHER, Activity.DATA, Activity.COMPILING
+
+
+class Reading:
+    """It is filled in when the log is read."""
+
+    time_ns = 0  # Since the cell began.
+    work_ns = 0  # Without compiling and recording.
+    step_ns = 0  # Also without what trainers do between steps.
+    data_ns = 0
+    aside_ns = 0  # Compiling, and what trainers do between steps.
+    fetched = trained_on = 0  # Samples.
+    memory: tuple[int | None, int | None] = (None, None)  # Allocated, and the process's.
+
+
+class Readings:
+    """All methods are actions for the log."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._fetched = self._trained_on = 0
+        # An evaluation has batches too, so they count only from a line that has fed a step.
+        self._feeding: set[Site] = set()
+        self._unused: dict[Site, int] = {}  # The latest comes last.
+        # When each site first and last made a step.
+        self._stepping: dict[StepSignal, dict[Site, tuple[int, int]]] = defaultdict(dict)
+
+    def fill_in(self, reading: Reading) -> None:
+        book, totals_ns = self._book, self._book.totals_ns
+        reading.time_ns = book.now_ns - book.zero_ns
+        reading.work_ns = book.program_ns - book.zero_ns - totals_ns[_COMPILING]
+        reading.data_ns = totals_ns[_DATA]
+        reading.step_ns = totals_ns[_OTHER] + totals_ns[_DATA]
+        reading.aside_ns = book.program_ns - book.zero_ns - reading.step_ns
+        reading.fetched, reading.trained_on = self._fetched, self._trained_on
+
+    def note_batch(self, samples: int) -> None:
+        site = self._book.site
+        self._fetched += samples
+        self._unused[site] = self._unused.pop(site, 0) + samples
+
+    def note_step(self, signal: StepSignal) -> None:
+        book, sites = self._book, self._stepping[signal]
+        book.deny_fetch()
+        if book.shares is None:
+            time_ns = book.now_ns - book.zero_ns
+            sites[book.site] = sites.get(book.site, (time_ns,))[0], time_ns
+        if signal != "forward" and self._unused:
+            self._feeding.add(next(reversed(self._unused)))
+            self._trained_on += sum(self._unused.get(each, 0) for each in self._feeding)
+            self._unused.clear()
+
+    def stepping_sites(self, signal: StepSignal, start_ns: int, end_ns: int) -> list[int]:
+        return [
+            site.index
+            for site, (first_ns, last_ns) in self._stepping[signal].items()
+            if site.call is not None and first_ns <= end_ns and last_ns >= start_ns
+        ]

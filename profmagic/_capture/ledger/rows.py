@@ -1,0 +1,72 @@
+"""One candidate's steps, in a bounded number of rows."""
+
+from __future__ import annotations
+
+from profmagic._capture.ledger.readings import Reading
+from profmagic._capture.steps.candidates import Step
+from profmagic._trace.ledger import MOST_STEP_ROWS, StepRow
+
+_NEVER_MERGED = 64  # The first steps differ most.
+
+
+class StepRows:
+    def __init__(self, first: Reading) -> None:
+        self.first = self.last = first  # Where the first step began, and the last one ended.
+        self.steps_with_samples = 0
+        self._rows: list[StepRow] = []
+        self._open: list[StepRow] = []  # They will share a row.
+        self._steps_in_a_row, self._most_rows = 1, MOST_STEP_ROWS
+
+    def add(
+        self, step: Step, begin: Reading, end: Reading, device_ns: int | None, is_disturbed: bool
+    ) -> None:
+        duration_ns = end.step_ns - begin.step_ns
+        before = self._open or self._rows
+        if step.by_break and before and duration_ns * 2 < before[-1].duration_ns / before[-1].count:
+            return  # An iteration that does little more than reach its `break` is no step.
+        if step.candidate.signal in ("optimizer", "manual"):
+            samples = end.trained_on - begin.trained_on
+        else:
+            samples = end.fetched - begin.fetched
+        if device_ns is not None:  # The device's clock also ran while the step stood still.
+            device_ns = max(device_ns - (end.aside_ns - begin.aside_ns), 0)
+        self.last = end
+        self.steps_with_samples += step.steps if samples else 0
+        row = StepRow(
+            step.number,
+            step.steps,
+            begin.time_ns,
+            end.time_ns,
+            duration_ns,
+            end.data_ns - begin.data_ns,
+            duration_ns // step.steps,
+            device_ns,
+            samples,
+            is_disturbed,
+            *end.memory,
+        )
+        self._place(row)
+        if len(self._rows) >= self._most_rows:
+            self._merge()
+
+    def all(self) -> list[StepRow]:
+        return [*self._rows, StepRow.of(self._open)] if self._open else self._rows
+
+    def _place(self, row: StepRow) -> None:
+        if self._open and self._open[0].is_disturbed != row.is_disturbed:
+            self._close_row()
+        self._open.append(row)
+        if row.number + row.count - self._open[0].number >= self._steps_in_a_row:
+            self._close_row()
+
+    def _close_row(self) -> None:
+        rows, self._open = self._open, []
+        self._rows.append(StepRow.of(rows) if len(rows) > 1 else rows[0])
+
+    def _merge(self) -> None:
+        later, self._rows[_NEVER_MERGED:] = self._rows[_NEVER_MERGED:], ()
+        self._steps_in_a_row = -(-2 * sum(row.count for row in later) // len(later))
+        for row in later:
+            self._place(row)
+        # Recorded steps never share a row with others, so `--repeat` can keep rows apart.
+        self._most_rows = max(MOST_STEP_ROWS, len(self._rows) * 5 // 4)

@@ -1,0 +1,52 @@
+"""The user's part of the real stack."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from profmagic._capture.ledger.log import ENTERED
+from profmagic._capture.ledger.user_code import UserCode
+from profmagic._capture.source.probes import CELL_CODE
+
+Places = list[tuple[CodeType, int]]
+"""Code and line, outermost first."""
+
+
+class Stack:
+    def __init__(self, user_code: UserCode, outside: FrameType | None) -> None:
+        """`outside` and its callers are around the cell or block, and no part of it."""
+        self._user_code = user_code
+        self._outside: set[tuple[int, int]] = set()
+        self._outside = {
+            (id(each), id(each.f_code))
+            for each in self.frames(outside)
+            if user_code.is_followed(each.f_code)
+        }
+
+    def frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """From `frame` outwards, those of libraries too."""
+        while frame is not None and (id(frame), id(frame.f_code)) not in self._outside:
+            yield frame
+            frame = None if self._user_code.is_the_cell(frame.f_code) else frame.f_back
+
+    def places(self, frame: FrameType | None) -> Places:
+        found: Places = []
+        for each in self.frames(frame):
+            if self._user_code.is_followed(each.f_code):
+                found.append((each.f_code, each.f_lineno or ENTERED))
+            elif self._user_code.is_the_cell(each.f_code):
+                return [(CELL_CODE, each.f_lineno or ENTERED), *reversed(found)]
+        # A cell that awaits is off the stack while other tasks run.
+        return [*[(CELL_CODE, ENTERED)] * bool(self._user_code.cell_file), *reversed(found)]
+
+    def places_of(self, thread: int) -> Places:
+        was_collecting = gc.isenabled()
+        gc.disable()  # Python 3.11 can deadlock if it collects garbage in here.
+        try:
+            return self.places(sys._current_frames().get(thread))
+        finally:
+            if was_collecting:
+                gc.enable()

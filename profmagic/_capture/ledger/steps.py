@@ -1,0 +1,120 @@
+"""Times every step of every candidate."""
+
+from __future__ import annotations
+
+from collections import deque
+from time import perf_counter_ns
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from profmagic._capture.backends.protocol import Devices
+from profmagic._capture.ledger.follower import Follower
+from profmagic._capture.ledger.readings import Reading, Readings
+from profmagic._capture.ledger.rows import StepRows
+from profmagic._capture.process.load import LoadLog
+from profmagic._capture.steps.candidates import Candidate, Step
+from profmagic._trace.facts import StepSignal
+from profmagic._trace.ledger import StepLog
+
+_BATCH = 32  # Steps.
+_MOST_WAITING = 4096  # For their device times.
+_MEMORY_EVERY_NS = 20_000_000
+# A recorded step that waits longer than both for its work has run ahead of the device.
+_LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE = 300_000, 0.1
+
+
+class _Ended(NamedTuple):
+    step: Step
+    is_disturbed: bool
+    stamps: tuple[object, object] | None
+
+
+class StepTimes:
+    def __init__(self, follower: Follower, load: LoadLog) -> None:
+        self._follower, self._load = follower, load
+        self.devices = Devices()
+        self._readings = Readings(follower.book)
+        self._rows: dict[Candidate, StepRows] = {}
+        self._waiting: deque[_Ended] = deque()
+        self._next_batch = _BATCH
+        self._memory: tuple[int | None, int | None] = (None, None)
+        self._memory_ns = 0
+        self._awaited_ns: dict[Candidate, list[int]] = {}  # In each recorded step.
+        self._final_wait_ns: dict[Candidate, int | None] = {}
+
+    def read(self) -> Reading:
+        reading, now_ns = Reading(), perf_counter_ns()
+        if now_ns - self._memory_ns > _MEMORY_EVERY_NS:
+            self._memory_ns = now_ns
+            self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
+        reading.memory = self._memory
+        self._follower.log.add(self._readings.fill_in, reading)
+        return reading
+
+    def note_batch(self, samples: int) -> None:
+        self._follower.log.add(self._readings.note_batch, samples)
+
+    def note_step(self, signal: StepSignal) -> None:
+        """The program has called a model or an optimizer, or has marked a step."""
+        self._follower.log.add(self._readings.note_step, signal)
+
+    def add(self, step: Step, is_disturbed: bool, stamps: tuple[object, object] | None) -> None:
+        """Call where it is safe to ask the device."""
+        self._waiting.append(_Ended(step, is_disturbed, stamps))
+        if len(self._waiting) >= self._next_batch:
+            self.catch_up()
+
+    def note_wait(self, candidate: Candidate, wait_ns: int) -> None:
+        """For the work of a recorded step, on a device that has no clock we can read."""
+        self._awaited_ns.setdefault(candidate, []).append(wait_ns)
+
+    def runs_ahead(self, candidate: Candidate) -> bool:
+        waits_ns = self._awaited_ns.get(candidate, [])
+        if not (waits_ns := waits_ns[1:] or waits_ns):
+            return False
+        self.catch_up()
+        rows = self._rows[candidate].all() if candidate in self._rows else []
+        steps_ns = sorted(row.duration_ns // row.count for row in rows if row.is_disturbed) or [0]
+        least_ns = max(_LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE * steps_ns[len(steps_ns) // 2])
+        return sorted(waits_ns)[len(waits_ns) // 2] > least_ns
+
+    def note_final_wait(self, candidate: Candidate, wait_ns: int | None) -> None:
+        self._final_wait_ns[candidate] = wait_ns
+
+    def catch_up(self, is_last: bool = False) -> None:
+        self._follower.catch_up()
+        while self._waiting:
+            step, is_disturbed, stamps = self._waiting[0]
+            device_us = self.devices.between_us(*stamps) if stamps else None
+            if stamps and device_us is None and not is_last and len(self._waiting) < _MOST_WAITING:
+                break
+            self._waiting.popleft()
+            begin, end = step.begin.reading, step.end.reading
+            if begin and end and end.time_ns:  # An interrupt may have cost a reading.
+                if step.candidate not in self._rows:
+                    self._rows[step.candidate] = StepRows(begin)
+                device_ns = None if device_us is None else round(device_us * 1000)
+                self._rows[step.candidate].add(step, begin, end, device_ns, is_disturbed)
+        self._next_batch = len(self._waiting) + _BATCH
+
+    @property
+    def await_the_device(self) -> bool:
+        return bool(self._waiting)
+
+    def log(self, candidate: Candidate, end: Reading, are_samples_known: bool) -> StepLog | None:
+        """As far as it has caught up."""
+        if (steps := self._rows.get(candidate)) is None or not (rows := steps.all()):
+            return None
+        # Steps that take no batch of their own are fed in some way that is not seen.
+        if not are_samples_known or steps.steps_with_samples * 2 <= sum(row.count for row in rows):
+            rows = [replace(row, samples=None) for row in rows]
+        after_ns = end.work_ns - steps.last.work_ns
+        sites = self._readings.stepping_sites(candidate.signal, rows[0].start_ns, rows[-1].end_ns)
+        log = StepLog(candidate.meaning, rows, sites, steps.first.work_ns, after_ns)
+        if (wait_ns := self._final_wait_ns.get(candidate)) is None:
+            return replace(log, host_clock="ahead") if self.runs_ahead(candidate) else log
+        last = rows[-1]
+        last = replace(last, duration_ns=last.duration_ns + wait_ns, end_ns=last.end_ns + wait_ns)
+        rows = [*rows[:-1], last]
+        return replace(log, rows=rows, after_ns=after_ns - wait_ns, host_clock="awaited")
