@@ -68,5 +68,5 @@ class Report:
         is_stalled &= extra_ns > history.usual_ns / 2
         data_ticks = sum((each.ticks & ticks.doing(Activity.DATA)).sum() for each in found)
         time_ns = sum(each.time_ns for each in found) - data_ticks * ticks.every_ns
-        time_ns = np.clip(time_ns, 0, extra_ns[is_stalled].sum())
+        time_ns = np.clip(time_ns, 0, (extra_ns + history.usual_ns)[is_stalled].sum())
         return Stalls(history.number[is_stalled], float(time_ns))

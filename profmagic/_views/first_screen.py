@@ -36,7 +36,7 @@ class FirstScreen:
         if not self.cell or not len(report.trace.slices):
             return None
         steps = wording.step_numbers(report.trace.steps.number.tolist())
-        title = f"Recorded {steps}" if report.digest.is_stepped else "The recording"
+        title = f"Recorded {steps}" if report.digest.is_stepped else "In the profiler's trace"
         return Window(title, headline.verdict(report))
 
     def finding_groups(self) -> list[tuple[str, list[Finding]]]:
@@ -50,9 +50,10 @@ class FirstScreen:
         return groups + ([("Other findings" if first else "Findings", others)] if others else [])
 
     def line_and_saving(self, finding: Finding) -> list[str]:
+        """To put above its evidence, which names the line too."""
         if not self.cell:
             return []
-        where = finding.where
+        where = finding.where if finding is self.report.first_to_change else None
         line = where and f"On {where.in_words}: {wording.clipped(where.source, 80)}"
         return [each for each in (line, self.cell.saving(finding)) if each]
 

@@ -203,12 +203,13 @@ export class CourseChart {
   }
 
   private drawTrack(context: Context, track: Track, bottom: number): void {
-    context.fillStyle = `${this.state.theme.muted}14`;
-    context.fillRect(GUTTER, bottom, this.surface.width, -TRACK);
-    context.fillStyle = `${track.colour}c0`;
     track.values.forEach((value, column) => {
-      const x = this.columnX(column);
-      context.fillRect(x, bottom, this.columnX(column + 1) - x, (-value / track.top) * TRACK);
+      if (Number.isNaN(value)) return; // Left blank, so that it does not look like zero.
+      const [x, width] = [this.columnX(column), this.columnX(column + 1) - this.columnX(column)];
+      context.fillStyle = `${this.state.theme.muted}1c`;
+      context.fillRect(x, bottom, width, -TRACK);
+      context.fillStyle = `${track.colour}c0`;
+      context.fillRect(x, bottom, width, -Math.max(1, (value / track.top) * TRACK));
     });
     this.label(context, track.label, track.overall, bottom - TRACK / 2);
   }

@@ -57,7 +57,8 @@ def spent_us(cell: WholeCell, stalls_ns: float) -> dict[Part, float]:
 
     move(float(cell.history.data_ns.sum()), STEPS, DATA)
     move(stalls_ns, STEPS, STALLS)
-    move(cell.time_ns(Activity.DATA), RUNNING, DATA)
+    if cell.ledger.loaders:  # Else a loop may be fetching anything.
+        move(cell.time_ns(Activity.DATA), RUNNING, DATA)
     outside = _outside_steps(cell)
     for activity in BETWEEN_STEPS:
         # The total is exact. The ticks only say which part holds it.
@@ -72,7 +73,7 @@ def part_of_ticks(cell: WholeCell) -> Ints:
     """Into PARTS. A step's wait for data counts with the step."""
     part = np.where(cell.history.in_steps, PARTS.index(STEPS), _outside_steps(cell))
     for activity, named in _OF_ACTIVITY.items():
-        if named != DATA or not len(cell.history):
+        if named != DATA or (cell.ledger.loaders and not len(cell.history)):
             part[cell.ticks.doing(activity)] = PARTS.index(named)
     return part
 

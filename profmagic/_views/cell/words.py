@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profmagic._analysis.history import Pace
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
 from profmagic._analysis.whole_cell import WholeCell
@@ -70,7 +71,9 @@ class CellWords:
         return f"{opening}, and {where}."
 
     def figures(self) -> list[Figure]:
-        return [self._pace(), self._memory(), self._device(), self._window()]
+        pace, has_trace = self.cell.history.pace, len(self.report.trace.slices) > 0
+        figures = [pace and self._pace(pace), self._memory(), self._device()]
+        return [*filter(None, figures), *([self._window()] if has_trace else [])]
 
     def top_lines(self, most: int) -> Table:
         """Rows of `lines.ranking`, with `share`."""
@@ -98,18 +101,15 @@ class CellWords:
         level = np.minimum(height_ns / self.course.top_ns, 1) * (len(_BLOCKS) - 1)
         sparks = "".join(_BLOCKS[round(each)] for each in level)
         if not steps["hasStall"].any():
-            return f"{sparks} (steps of 0 to {wording.duration(self.course.top_ns / 1000)})"
+            return f"{sparks} (on a scale up to {wording.duration(self.course.top_ns / 1000)})"
         longest_ns = steps["longestNs"][steps["hasStall"]].max()
         return f"{sparks} (stalled steps take up to {wording.duration(longest_ns / 1000)})"
 
-    def _pace(self) -> Figure:
-        history = self.cell.history
+    def _pace(self, pace: Pace) -> Figure:
         help = (
             "The mean step that the loop keeps up without the profiler, with its wait for data. "
             "It leaves out step 0, compiling, and what runs between steps."
         )
-        if (pace := history.pace) is None:
-            return Figure("Step time", "no steps", "", "No loop or optimizer marked any steps.")
         rate = f" · {_rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
         detail = (
             f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
