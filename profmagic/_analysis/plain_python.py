@@ -11,7 +11,7 @@ from profmagic._trace.model import NONE, Floats, Kind, Mask, Trace
 
 _MOST_FRAMEWORK_SHARE = 0.05  # Lines are timed by another clock, so a neighbour's may reach in.
 _LEAST_HOT_RUNS = 100  # In each step.
-_LONGEST_HOT_RUN_NS = 30_000  # Even with an operator in it, so short a line is mostly overhead.
+_LONGEST_HOT_RUN_NS = 60_000  # Even with operators in it, so short a line is mostly overhead.
 
 
 def in_hot_loops(cell: WholeCell) -> Mask:
@@ -20,7 +20,8 @@ def in_hot_loops(cell: WholeCell) -> Mask:
     is_loop, entries = sites.column("is_loop") > 0, sites.column("entries")
     calls = np.array([each.calls for each in sites.all], np.float64)
     is_uncounted = np.isnan(calls)
-    followed_ns = sites.column("self_ns") - sites.column("estimated_ns")
+    self_ns = np.maximum(sites.column("self_ns"), 1)
+    followed_ns = (self_ns - sites.column("estimated_ns")) * (1 - sites.column("idle_ns") / self_ns)
     is_short = followed_ns < _LONGEST_HOT_RUN_NS * np.where(is_uncounted, entries, calls)
     steps = np.maximum(np.where(history.in_the_loop, history.steps, 0), 10)
     is_frequent = is_uncounted | (calls >= _LEAST_HOT_RUNS * steps)

@@ -14,10 +14,12 @@ _EXPLAINS = {
     "recompiling": ("compile-in-window", "varying-shapes"),
     "no-kv-cache": ("slowing-down", "varying-shapes"),
 }
-# Likewise, if they name the same line.
+# Likewise, if they name the same line. An id may be followed by a cause.
+_FILLS_MEMORY = ("python-bound", "slowing-down at-once")
 _EXPLAINS_ON_ITS_LINE = {
     "host-sync": ("python-bound",),
-    "memory-growth": ("python-bound",),
+    "memory-growth cell": _FILLS_MEMORY,
+    "memory-growth piles-up": _FILLS_MEMORY,
     "not-jitted": ("python-bound",),
 }
 
@@ -38,8 +40,12 @@ def _is_in(note: Note, notes: list[Note]) -> bool:
 
 def _explains(note: Note, other: Note) -> bool:
     where, other_where = (each.values.get("place", Place()).where for each in (note, other))
-    on_its_line = _EXPLAINS_ON_ITS_LINE.get(note.id, ()) if where and where == other_where else ()
-    return other.id in (*_EXPLAINS.get(note.id, ()), *on_its_line)
+    table = _EXPLAINS | (_EXPLAINS_ON_ITS_LINE if where and where == other_where else {})
+    return any(each in _names(other) for name in _names(note) for each in table.get(name, ()))
+
+
+def _names(note: Note) -> tuple[str, str]:
+    return note.id, f"{note.id} {note.cause}"
 
 
 def _repeated(specific: Note, general: Note) -> list[Note]:

@@ -28,6 +28,14 @@ _BY_PURPOSE = (
     "|{purpose:is(cleaning)}Take that call out of the loop. Memory is reused without it."
 )
 _CHEAPER = "make each sample cheaper: preprocess once, or slice whole batches from tensors."
+_SLOWING_DOWN = Entry(
+    "by cost",
+    "The steps get slower as the cell goes on",
+    "A step takes {first_us:duration} around step {first_step:,}, and {last_us:duration} "
+    "around step {last_step:,}. That adds {cost:cost}[, mostly {place:place}].",
+    "Look for something that grows with each step and is gone through again: a list that is "
+    "summed, searched or concatenated, a longer sequence, or a graph that is not detached.",
+)
 
 ENTRIES: Entries = {
     ("stalls", ""): Entry(
@@ -50,13 +58,9 @@ ENTRIES: Entries = {
         "|Do that work less often, or in larger batches. Quicker steps would not shorten it.]"
         " To see its operators, use --step-on cell.",
     ),
-    ("slowing-down", ""): Entry(
-        "by cost",
-        "The steps get slower as the cell goes on",
-        "A step takes {first_us:duration} around step {first_step:,}, and {last_us:duration} "
-        "around step {last_step:,}. That adds {cost:cost}[, mostly {place:place}].",
-        "Look for something that grows with each step and is gone through again: a list that is "
-        "summed, searched or concatenated, a longer sequence, or a graph that is not detached.",
+    ("slowing-down", "by-degrees"): _SLOWING_DOWN,
+    ("slowing-down", "at-once"): _SLOWING_DOWN._replace(
+        fix="Look at what that line does in the later steps and not in the first ones."
     ),
     ("python-bound", ""): Entry(
         "by cost",
@@ -91,7 +95,9 @@ ENTRIES: Entries = {
         "The step waits for its data",
         "Fetching batches takes {cost:cost}[ {place:place}]."
         "[ That is {wait_us:duration} of a mean step of {step_us:duration}.]",
-        "[{workers:is(0)}Batches are made in the main process. Give the DataLoader num_workers=2 "
+        "[{is_quick:if}Each batch is quick, so workers would gain little. Use larger batches, or "
+        "keep the data in tensors and slice whole batches from them."
+        "|{workers:is(0)}Batches are made in the main process. Give the DataLoader num_workers=2 "
         f"or more and persistent_workers=True, or {_CHEAPER}"
         "|{more_workers:if}The DataLoader's {workers:count(worker)} cannot keep up. Raise "
         f"num_workers, up to {{cores}}, or {_CHEAPER}"
@@ -135,9 +141,9 @@ ENTRIES: Entries = {
     ("lines-incomplete", "estimated"): Entry(
         "info",
         "The lines of a hot loop were followed only part of the time",
-        "That keeps the loop[ {place:place}] near its own speed. Its total is exact, but "
-        "{estimated_us:duration} of it is shared among its lines by estimate, and their calls are "
-        "not counted.",
+        "That keeps it near its own speed. Its total is exact, but {estimated_us:duration} of it "
+        "is shared among its lines by estimate, and their calls are not counted."
+        "[ The hottest is {place:line}.]",
         "Nothing, unless you need each line exactly: line_profiler follows all, at a higher cost.",
     ),
     ("lines-incomplete", "functions"): Entry(

@@ -66,6 +66,11 @@ class Costs:
         ticks = self.cell.ticks
         return float((self.repeating & ~ticks.doing(Activity.COMPILING)).sum() * ticks.every_ns)
 
+    @property
+    def share_with_a_core(self) -> float:
+        """Of the cell's time. In the rest, other processes had the core that it wanted."""
+        return max(1 - self.seen.core_wait_ns / max(self.cell.ledger.wall_ns, 1), 0.2)
+
     def per_step_us(self, cost: Cost) -> float:
         return cost.part_us / max(self.cell.history.steps, 1)
 

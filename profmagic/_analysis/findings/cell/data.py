@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profmagic._analysis.findings.cell.costs import WASTE, Costs
+from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
 from profmagic._trace import scopes
 from profmagic._trace.ledger import Activity, Loader
@@ -17,6 +17,10 @@ from profmagic._trace.notes import Note
 
 _FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
 _MANY_WORKERS = 8
+# Taking a batch from a worker costs about as much as making a quick one. Beside a small model, a
+# third of the step or so is then to be expected.
+_LONGEST_QUICK_BATCH_NS = 2_000_000
+_QUICK_BATCHES = 0.6
 
 
 def input_bound(costs: Costs) -> Iterator[Note]:
@@ -24,13 +28,16 @@ def input_bound(costs: Costs) -> Iterator[Note]:
     by_a_loader = ticks.doing(Activity.DATA)
     by_hand = ticks.doing(Activity.OTHER) & ticks.on(_fetching(costs)) & costs.repeating
     loader = max(cell.ledger.loaders, key=lambda each: each.wait_ns, default=None)
-    if by_hand.sum() > by_a_loader.sum():
-        loader = None
     # Workers have to start once, whatever the user does.
     start_ns = sum(_first_start_ns(each) for each in cell.ledger.loaders)
     waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0) + by_hand.sum() * ticks.every_ns
+    if sum(each.wait_ns for each in cell.ledger.loaders) < waited_ns / 2:
+        loader = None  # It is mostly a generator's, or a function's.
     blamed = (by_a_loader | by_hand) & costs.repeating
-    if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, WASTE)):
+    workers = loader.workers if loader else None
+    is_quick = not workers and _is_quick(costs, loader, waited_ns)
+    bar = WASTE if workers else _QUICK_BATCHES if is_quick else WORK
+    if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, bar)):
         return
     place = costs.place(ticks.by_site_ns(blamed))
     if loader and _restarts_cost_most(loader):
@@ -46,7 +53,6 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         return
     pace, cores = cell.history.pace, cell.ledger.cores or _MANY_WORKERS
     is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
-    workers = loader.workers if loader else None
     yield Note(
         "input-bound",
         "cell",
@@ -59,7 +65,15 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         workers=workers,
         more_workers=workers is not None and workers < min(cores, _MANY_WORKERS),
         cores=cores,
+        is_quick=is_quick,
     )
+
+
+def _is_quick(costs: Costs, loader: Loader | None, waited_ns: float) -> bool:
+    batch_ns = waited_ns / max(costs.cell.history.steps, 1)
+    if loader:
+        batch_ns = loader.wait_ns / max(loader.batches, 1)
+    return batch_ns * costs.share_with_a_core < _LONGEST_QUICK_BATCH_NS
 
 
 def _first_start_ns(loader: Loader) -> float:

@@ -38,20 +38,19 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
         for part in (parts[0], parts[-1])
     )
     added_ns = np.maximum(late_ns - early_ns, 0)
-    time_ns = sum(
-        max(level - level_ns[0], 0) * history.count[part].sum()
-        for level, part in zip(level_ns, parts, strict=True)
-    )
+    time_ns = _added_ns(history, parts, level_ns, costs.awaited_step_ns)
     if not _is_steady(level_ns) and not (
         _is_lopsided(early_ns, late_ns) and costs.seen.core_wait_ns < time_ns / 2
     ):
         return
     blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
     if cost := costs.of(time_ns, blamed, WASTE):
+        goes_on = level_ns[-1] - level_ns[-2] > 0.15 * np.ptp(level_ns)
         few = max(len(parts[0]) // 4, _LEAST_ROWS)
         first, last = parts[0][:few], parts[-1][-few:]
         yield Note(
             "slowing-down",
+            "by-degrees" if goes_on else "at-once",
             cost=cost,
             saving_us=costs.per_step_us(cost),
             place=costs.place(added_ns),
@@ -77,6 +76,15 @@ def _levels_ns(history: History, parts: list[Ints]) -> Floats:
 def _work_ns(history: History) -> Floats:
     """Of each row's mean step. The wait for data comes in bursts, so it is left out."""
     return np.maximum(history.duration_ns - history.data_ns, 0) / history.count
+
+
+def _added_ns(history: History, parts: list[Ints], level_ns: Floats, least_ns: float) -> float:
+    """Beyond the pace at the very start, by a line through the parts' levels."""
+    work_ns, last = _work_ns(history), parts[-1][-_LEAST_ROWS:]
+    start_ns = max(work_ns[1 : parts[0][-1] + 1].min(), least_ns)
+    steps = [0, *(history.number[part[len(part) // 4]] for part in parts), history.steps]
+    line_ns = [start_ns, *level_ns, max(work_ns[last].min(), level_ns[-1])]
+    return float(((np.interp(history.number, steps, line_ns) - start_ns) * history.count).sum())
 
 
 def _is_steady(level_ns: Floats) -> bool:

@@ -35,8 +35,7 @@ def python_bound(costs: Costs) -> Iterator[Note]:
     busy_ns *= statement == np.argmax(by_statement_ns)
     blamed = is_own & ticks.on(busy_ns > 0)
     # What the cell waited for a core, its busy lines waited.
-    waited = 1 - min(seen.core_wait_ns / max(cell.ledger.wall_ns, 1), 0.8)
-    time_ns = min(busy_ns.sum() / waited, blamed.sum() * ticks.every_ns + ticks.every_ns)
+    time_ns = min(busy_ns.sum() / costs.share_with_a_core, (blamed.sum() + 1) * ticks.every_ns)
     if not (cost := costs.of(min(time_ns, costs.beyond_the_device_ns(blamed)), blamed, WORK)):
         return
     site = sites.explaining(busy_ns)
