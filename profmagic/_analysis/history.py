@@ -12,7 +12,7 @@ from profmagic._analysis.ticks import Ticks
 from profmagic._trace.ledger import Activity, Ledger, StepRow
 from profmagic._trace.model import NONE, Floats, Ints, Mask
 
-# A step that waits this long for its batch has found the workers' queue empty.
+# A step that waits this long, and half as long as the mean, has found the workers' queue empty.
 _LEAST_REAL_WAIT_NS = 2_000_000
 
 
@@ -173,10 +173,11 @@ class History:
         as they would have. That lasts until one waits, and at most for the queue's length."""
         found, left = np.zeros(len(self), bool), 0
         queue = max((each.prefetched for each in self._ledger.loaders), default=0)
+        mean_ns = self.data_ns[1:].sum() / max(self.count[1:].sum(), 1)
         for row in range(len(self) if queue else 0):
             if self.is_disturbed[row]:
                 left = 2 * queue  # The workers go on working while the queue is used up.
-            elif left > 0 and self.data_ns[row] < _LEAST_REAL_WAIT_NS:
+            elif left > 0 and self.data_ns[row] < max(_LEAST_REAL_WAIT_NS, mean_ns / 2):
                 found[row], left = True, left - self.count[row]
             else:
                 left = 0

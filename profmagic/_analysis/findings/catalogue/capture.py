@@ -45,16 +45,6 @@ ENTRIES: Entries = {
     ("short-run", "signal-unseen"): _NO_STEP._replace(
         severity="warning", evidence="--step-on {step_on} saw no step."
     ),
-    **{
-        ("unrecorded-work", cause): Entry(
-            "info" if cause == "set-up" else "warning",
-            "Most of the cell's time lay outside any step",
-            "{share:.0%} of the cell's {cell_us:duration} is in no step. Line {line}, `{source}`, "
-            "took {line_us:duration}.",
-            "To see that part, use --step-on cell, or give it a cell of its own.",
-        )
-        for cause in ("set-up", "outside-steps")
-    },
     ("unrecorded-work", "elsewhere"): Entry(
         "info",
         "Work on other threads or in child processes was not recorded",
@@ -65,13 +55,6 @@ ENTRIES: Entries = {
         "Only the cell's own [{threads:if}thread|process] is recorded.",
         "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
         "the cell's thread once (num_workers=0), or use profmagic.profile() inside each process.",
-    ),
-    ("slow-first-step", ""): Entry(
-        "info",
-        "Step 0 took longer than all the others together, and is not shown",
-        "It took {first_us:duration} of {whole_us:duration}. A first step pays for compiling and "
-        "starting up, and in generation for the whole prompt.",
-        "To see it, use --steps 0:1.",
     ),
     ("memory-inflated", ""): Entry(
         "warning",

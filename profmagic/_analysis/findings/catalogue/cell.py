@@ -95,8 +95,8 @@ ENTRIES: Entries = {
         "The step waits for its data",
         "Fetching batches takes {cost:cost}[ {place:place}]."
         "[ That is {wait_us:duration} of a mean step of {step_us:duration}.]",
-        "[{is_quick:if}Each batch is quick, so workers would gain little. Use larger batches, or "
-        "keep the data in tensors and slice whole batches from them."
+        "[{is_quick:if}Each batch is quick, so [{workers:if}more ]workers would gain little. Use "
+        "larger batches, or keep the data in tensors and slice whole batches from them."
         "|{workers:is(0)}Batches are made in the main process. Give the DataLoader num_workers=2 "
         f"or more and persistent_workers=True, or {_CHEAPER}"
         "|{more_workers:if}The DataLoader's {workers:count(worker)} cannot keep up. Raise "
@@ -122,7 +122,7 @@ ENTRIES: Entries = {
         "Keep only what you need of each step, such as a number, or only the last few steps'."
         "[{in_torch:if} A tensor that is not .detach()ed keeps its whole graph.]",
     ),
-    ("slow-first-step", "unseen"): Entry(
+    ("slow-first-step", ""): Entry(
         "info",
         "Step 0 took longer than all the others together, and is not shown",
         "It took {first_us:duration} of {whole_us:duration}[, mostly {place:place}]. "

@@ -17,9 +17,9 @@ from profmagic._trace.notes import Note
 
 _FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
 _MANY_WORKERS = 8
-# Taking a batch from a worker costs about as much as making a quick one. Beside a small model, a
-# third of the step or so is then to be expected.
-_LONGEST_QUICK_BATCH_NS = 2_000_000
+# Collating a batch, or taking a finished one from a worker, can take this long. Beside a small
+# model, that is a large share of the step and still no fault.
+_LONGEST_QUICK_BATCH_NS = 3_000_000
 _QUICK_BATCHES = 0.6
 
 
@@ -35,12 +35,13 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         loader = None  # It is mostly a generator's, or a function's.
     blamed = (by_a_loader | by_hand) & costs.repeating
     workers = loader.workers if loader else None
-    is_quick = not workers and _is_quick(costs, loader, waited_ns)
-    bar = WASTE if workers else _QUICK_BATCHES if is_quick else WORK
+    restarts = loader is not None and _restarts_cost_most(loader)
+    is_quick = not restarts and _is_quick(costs, loader, waited_ns)
+    bar = _QUICK_BATCHES if is_quick else WASTE if workers else WORK
     if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, bar)):
         return
     place = costs.place(ticks.by_site_ns(blamed))
-    if loader and _restarts_cost_most(loader):
+    if loader and restarts:
         yield Note(
             "input-bound",
             "restarts",

@@ -112,7 +112,6 @@ def slow_first_step(costs: Costs) -> Iterator[Note]:
         compiling_ns = (is_first & ticks.doing(Activity.COMPILING)).sum() * ticks.every_ns
         yield Note(
             "slow-first-step",
-            "unseen",
             place=costs.place(ticks.by_site_ns(is_first)),
             first_us=first_ns / 1000,
             whole_us=whole_ns / 1000,
