@@ -30,11 +30,12 @@ def anomaly_detection(seen: Digest) -> Note | None:
     # Of what lies in a node, the first is its real work.
     inside = np.flatnonzero(np.isin(slices.parent, checked))
     work = inside[Groups.by(slices.parent[inside]).first]
-    checking_ns = slices.duration_ns[checked].sum() - slices.duration_ns[work].sum()
+    work_ns = int(slices.duration_ns[work].sum())
+    checking_ns = slices.duration_ns[checked].sum() - work_ns
     switch = code.line_with(seen, _SWITCHED_ON)
     return Note(
         "anomaly-detection",
-        saving=scale.of((checking_ns + _noting_stacks_ns(seen, len(nodes))) / 1000),
+        saving=scale.of((checking_ns + _noting_stacks_ns(seen, work_ns)) / 1000),
         place=switch or place_of(trace, checks),
         slice_name=main_name(trace, checks),
         is_the_switch=switch is not None,
@@ -43,14 +44,11 @@ def anomaly_detection(seen: Digest) -> Note | None:
     )
 
 
-def _noting_stacks_ns(seen: Digest, nodes: int) -> float:
-    """Each node's stack is noted inside the operator that makes it, and is part of its self time.
+def _noting_stacks_ns(seen: Digest, backward_ns: int) -> float:
+    """Each node's stack is noted inside the operator that makes it, as part of its self time.
 
-    The quickest kind of operator does little else. Twice that allows for deeper stacks.
+    On a CPU that time also holds the arithmetic, at least a quarter of the backward pass's.
     """
-    slices = seen.trace.slices
-    makers = in_steps(seen, np.flatnonzero(slices.flagged(Flag.BUILDS_GRAPH)))
-    if not len(makers):
-        return 0
-    self_ns, kinds = seen.costs.self_ns[makers], Groups.by(slices.name[makers])
-    return float(min(self_ns.sum(), 2 * nodes * (kinds.sum(self_ns) / kinds.count()).min()))
+    makers = in_steps(seen, np.flatnonzero(seen.trace.slices.flagged(Flag.BUILDS_GRAPH)))
+    arithmetic_ns = 0 if seen.trace.accelerators else backward_ns / 4
+    return max(float(seen.costs.self_ns[makers].sum()) - arithmetic_ns, 0)

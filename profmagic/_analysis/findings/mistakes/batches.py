@@ -9,6 +9,7 @@ from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import Scale, main_name
 from profmagic._analysis.findings.mistakes import code, loops, operators
 from profmagic._analysis.findings.mistakes.operators import Shapes
+from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Meaning, WorkKind
 from profmagic._trace.model import NONE, Flag, Ints, Kind
@@ -18,7 +19,7 @@ _LARGEST_SMALL_BATCH = 4
 _BETTER_BATCH = 64
 _LEAST_STEPS = 50  # In the cell. With fewer there is hardly one better batch to fill.
 _LEAST_OPERATOR_SHARE = 0.2
-_LEAST_SHARED_SHARE = 0.5  # Of a step: what a larger batch would do once for all its samples.
+_LEAST_SHARED_SHARE = 0.5
 # With more arithmetic than this for each operator, one image or sequence is work enough.
 _MOST_FLOPS_ON_A_CPU = 1e6
 _MOST_FLOPS_ON_AN_ACCELERATOR = 1e8
@@ -32,13 +33,8 @@ def small_batch(seen: Digest) -> Note | None:
     if (batch := _small_batch_size(seen, products)) is None:
         return None
     called = operators.called_by_the_program(seen)
-    loading = Intervals.of(slices, slices.flagged(Flag.DATA_LOADING))
-    computing = Intervals.of(slices, called) | Intervals.of(slices, slices.kind == Kind.KERNEL)
-    # Samples must be loaded whatever the batch, and lines without operators have another cause.
-    shared_us = operators.us_outside(operators.on_their_lines(seen, called) | computing, loading)
-    if scale.share(operators.us_outside(computing, loading)) < _LEAST_OPERATOR_SHARE:
-        return None
-    if scale.share(shared_us) < _LEAST_SHARED_SHARE:
+    shared = _shared_by_a_batch(seen, called)
+    if shared < _LEAST_SHARED_SHARE or _operator_share(seen, called) < _LEAST_OPERATOR_SHARE:
         return None
     has_loader = trace.doing(WorkKind.LOADING, WorkKind.LOADING_FROM_WORKERS).any()
     loop = loops.loop_around(seen, products)
@@ -47,10 +43,11 @@ def small_batch(seen: Digest) -> Note | None:
         return None
     if not (has_loader or (loop and loops.takes_items(loop.node))):
         return None
+    setting = code.line_with(seen, rf"batch_size\s*=\s*{batch}\b") if has_loader else None
     return Note(
         "small-batch",
-        saving=scale.of(min(shared_us, scale.total_us) * (1 - batch / _BETTER_BATCH)),
-        place=loop.place if loop else code.place_of_call(seen, products),
+        saving=scale.of(scale.total_us * shared * (1 - batch / _BETTER_BATCH)),
+        place=setting or (loop.place if loop else code.place_of_call(seen, products)),
         slice_name=main_name(trace, products),
         batch=batch,
         better=_BETTER_BATCH,
@@ -58,6 +55,33 @@ def small_batch(seen: Digest) -> Note | None:
         has_loader=has_loader,
         trains=slices.flagged(Flag.BACKWARD).any(),
     )
+
+
+def _shared_by_a_batch(seen: Digest, called: Ints) -> float:
+    """The share of a step that a larger batch could do once for all its samples.
+
+    Samples must be loaded whatever the batch, and a line without operators has another cause.
+    """
+    trace = seen.trace
+    share = 1 - Scale(seen).share(float(np.nansum(seen.breakdown["data_us"])))
+    if seen.cell is None:
+        return share
+    # By the whole cell, since recording slows a line with operators more than one without.
+    sites, stays = seen.cell.sites, trace.stays
+    working = sites.mask(stays.at(scopes.middle_ns(trace, called)))
+    in_a_step = working | sites.mask(stays.site[trace.steps.at(stays.since_ns) != NONE])
+    self_ns = sites.column("self_ns")
+    return min(share, float(self_ns[working].sum() / max(self_ns[in_a_step].sum(), 1)))
+
+
+def _operator_share(seen: Digest, called: Ints) -> float:
+    """Of the step as it runs unrecorded, where that is known."""
+    slices, scale = seen.trace.slices, Scale(seen)
+    called = called[~slices.flagged(Flag.DATA_LOADING)[called]]
+    computing = Intervals.of(slices, called) | Intervals.of(slices, slices.kind == Kind.KERNEL)
+    spent = scale.of(computing.total_ns / 1000)
+    usual_us = seen.cell.history.usual_ns / 1000 if seen.cell else 0
+    return max(spent.fraction, spent.part_us / usual_us if usual_us else 0)
 
 
 def _small_batch_size(seen: Digest, products: Ints) -> int | None:

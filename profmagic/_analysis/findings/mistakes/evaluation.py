@@ -6,7 +6,7 @@ The recorded steps do not hold it, so this goes by the code, and only where that
 from __future__ import annotations
 
 import re
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import WARNING_SHARE, place_of_site
@@ -22,6 +22,8 @@ _MAY_TURN_THEM_OFF = rf"{code.TURNS_GRADIENTS_OFF}|requires_grad|freeze|^\s*@"
 
 def with_gradients(seen: Digest) -> Note | None:
     if seen.cell is None or not seen.trace.slices.flagged(Flag.BACKWARD).any():
+        return None
+    if code.mentions(seen, "set_grad_enabled"):  # It lasts beyond the function that calls it.
         return None
     sites = seen.cell.sites
     total_ns = sites.with_callees(sites.column("self_ns"))
@@ -48,8 +50,7 @@ def _calls_after(sites: Sites, switch: int, model: str) -> list[int]:
     """The calls of a model in a loop after `model.eval()`, if nothing there needs gradients and
     nothing on the way there turns them off."""
     at, name = sites.all[switch], re.escape(model)
-    on_the_way = (sites.functions[sites.all[site].function] for site in sites.chain(switch))
-    if any(code.has(line, _MAY_TURN_THEM_OFF) for each in on_the_way for line in each.text):
+    if _may_be_off(sites, switch):
         return []
     function = sites.functions[at.function]
     rest = function.text[at.line - function.first_line :]
@@ -65,3 +66,15 @@ def _calls_after(sites: Sites, switch: int, model: str) -> list[int]:
         and code.has(sites.location(site).source, rf"(?<![\w.]){name}\(")
         and sites.around(site)[1:] != sites.around(switch)[1:]
     ]
+
+
+def _may_be_off(sites: Sites, site: int) -> bool:
+    """Whether gradients may have been turned off on the way, as a library does for a callback."""
+    chain = sites.chain(site)
+    functions = [sites.functions[sites.all[each].function] for each in chain]
+    if any(code.has(line, _MAY_TURN_THEM_OFF) for each in functions for line in each.text):
+        return True
+    return not all(
+        code.has(caller.source, rf"\b{re.escape(str(called.function).split('.')[-1])}\(")
+        for caller, called in pairwise(map(sites.location, chain))
+    )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import Place, place_of_site
 from profmagic._analysis.findings.mistakes.code import calls_leading_to
-from profmagic._trace.model import NONE, Ints
+from profmagic._trace.model import Ints
 
 _LoopNode = ast.For | ast.AsyncFor | ast.While
 
@@ -27,16 +27,27 @@ def loop_around(seen: Digest, rows: Ints) -> Loop | None:
     if seen.cell is None or not (chain := calls_leading_to(seen, rows)):
         return None
     sites = seen.cell.sites
-    found = next((each for each in sites.around(chain[-1]) if sites.all[each].is_loop), NONE)
-    if found == NONE:
-        return None
-    loop = sites.all[found]
-    function = sites.functions[loop.function]
-    text = function.text[loop.line - function.first_line : loop.last_line - function.first_line + 1]
+    for site in sites.around(chain[-1]):
+        each = sites.all[site]
+        function = sites.functions[each.function]
+        text = function.text[each.line - function.first_line :][: each.last_line - each.line + 1]
+        if node := _loop_in("\n".join(text)):
+            return Loop(node, place_of_site(sites, site))
+        if each.is_loop:  # Its text is not at hand.
+            break
+    return None
+
+
+def _loop_in(statement: str) -> _LoopNode | None:
+    """The statement if it is a loop, or else its comprehension written as one."""
     with suppress(SyntaxError, ValueError, IndexError):
-        node = ast.parse(dedent("\n".join(text))).body[0]
+        node = ast.parse(dedent(statement)).body[0]
         if isinstance(node, _LoopNode):
-            return Loop(node, place_of_site(sites, found))
+            return node
+        for each in ast.walk(node):
+            if isinstance(each, ast.ListComp | ast.GeneratorExp):
+                last = each.generators[-1]
+                return ast.For(last.target, last.iter, [ast.Expr(each.elt)], [])
     return None
 
 

@@ -102,7 +102,9 @@ class TorchCalls(Calls):
         elif not self._model_hooks:
             self._model_hooks = [
                 modules.register_module_forward_pre_hook(self._before_forward),
-                modules.register_module_forward_hook(self._after_forward, always_call=True),
+                modules.register_module_forward_hook(
+                    self._after_forward, with_kwargs=True, always_call=True
+                ),
             ]
         self._update_class_patch()
 
@@ -167,15 +169,16 @@ class TorchCalls(Calls):
             self._outermost = module
         # A call that a checkpoint repeats counts toward the backward pass.
         if self._logs_modules and not in_backward():
-            self.padding.note_call(module, sys._getframe(2))
             self.modules.entered(module)
 
-    def _on_return(self, module: torch.nn.Module, *_: object) -> None:
+    def _on_return(self, module: torch.nn.Module, *call: Any) -> None:
         __tracebackhide__ = True
         if threading.get_ident() != self._thread:
             return
         if self._logs_modules and not in_backward():
             self.modules.left(module)
+            if len(call) == 3:  # Arguments, keywords and result. A failed call has no keywords.
+                self.padding.note_call(module, call[1])
         if module is not self._outermost:
             return
         if self._reentries:
@@ -223,7 +226,9 @@ class TorchCalls(Calls):
 
 def _remove(hooks: list[RemovableHandle]) -> None:
     while hooks:
-        hooks.pop().remove()
+        hook = hooks.pop()
+        hook.remove()
+        modules._global_forward_hooks_with_kwargs.pop(hook.id, None)  # Torch forgets this one.
 
 
 def _is_a_model(module: torch.nn.Module) -> bool:

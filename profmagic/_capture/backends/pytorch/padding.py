@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections import UserDict
 from time import perf_counter_ns
-from types import FrameType
 
 import numpy as np
 import torch
@@ -35,12 +34,10 @@ class PaddingLog:
         if type(batch) is dict:
             self._note(batch.get("attention_mask"), marks_tokens=True)
 
-    def note_call(self, module: torch.nn.Module, hook_caller: FrameType) -> None:
-        """Torch gives a global hook no keyword arguments, but the hook's caller has them."""
-        if keywords := hook_caller.f_locals.get("kwargs"):
-            self._note(keywords.get("attention_mask"), marks_tokens=True)
-            if type(module) is torch.nn.MultiheadAttention:
-                self._note(keywords.get("key_padding_mask"), marks_tokens=False)
+    def note_call(self, module: torch.nn.Module, keywords: dict[str, object]) -> None:
+        self._note(keywords.get("attention_mask"), marks_tokens=True)
+        if type(module) is torch.nn.MultiheadAttention:
+            self._note(keywords.get("key_padding_mask"), marks_tokens=False)
 
     def take(self) -> list[tuple[int, Padding]]:
         seen, self._seen = self._seen, []
