@@ -88,6 +88,9 @@ def mostly_padding(seen: Digest) -> Note | None:
         return None
     padded = {(each.rows, each.length) for each in masks}
     rows, power = _working_on(seen, padded)
+    # A model that trims or packs its sequences first multiplies no padding.
+    if not operators.around(trace, operators.forward_products(seen))[rows].any():
+        return None
     spent_ns = operators.cost_ns(seen, rows)
     saving = scale.of((spent_ns * (1 - real**power)).sum() / 1000)
     if saving.fraction <= WARNING_SHARE:
@@ -108,7 +111,7 @@ def mostly_padding(seen: Digest) -> Note | None:
 
 def _working_on(seen: Digest, padded: set[tuple[int, int]]) -> tuple[Ints, Ints]:
     """The operators that work on such batches, and the power by which their cost follows the
-    length. A model that packs its sequences first has few."""
+    length."""
     trace, slices = seen.trace, seen.trace.slices
 
     def power(meaning: Meaning, shapes: Shapes) -> int:
