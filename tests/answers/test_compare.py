@@ -114,7 +114,8 @@ def test_twice_the_work_is_slower_and_the_tables_are_per_step(kernel):
 def test_a_rerun_under_one_name_says_how_it_changed(kernel):
     def change(times, name="rerun"):
         reply = kernel.run(f"%%profile --name {name} -o p\n{CELL.format(times)}")
-        return [line for line in reply.displays[-1]["text/plain"].splitlines() if "Change" in line]
+        lines = reply.displays[-1]["text/plain"].splitlines()
+        return [line for line in lines if line.startswith("  Change ")]
 
     assert change(3) == change(1, "another") == []
     assert "faster than the last run of this name" in change(1)[0]

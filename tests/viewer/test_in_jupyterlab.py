@@ -66,11 +66,14 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
 
     viewer = scroll_to_cell(page, 6).locator(".viewer")
     expect(viewer).to_contain_text("a step is one optimizer step")
+    assert coloured_share(viewer.locator(".course")) > 0.1
     use_all_views(viewer, page, expect)
     assert page.evaluate(cells) == count  # "dd" deletes a cell, and "a" inserts one.
 
     workbench = scroll_to_cell(page, 10)
     use_all_views(workbench.locator(".viewer"), page, expect)
+    expect(workbench.locator(".js-plotly-plot")).to_contain_text("memory over the whole cell")
+    workbench.get_by_role("button", name="steps", exact=True).click()
     expect(workbench.locator(".js-plotly-plot")).to_contain_text("Where each step's time goes")
     workbench.get_by_role("button", name="memory", exact=True).click()
     expect(workbench.locator(".js-plotly-plot")).to_contain_text("cpu allocated")

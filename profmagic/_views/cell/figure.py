@@ -69,6 +69,6 @@ def _add_steps(course: Course, made: Any) -> None:
                 hovertext=names[chosen].tolist(),
                 name=name,
                 mode=mode,
-                line={"color": colour, "width": 1.5},
+                line={"color": colour, "width": 1.5, "shape": "vh"},
                 marker={"color": colour, "size": 8 if mode == "markers" else 3},
             )
