@@ -17,7 +17,7 @@ from typing import Any
 
 from profmagic._capture import active
 from profmagic._capture.backends.choice import Chooser, when_a_compiler_loads
-from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.backends.protocol import Backend, Calls
 from profmagic._capture.ledger.clerk import Clerk
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcomes
@@ -98,6 +98,7 @@ class Session:
         release_freed_memory()  # The budget would not see the profiler reuse freed pages.
         self._guard.watchdog.start()
         self._undo.callback(self._guard.watchdog.stop)
+        self._guard.watchdog.listen(Calls().opaque)
         self._bystanders = Bystanders()
         self._recorder.while_stopping = self._bystanders.excused
         self._undo.callback(self._bystanders.close)
@@ -106,7 +107,7 @@ class Session:
         self._undo.callback(self._clerk.close)
         self._undo.callback(when_a_compiler_loads(self._follower.hide_from, self.faults))
         self._chooser.begin()
-        self._follower.start()
+        self._follower.start(self._guard.watchdog, self.faults)
 
     def _take(self, make: Callable[[], Backend]) -> bool:
         before = self._recorder.backend
@@ -278,7 +279,10 @@ class Session:
 
     def _attend(self) -> None:
         """Runs on the program's thread, between any two of its bytecodes."""
-        self._guarded(self._give_way if self._way_asked.is_set() else self._controller.check_budget)
+        if self._way_asked.is_set():
+            self._guarded(self._give_way)
+        elif self._recorder.live:
+            self._guarded(self._controller.check_budget)
 
     # Keeping our faults from the program.
 

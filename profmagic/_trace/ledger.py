@@ -53,7 +53,7 @@ class Site(Struct, frozen=True, array_like=True):
     line: int
     last_line: int  # With the blocks inside it.
     is_loop: bool
-    calls: int | None  # A loop's line counts each turn. None if some were not counted.
+    calls: int | None  # A loop's header counts each turn. None if some were not counted.
     entries: int  # How often it was seen to begin. For a loop, those are its passes.
     self_ns: int  # Without the user's other statements, and without profmagic's own time.
     estimated_ns: int  # Of that, its share of a hot loop whose lines were not being followed.

@@ -50,7 +50,7 @@ def test_each_line_has_its_own_time_and_a_loop_only_its_fetch(kernel):
         time.sleep(0.3)
     """)
     lines = table(kernel, "lines", "line")
-    assert list(lines) == [1, 2, 4, 6]
+    assert list(lines) == [1, 2, 4, 5, 6]
     assert lines[6]["source"] == "time.sleep("
     # Steps 2 to 6 fetch five times, and three of them sleep.
     assert lines[1]["total_us"] >= 100_000

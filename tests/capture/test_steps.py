@@ -264,9 +264,7 @@ def test_a_loop_without_operators_does_not_hide_the_rest(kernel):
 
 def test_time_outside_the_steps_is_named(kernel):
     summary = kernel.profile("for n in range(10):\n    work(n)\ntime.sleep(0.5)")
-    text = finding(summary, "unrecorded-work")
-    assert "Line 3, `time.sleep(0.5)`" in text
-    assert "--step-on cell" in text
+    assert "`time.sleep(0.5)`" in finding(summary, "time-outside-steps")
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ class Book:
             self.site, self.shares = self._tree.nowhere, None
         else:
             self.site, self.shares = self._before_awaiting
+        self.note_position()
 
     def set_shares(self, shares: Shares | None) -> None:
         self.shares = shares
@@ -92,8 +93,10 @@ class Book:
     def note_position(self) -> None:
         if self.notes is None:
             return
-        if self.is_paused or self.shares is None:
-            self.notes.at(self.now_ns, self._tree.nowhere if self.is_paused else self.site)
+        if self.is_paused:
+            self.notes.paused_at(self.now_ns, self.site)
+        elif self.shares is None:
+            self.notes.at(self.now_ns, self.site)
         else:
             self.notes.among(self.now_ns, [site for site, _ in self.shares])
 

@@ -22,20 +22,24 @@ from profmagic._capture.ledger.stack import Places, Stack
 from profmagic._capture.ledger.tracing import Tracing
 from profmagic._capture.ledger.tree import Tree
 from profmagic._capture.ledger.user_code import UserCode
-from profmagic._capture.process.bell import Bell, Door
+from profmagic._capture.process.bell import Bell
+from profmagic._capture.process.watchdog import Watchdog
 from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.cell import Cell
 from profmagic._capture.source.probes import CELL_CODE, report_hit
+from profmagic._faults import Faults
 from profmagic._trace.ledger import Activity
 
-_BATCH, _BATCH_AFTER_A_GAP = 500, 48  # Entries.
+_BATCH, _BATCH_AFTER_A_GAP = 200, 32  # Entries.
 # A hot loop is then followed again for a while, since its lines' shares may change.
 _LONGEST_GAP_NS = 100_000_000
 _SHORTEST_PERIOD_S = 0.0002
-_MOST_UNREAD_ITEMS = 30_000
 
 
 class Follower:
+    _watchdog: Watchdog
+    _faults: Faults
+
     def __init__(
         self,
         cell: Cell | None,
@@ -56,8 +60,8 @@ class Follower:
         listening = kind(user_code, self._stack, self.log, self._replay)
         self._listening = listening if listening.has_its_slot else Listening()
         self._bell = Bell(self._period_s, self._ring)
-        self._answer: Callable[..., object] = guarded
-        self._callbacks = [report_hit, Log.note, Log.add, Door.__bool__, *user_code.callbacks()]
+        self._overdue: Gap | None = None
+        self._callbacks = [report_hit, Log.note, Log.add, *user_code.callbacks()]
         self._gap: Gap | None = None
         self._gap_began_ns = self._batch = 0
         self._is_open = self._is_lost = False
@@ -66,12 +70,11 @@ class Follower:
     def follows_functions(self) -> bool:
         return self._listening.has_its_slot
 
-    def start(self) -> None:
+    def start(self, watchdog: Watchdog, faults: Faults) -> None:
         """Call while paused, as all that follows unless it says otherwise."""
-        self._is_open = True
+        self._is_open, self._watchdog, self._faults = True, watchdog, faults
         self._activities.on_switch = self._on_switch
-        for probe in self._probes.values():
-            probe.sound(self.log.note)
+        self._sound_probes()
         self._listening.start()
         if not self._probes and self.follows_functions:
             self._note_position(is_late=False)
@@ -80,10 +83,10 @@ class Follower:
     def close(self) -> None:
         """At any time. What has been logged can still be read."""
         self._is_open = False
+        self._bell.stop()
         self._listening.close()
         for probe in self._probes.values():
             probe.silence()
-        self._bell.stop()
 
     def hide_from(
         self, never_compile: Callable[[Any], object], opaque: Callable[[Any], Any]
@@ -91,7 +94,7 @@ class Follower:
         """A compiler would take our callbacks for parts of the program."""
         for each in (*self._callbacks, *self._listening.callbacks()):
             never_compile(each)
-        self.log.attend, self._answer = opaque(self._attend), opaque(self._guarded)
+        self.log.attend = opaque(self._attend)
         self._activities.on_switch = opaque(self._on_switch)
 
     def give_up_slot(self) -> None:
@@ -153,7 +156,8 @@ class Follower:
 
     def _attend(self, code: CodeType, line: int) -> object:
         __tracebackhide__ = True
-        if self._gap is not None and (id(code), line) in self._gap.silenced:
+        gap = self._gap
+        if gap is not None and gap is not self._overdue and (id(code), line) in gap.silenced:
             return self._listening.silence_again()
         self._guarded(self._read_log, code, line)
         return None
@@ -171,8 +175,8 @@ class Follower:
         self.log.entries += perf_counter_ns(), code, line
         self.catch_up()
         count, book = self._batch - (0 if had_gap else self.log.room), self.book
-        if self._hot.is_over_budget(count, book.program_ns, book.notes is not None):
-            self._gap = self._hot.gap(book.program_ns)
+        is_over = self._hot.is_over_budget(count, book.program_ns)
+        self._gap = self._hot.gap(book.program_ns, book.notes is not None) if is_over else None
         self.log.room = self._batch = _BATCH_AFTER_A_GAP if had_gap else _BATCH
         if self._gap is not None:
             self._begin_gap(self._gap)
@@ -194,9 +198,12 @@ class Follower:
         self.log.entries += time_ns or perf_counter_ns(), self._replay.resume, sighting
         self.log.room = self._batch = _BATCH_AFTER_A_GAP
         if self._is_open:
-            for probe in self._probes.values() if gap else ():
-                probe.sound(self.log.note)
+            self._sound_probes()
             self._listening.listen(gap)
+
+    def _sound_probes(self) -> None:
+        for probe in self._probes.values():
+            probe.sound(self.log.note)
 
     def _note_position(self, is_late: bool) -> None:
         self.log.add(self._replay.resume, Sighting(self._places(), is_late))
@@ -215,29 +222,37 @@ class Follower:
             return min(max(age_s / 50, _SHORTEST_PERIOD_S), period_s)
         return period_s
 
-    def _ring(self, due_ns: int) -> Callable[[], object]:
-        """Runs on the bell's thread. If that had to wait until Python made the program let go of
-        the interpreter, then whatever it finds began at any time in that wait."""
+    def _ring(self, due_ns: int) -> None:
+        """Runs on the bell's thread."""
+        gap = self._gap
+        with self._faults:
+            if self._listening.is_deaf_in_gaps:
+                self._watchdog.send_on(partial(self._look_from_outside, due_ns))
+            elif gap and perf_counter_ns() - self._gap_began_ns > _LONGEST_GAP_NS:
+                self._overdue = gap
+                self._sound_probes()
+                self._listening.listen(gap)
+
+    def _look_from_outside(self, due_ns: int) -> Callable[[], object]:
+        """If the bell had to wait until Python made the program let go of the GIL, then whatever
+        it finds began at any time in that wait."""
         now_ns, turn_ns = perf_counter_ns(), int(sys.getswitchinterval() * 1e9)
         since_ns = now_ns if now_ns - due_ns < turn_ns else due_ns + turn_ns // 2
-        is_watching = self._gap and self._listening.is_deaf_in_gaps
-        seen = (self._gap, self._stack.places_of(self.log.thread)) if is_watching else None
-        return partial(self._answer, self._look_around, since_ns, seen)
+        seen = (self._gap, self._stack.places_of(self.log.thread)) if self._gap else None
+        return partial(self._guarded, self._look_around, since_ns, seen)
 
     def _look_around(self, since_ns: int, seen: tuple[Gap | None, Places] | None) -> None:
-        gap, is_deaf = self._gap, self._listening.is_deaf_in_gaps
+        gap = self._gap
         if gap is None:
             if self._listening.check():
                 self._end_gap(Sighting(self._places(), True), since_ns)
-        elif is_deaf and seen and seen[0] is gap and not self._is_in(gap, seen[1]):
+        elif seen and seen[0] is gap and not self._is_in(gap, seen[1]):
             self._end_gap(Sighting(seen[1], True), max(since_ns, self._gap_began_ns))
             self._note_position(is_late=True)
-        elif is_deaf and not self._is_in(gap, places := self._places()):
+        elif not self._is_in(gap, places := self._places()):
             self._end_gap(Sighting(places, True))
         elif perf_counter_ns() - self._gap_began_ns > _LONGEST_GAP_NS:
             self._end_gap(Sighting(self._places()))
-        if len(self.log.entries) + len(self._activities.switches) > _MOST_UNREAD_ITEMS:
-            self.catch_up()
 
     def _is_in(self, gap: Gap, places: Places) -> bool:
         site = self._replay.site_seen(places)

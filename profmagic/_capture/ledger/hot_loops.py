@@ -9,17 +9,20 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from itertools import islice
+from statistics import median
 from types import CodeType
 
 from profmagic._capture.ledger.book import Shares
 from profmagic._capture.ledger.log import ENTERED
 from profmagic._capture.ledger.tree import Site
 
-# An entry costs about 1.5 µs in all, so following lines adds a tenth at most. It may add more
-# while a profiler runs, whose operators need their lines.
-_NS_FOR_AN_ENTRY, _NS_FOR_AN_ENTRY_IN_A_WINDOW = 15_000, 4_000
-_BURST = 4000  # Entries.
-_LONGEST_TURN_NS, _FEWEST_TURNS = 1_000_000, 8
+# An entry costs about 2 µs in all. Lines get a burst of them, and then 2% of the time.
+_BURST, _NS_FOR_AN_ENTRY = 2500, 100_000
+# Past that, a loop is hot if its lines are quicker than this. While a profiler runs they must be
+# too quick to hold an operator, since each operator is to have its line.
+_HOT_LINE_NS, _HOT_LINE_IN_A_WINDOW_NS = 20_000, 2_500
+_LONGEST_TURN_NS, _FEWEST_TURNS, _MOST_TURNS = 1_000_000, 6, 64
+_MOVES_TO_HALVE = 200  # The weight of what a loop showed earlier.
 
 _Place = tuple[int, int]  # The id of code, and a line.
 # A site and how long the program stayed there; the entry that ended that; and the next site.
@@ -45,28 +48,30 @@ class HotLoops:
     def __init__(self) -> None:
         self.trail: deque[_Move] = deque(maxlen=_BURST)
         self._credit: float = _BURST
-        self._program_ns: int | None = None
+        self._program_ns = 0
         self._earlier: dict[frozenset[Site], dict[Site, float]] = {}  # Time, by a loop's sites.
 
-    def is_over_budget(self, entries: int, program_ns: int, is_recording: bool) -> bool:
+    def is_over_budget(self, entries: int, program_ns: int) -> bool:
         """`entries` were written since the last call."""
-        earned = program_ns - (program_ns if self._program_ns is None else self._program_ns)
-        price = _NS_FOR_AN_ENTRY_IN_A_WINDOW if is_recording else _NS_FOR_AN_ENTRY
-        self._credit = max(min(self._credit + earned / price, _BURST) - entries, -_BURST / 4)
+        earned = (program_ns - (self._program_ns or program_ns)) / _NS_FOR_AN_ENTRY
+        self._credit = max(min(self._credit + earned, _BURST) - entries, -_BURST)
         self._program_ns = program_ns
         return self._credit < 0
 
-    def gap(self, program_ns: int) -> Gap | None:
-        """For the loop that has just come round to its latest line, if its turns were all quick."""
+    def gap(self, program_ns: int, is_recording: bool) -> Gap | None:
+        """For the loop that has just come round to its latest line, if that is hot."""
         _, _, last_code, last_line, _ = self.trail[-1]
-        turns, since_ns, length = 0, 0, 0
+        lines_ns: list[float] = []  # The mean of each turn, latest first.
+        turn_ns = length = 0
         for count, (_, stay_ns, code, line, _) in enumerate(reversed(self.trail)):
-            if code is last_code and line == last_line:
-                turns, since_ns, length = turns + 1, 0, count
-            since_ns += stay_ns
-            if since_ns > _LONGEST_TURN_NS:
+            if count and code is last_code and line == last_line:
+                lines_ns.append(turn_ns / (count - length))
+                turn_ns, length = 0, count
+            turn_ns += stay_ns
+            if turn_ns > _LONGEST_TURN_NS or len(lines_ns) == _MOST_TURNS:
                 break
-        if last_code is None or turns <= _FEWEST_TURNS:
+        hot_ns = _HOT_LINE_IN_A_WINDOW_NS if is_recording else _HOT_LINE_NS
+        if last_code is None or len(lines_ns) < _FEWEST_TURNS or median(lines_ns) > hot_ns:
             return None
         return self._gap_of(list(islice(reversed(self.trail), length)), program_ns)
 
@@ -84,7 +89,7 @@ class HotLoops:
         silenced = {(code_id, line) for code_id, line, _ in entries}
         begun = {site for _, line, site in entries if line >= 0}
         # A few turns say little, so they only add to what this loop showed before.
-        kept = 0.5 ** (len(moves) / _BURST * 2)
+        kept = 0.5 ** (len(moves) / _MOVES_TO_HALVE)
         earlier = self._earlier.get(frozenset(times_ns), {})
         weights = {each: ns + 1 + kept * earlier.get(each, 0) for each, ns in times_ns.items()}
         self._earlier[frozenset(times_ns)] = weights

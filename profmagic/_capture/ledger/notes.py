@@ -9,52 +9,52 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 
+import numpy as np
+
 from profmagic._capture.ledger.tree import Site
-from profmagic._trace.context import UNKNOWN_LINE
+from profmagic._trace.context import NO_LINE, UNKNOWN_LINE
 from profmagic._trace.ledger import NO_SITE
 
 _MOST_NOTES = 500_000
 
 
-class Changes:
-    """A number, each time that it changed."""
-
-    def __init__(self, unknown: int) -> None:
-        self._unknown, self._values, self._times_ns = unknown, array("i"), array("q")
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def add(self, time_ns: int, value: int) -> None:
-        values = self._values
-        if len(values) >= _MOST_NOTES:
-            value = self._unknown
-        if not values or values[-1] != value:
-            values.append(value)
-            self._times_ns.append(time_ns)
-
-    def pairs(self) -> list[tuple[int, int]]:
-        """Each value, and its time."""
-        return list(zip(self._values, self._times_ns, strict=False))
-
-
 class WindowNotes:
     def __init__(self) -> None:
-        self.lines, self.sites = Changes(UNKNOWN_LINE), Changes(NO_SITE)
+        self._notes = array("q")  # A time, the cell's line, and the site.
 
     @property
     def share_used(self) -> float:
-        return max(len(self.lines), len(self.sites)) / _MOST_NOTES
+        return len(self._notes) / (3 * _MOST_NOTES)
+
+    def lines(self) -> list[tuple[int, int]]:
+        """Each line that the cell turned to, and when."""
+        return self._changes(1)
+
+    def sites(self) -> list[tuple[int, int]]:
+        return self._changes(2)
 
     def at(self, time_ns: int, site: Site) -> None:
-        self.lines.add(time_ns, site.cell_line)
-        self.sites.add(time_ns, site.index)
+        self._add(time_ns, site.cell_line, site.index)
+
+    def paused_at(self, time_ns: int, site: Site) -> None:
+        """A line of the cell lasts through all that the function it called does."""
+        is_in_a_function = site.call is not None and not site.call.is_the_cell
+        self._add(time_ns, site.cell_line if is_in_a_function else NO_LINE, NO_SITE)
 
     def among(self, time_ns: int, sites: Sequence[Site]) -> None:
         """It is on any of these, so only a site that they all run under is known."""
         lines = {each.cell_line for each in sites}
-        self.lines.add(time_ns, lines.pop() if len(lines) == 1 else UNKNOWN_LINE)
-        self.sites.add(time_ns, max(set.intersection(*map(_with_callers, sites))))
+        line = lines.pop() if len(lines) == 1 else UNKNOWN_LINE
+        self._add(time_ns, line, max(set.intersection(*map(_with_callers, sites))))
+
+    def _add(self, time_ns: int, line: int, site: int) -> None:
+        if (room := 3 * _MOST_NOTES - len(self._notes)) >= 0:
+            self._notes.extend((time_ns, line, site) if room else (time_ns, UNKNOWN_LINE, NO_SITE))
+
+    def _changes(self, column: int) -> list[tuple[int, int]]:
+        times_ns, values = np.array(self._notes[::3]), np.array(self._notes[column::3])
+        rows = np.flatnonzero(np.diff(values, prepend=-2))
+        return list(zip(values[rows].tolist(), times_ns[rows].tolist(), strict=True))
 
 
 def _with_callers(site: Site) -> set[int]:

@@ -15,7 +15,7 @@ from profmagic._capture.ledger.tree import Call, Site, Tree
 from profmagic._capture.ledger.user_code import UserCode
 from profmagic._capture.source.probes import CELL_CODE
 
-_MOST_COST_NS = 600
+_MOST_COST_NS = 2000
 _ALL_LINES = range(sys.maxsize)
 
 
@@ -94,6 +94,8 @@ class Replay:
         self.gap = gap
         for site in gap.uncounted:
             site.is_counted = False
+            if site.only_fetches:
+                self._tree.deny_fetch(site)
         self._book.set_shares(gap.shares)
 
     def end_gap(self) -> None:
@@ -158,7 +160,7 @@ class Replay:
         if not is_from_inside:
             site.entries += 1
         # A statement of several lines returns to its first, and a `with` does so at its end.
-        if not is_from_inside or (site.is_loop and (last is not site or line == frame.line)):
+        if not is_from_inside or (site.is_loop and last is not site):
             site.calls += 1
         frame.site, frame.line = site, line
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import gc
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from types import CodeType, FrameType
 
 from profmagic._capture.ledger.log import ENTERED
@@ -36,9 +38,9 @@ class Stack:
         found: Places = []
         for each in self.frames(frame):
             if self._user_code.is_followed(each.f_code):
-                found.append((each.f_code, each.f_lineno or ENTERED))
+                found.append((each.f_code, _line_of(each)))
             elif self._user_code.is_the_cell(each.f_code):
-                return [(CELL_CODE, each.f_lineno or ENTERED), *reversed(found)]
+                return [(CELL_CODE, _line_of(each)), *reversed(found)]
         # A cell that awaits is off the stack while other tasks run.
         return [*[(CELL_CODE, ENTERED)] * bool(self._user_code.cell_file), *reversed(found)]
 
@@ -50,3 +52,15 @@ class Stack:
         finally:
             if was_collecting:
                 gc.enable()
+
+
+def _line_of(frame: FrameType) -> int:
+    return frame.f_lineno or _line_jumped_to(frame.f_code, frame.f_lasti)
+
+
+@lru_cache(256)
+def _line_jumped_to(code: CodeType, offset: int) -> int:
+    """A loop's jump back may have no line, and is just where Python lets others look in."""
+    jump = next(each for each in dis.get_instructions(code) if each.offset >= offset)
+    target = jump.argval if jump.opcode in dis.hasjrel + dis.hasjabs else offset
+    return next((line for _, end, line in code.co_lines() if end > target and line), ENTERED)

@@ -79,7 +79,7 @@ class Tree:
         return site
 
     def deny_fetch(self, fetch: Site) -> None:
-        """It has turned out to do the work itself."""
+        """It has turned out to do the work itself, or to head a hot loop."""
         fetch.only_fetches = False
         for each in self.sites:
             each.find_its_fetch()

@@ -31,6 +31,8 @@ class Watchdog:
         self._asked_at: float | None = None
         self._was_prompt = True
         self._handler: Any = None
+        self._errand: Callable[[], object] | None = None
+        self._wakes_a_loop = False
         self._thread = threading.Thread(target=self._watch, name="profmagic", daemon=True)
 
     def start(self) -> None:
@@ -43,6 +45,9 @@ class Watchdog:
             taken, self._handler = self._our_signals(), opaque(self._answer)
             for number in free + taken:
                 signal.signal(number, self._handler)
+            wakeup = signal.set_wakeup_fd(-1)
+            signal.set_wakeup_fd(wakeup)
+            self._wakes_a_loop = wakeup != -1
 
     def wake(self) -> None:
         self._woken.set()
@@ -67,6 +72,15 @@ class Watchdog:
         _thread.interrupt_main(numbers[0])
         return self._was_prompt and is_answered
 
+    def send_on(self, errand: Callable[[], Callable[[], object]]) -> None:
+        """Has the main thread run what `errand` returns, unless it has yet to run an earlier one.
+
+        Each signal writes a byte for any event loop, whose buffer would fill up while a cell runs.
+        """
+        if self._errand is None and not self._wakes_a_loop and (numbers := self._our_signals()):
+            self._errand = errand()
+            _thread.interrupt_main(numbers[0])
+
     def summon(self) -> None:
         """Like `ask`, but also reaches a main thread that is waiting for a lock."""
         # That takes a real signal. Only SIGURG is harmless if it arrives after our handler is gone.
@@ -81,9 +95,13 @@ class Watchdog:
         ]
 
     def _answer(self, *_: object) -> None:
+        __tracebackhide__ = True
         if self._asked_at is not None:
             self._was_prompt = process_time() - self._asked_at < _PROMPT_CPU_S
             self._asked_at = None
+        errand, self._errand = self._errand, None
+        if errand is not None:
+            errand()
         self._on_main_thread()
 
     def _watch(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 import inspect
 import linecache
 import re
@@ -32,7 +33,9 @@ class Program:
 
     def forget(self) -> None:
         """A frame keeps its variables alive."""
-        self._frame = None
+        frame, self._frame = self._frame, None
+        if frame and _has_a_copy_of_its_variables(frame) and _may_clear_the_copy(frame):
+            _clear_the_copy(frame)
 
     def variables(self) -> Mapping[str, object]:
         if self.cell:
@@ -82,12 +85,28 @@ def _block_at(frame: FrameType, line: int) -> ast.With | None:
 
 
 def _variables_in(frame: FrameType) -> dict[str, object]:
-    # Before 3.13, a function's `f_locals` is a copy that keeps its values alive, and is the very
-    # dict that `locals()` hands out.
-    is_copy = sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if is_copy and ({"locals", "vars"} & set(frame.f_code.co_names) or sys.gettrace()):
+    if not _has_a_copy_of_its_variables(frame):
+        return {**frame.f_globals, **frame.f_locals}
+    if not _may_clear_the_copy(frame):
         return dict(frame.f_globals)
     found = {**frame.f_globals, **frame.f_locals}
-    if is_copy:
-        frame.f_locals.clear()
+    _clear_the_copy(frame)
     return found
+
+
+def _has_a_copy_of_its_variables(frame: FrameType) -> bool:
+    """Before 3.13, a function's `f_locals` is a copy that keeps its values alive."""
+    return sys.version_info < (3, 13) and bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def _may_clear_the_copy(frame: FrameType) -> bool:
+    """It is the very dict that `locals()` hands out. After each call of a tracer, Python 3.10 also
+    writes it back to the variables."""
+    is_traced = sys.gettrace() or (frame.f_trace and sys.version_info < (3, 11))
+    return not (is_traced or {"locals", "vars"} & set(frame.f_code.co_names))
+
+
+def _clear_the_copy(frame: FrameType) -> None:
+    frame.f_locals.clear()
+    # This writes nothing back. It keeps a tracer from making the copy again.
+    ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

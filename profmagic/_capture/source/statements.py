@@ -50,6 +50,16 @@ def lines_of_clean_up(scope: ast.AST) -> Iterator[int]:
 
 def _only_fetches(node: ast.stmt) -> bool:
     if isinstance(node, ast.For | ast.AsyncFor):
-        return node.body[0].lineno > node.lineno
+        return node.body[0].lineno > node.lineno and not _only_counts(node.iter)
     call = node.value if isinstance(node, ast.Assign) else None
     return isinstance(call, ast.Call) and getattr(call.func, "id", None) == "next"
+
+
+def _only_counts(source: ast.expr) -> bool:
+    """Such as `range(9)` or `tqdm(range(9))`."""
+    while isinstance(source, ast.Call):
+        name = getattr(source.func, "id", None) or getattr(source.func, "attr", None)
+        if name not in ("tqdm", "enumerate", "reversed") or not source.args:
+            return name in ("range", "trange")
+        source = source.args[0]
+    return False

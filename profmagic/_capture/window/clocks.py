@@ -39,14 +39,14 @@ def context_of(segment: Segment, marks: dict[str, int]) -> FileContext:
         if number in names
     ]
     return FileContext(
-        with_moved(segment.notes.lines.pairs(), 1),
+        with_moved(segment.notes.lines(), 1),
         list(modules),
         calls,
         export.tensors,
         with_moved(export.tensors_seen, 0),
         with_moved(sorted(export.freed), 0),
         padding=with_moved(export.padding, 0),
-        sites=with_moved(segment.notes.sites.pairs(), 1),
+        sites=with_moved(segment.notes.sites(), 1),
     )
 
 
