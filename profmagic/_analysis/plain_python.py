@@ -7,7 +7,7 @@ import numpy as np
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import NONE, Floats, Kind, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask, Trace
 
 _MOST_FRAMEWORK_SHARE = 0.05  # Lines are timed by another clock, so a neighbour's may reach in.
 _LEAST_HOT_RUNS = 100  # In each step.
@@ -41,6 +41,7 @@ def without_framework(trace: Trace, cell: WholeCell) -> Mask:
         )
 
     is_framework = counted_operators(trace) | slices.of_kind(Kind.RUNTIME, Kind.OTHER)
+    is_framework |= slices.flagged(Flag.FRAMING) & ~slices.flagged(Flag.STEP)
     seen_ns = time_ns(Intervals.covering(trace.steps.start_ns, trace.steps.end_ns))
     is_plain = time_ns(Intervals.of(slices, is_framework)) < _MOST_FRAMEWORK_SHARE * seen_ns
     # A line may do other things at other times, as a call that saves in every 100th step does.

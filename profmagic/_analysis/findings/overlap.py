@@ -15,7 +15,7 @@ _EXPLAINS = {
     "no-kv-cache": ("slowing-down", "varying-shapes"),
 }
 # Likewise, if they name the same line. An id may be followed by a cause.
-_FILLS_MEMORY = ("python-bound", "slowing-down at-once")
+_FILLS_MEMORY = ("python-bound", "slowing-down")
 _EXPLAINS_ON_ITS_LINE = {
     "host-sync": ("python-bound",),
     "memory-growth cell": _FILLS_MEMORY,

@@ -122,6 +122,12 @@ ENTRIES: Entries = {
         "Keep only what you need of each step, such as a number, or only the last few steps'."
         "[{in_torch:if} A tensor that is not .detach()ed keeps its whole graph.]",
     ),
+    ("memory-growth", "ended"): Entry(
+        "info",
+        "Memory grows in the recorded steps, but not to the end",
+        "Each recorded step leaves about {rise:size} more[ {place:place}]. The later steps do not.",
+        "Nothing, if that is a buffer that fills up.",
+    ),
     ("slow-first-step", ""): Entry(
         "info",
         "Step 0 took longer than all the others together, and is not shown",

@@ -19,7 +19,7 @@ _FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*
 _MANY_WORKERS = 8
 # Collating a batch, or taking a finished one from a worker, can take this long. Beside a small
 # model, that is a large share of the step and still no fault.
-_LONGEST_QUICK_BATCH_NS = 3_000_000
+_LONGEST_COLLATING_NS, _LONGEST_HANDOVER_NS = 3_000_000, 5_000_000
 _QUICK_BATCHES = 0.6
 
 
@@ -74,7 +74,8 @@ def _is_quick(costs: Costs, loader: Loader | None, waited_ns: float) -> bool:
     batch_ns = waited_ns / max(costs.cell.history.steps, 1)
     if loader:
         batch_ns = loader.wait_ns / max(loader.batches, 1)
-    return batch_ns * costs.share_with_a_core < _LONGEST_QUICK_BATCH_NS
+    longest_ns = _LONGEST_HANDOVER_NS if loader and loader.workers else _LONGEST_COLLATING_NS
+    return batch_ns * costs.share_with_a_core < longest_ns
 
 
 def _first_start_ns(loader: Loader) -> float:

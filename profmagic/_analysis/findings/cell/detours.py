@@ -16,6 +16,7 @@ from profmagic._trace.model import NONE
 from profmagic._trace.notes import Note
 
 _MOST_FINDINGS = 3
+_LEAST_OWN_TURNS = 1000
 _LARGE_SET_UP_NS = 10_000_000_000  # People expect to wait for a model or a data set.
 
 # The user's names only choose the advice. The first that matches counts.
@@ -88,9 +89,16 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
         if (detour.is_in_steps and when == "between") != in_steps:
             continue
         time_ns = min(detour.time_ns, costs.beyond_the_steps_ns())
-        large_once_ns = [_LARGE_SET_UP_NS] if when == "before" else []
+        large_once_ns = [_LARGE_SET_UP_NS] if when == "before" and _is_calls(costs, detour) else []
         if cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns):
             yield _account(costs, detour, cost, when)
+
+
+def _is_calls(costs: Costs, detour: Detour) -> bool:
+    """Whether it is mostly a few calls, and not a long loop of the user's own."""
+    is_repeated = costs.cell.sites.column("entries") >= _LEAST_OWN_TURNS
+    is_repeated &= ~costs.cell.history.in_the_loop
+    return bool(detour.by_site_ns[is_repeated].sum() < detour.time_ns / 2)
 
 
 def _account(costs: Costs, detour: Detour, cost: Cost, when: str) -> _Account:

@@ -17,11 +17,13 @@ from profmagic._trace.notes import Note
 
 _LEAST_DEVICE_BYTES = 2**20
 _LEAST_PROCESS_BYTES = 32 * 2**20  # Allocators hold on to freed memory, and use it again.
+_LEAST_VISIBLE_BYTES = 8 * 2**20
 _LEAST_UNEXPLAINED_BYTES = 128 * 2**20  # Of a process in which no line seems to keep anything.
 
 _ADDS = re.compile(r"\.(append|appendleft|extend|insert|add|put|push|setdefault)\(")
 _KEEPS = re.compile(rf"{_ADDS.pattern}|\.update\(|^[\w.]+\[.+\]\s*=[^=]|\+=|^([\w.]+) = .*\b\2\b")
 _NUMBER = re.compile(r"\.item\(\)|\b(float|int|len)\(|\.size\(|(\+= *|\()[\d.]*\)?$")
+_COPIES = re.compile(r"\b(cat|concat|concatenate|[vh]stack)\(")  # That is slowing-down.
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -61,9 +63,12 @@ def memory_growth(costs: Costs) -> Iterator[Note]:
         )
     elif in_window:
         is_host = seen["device"] == HOST
-        readings, least = (in_process, _LEAST_PROCESS_BYTES) if is_host else (on_device, 0)
-        if not _has_ended(readings, seen["rise"], least):
-            yield in_window.with_values(place=keeper if keeper.where else maker, keeper=keeper)
+        readings, least = (in_process, _LEAST_VISIBLE_BYTES) if is_host else (on_device, 0)
+        place = keeper if keeper.where else maker
+        if _has_ended(readings, seen["rise"], least):
+            yield Note("memory-growth", "ended", saving_us=0, place=place, rise=seen["rise"])
+        else:
+            yield in_window.with_values(place=place, keeper=keeper)
 
 
 def _has_ended(readings: Levels, rise: float, least_bytes: int) -> bool:
@@ -94,6 +99,7 @@ def _keeper(costs: Costs, grown: Growth | None, maker: Place) -> Place:
     margin_ns = (until_ns - since_ns) / 3
     is_late = since_ns - history.end_ns[history.is_disturbed].max(initial=0) > margin_ns / 4
     is_candidate = sites.matching(_KEEPS) & ~sites.matching(_NUMBER) & (sites.column("entries") > 2)
+    is_candidate &= ~sites.matching(_COPIES) | sites.matching(_ADDS)
     is_candidate &= sites.column("last_ns") >= until_ns - margin_ns
     is_candidate &= sites.column("first_ns") <= since_ns + margin_ns
     made = {*_NAME.findall(maker.source.partition("=")[0])}

@@ -39,9 +39,7 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     )
     added_ns = np.maximum(late_ns - early_ns, 0)
     time_ns = _added_ns(history, parts, level_ns, costs.awaited_step_ns)
-    if not _is_steady(level_ns) and not (
-        _is_lopsided(early_ns, late_ns) and costs.seen.core_wait_ns < time_ns / 2
-    ):
+    if not _is_the_programs(level_ns, early_ns, late_ns, costs.seen.core_wait_ns < time_ns / 2):
         return
     blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
     if cost := costs.of(time_ns, blamed, WASTE):
@@ -87,15 +85,26 @@ def _added_ns(history: History, parts: list[Ints], level_ns: Floats, least_ns: f
     return float(((np.interp(history.number, steps, line_ns) - start_ns) * history.count).sum())
 
 
-def _is_steady(level_ns: Floats) -> bool:
-    """A machine that gets busy does so at once, and not by degrees."""
-    return bool(np.diff(level_ns).min() >= 0.04 * (level_ns[-1] - level_ns[0]))
+def _is_the_programs(level_ns: Floats, early_ns: Floats, late_ns: Floats, had_cores: bool) -> bool:
+    """A machine that gets busy slows the steps too, but at once and on all lines alike."""
+    rises = np.sort(np.diff(level_ns)) / np.ptp(level_ns)
+    is_steady, is_gradual = rises[0] >= 0.04, rises[0] >= -0.1 and rises[-2] >= 0.15
+    lead = _lead(early_ns, late_ns)
+    return bool(
+        (is_steady and (had_cores or level_ns[-1] >= 3 * level_ns[0]))
+        or (is_gradual and lead >= 2.5)
+        or (had_cores and lead >= 5)
+    )
 
 
-def _is_lopsided(early_ns: Floats, late_ns: Floats) -> bool:
-    """A machine that gets busy slows all lines, and not only some that hardly counted before."""
-    has_grown = late_ns >= 5 * early_ns
-    return bool((late_ns - early_ns)[has_grown].sum() >= 0.7 * (late_ns - early_ns).sum() > 0)
+def _lead(early_ns: Floats, late_ns: Floats) -> float:
+    """How many times more the lines that added most have grown than the other lines."""
+    added_ns = np.maximum(late_ns - early_ns, 0)
+    has_grown = added_ns >= added_ns.max(initial=0) / 3
+    if early_ns[~has_grown].sum() <= 0.2 * early_ns.sum():
+        return 1
+    grown = late_ns[has_grown].sum() / max(early_ns[has_grown].sum(), 1)
+    return float(grown / max(late_ns[~has_grown].sum() / early_ns[~has_grown].sum(), 1))
 
 
 def slow_first_step(costs: Costs) -> Iterator[Note]:
