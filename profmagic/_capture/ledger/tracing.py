@@ -135,7 +135,8 @@ class Tracing(Listening):
     def listen(self, after: Gap | None) -> None:
         if not self._is_open or self._rests:
             return
-        frames, chain = list(self._stack.frames(sys._getframe())), None
+        # Not from our own frame, which would then hold itself, and so the whole stack.
+        frames, chain = list(self._stack.frames(sys._getframe(1))), None
         for frame in reversed(frames):
             back = frame.f_back
             chain = self._chains.get(id(back)) if chain is None else chain
@@ -170,7 +171,7 @@ class Tracing(Listening):
         )
         if len(self._counts) > _MOST_CHAINS:
             self._counts.clear()
-        frames = self._stack.frames(sys._getframe())
+        frames = self._stack.frames(sys._getframe(1))
         inner = list(takewhile(lambda each: not self._user_code.is_followed(each.f_code), frames))
         if not self._is_on:
             return not any(isinstance(each.f_trace, _Switch) for each in inner)
