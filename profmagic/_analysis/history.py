@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ class History:
         """
         is_later = self.number + self.count > 1
         is_clean = is_later & ~self.is_disturbed
-        if self._log and self._log.host_clock == "ahead":  # Only recorded steps were waited for.
+        if self._host_clock == "ahead":  # Only recorded steps were waited for.
             is_clean[:] = False
             is_later &= self.is_disturbed
         choices = (is_clean & ~self._is_prefetched(), is_clean, is_later)
@@ -148,15 +149,23 @@ class History:
         return NONE
 
     def _loops_with_a_turn_a_step(self) -> list[int]:
-        return [
-            site
+        """A hot loop's turns are not counted. Of those, the innermost that spans the steps."""
+        spanning = {
+            site: each
             for site, each in enumerate(self._sites.all)
-            if each.is_loop
-            and each.calls is not None
-            and abs(each.calls - self.steps) <= each.entries
-            and each.first_ns < self.end_ns[0]
-            and each.last_ns >= self.start_ns[-1]
+            if each.is_loop and each.first_ns < self.end_ns[0] and each.last_ns >= self.start_ns[-1]
+        }
+        counted = [
+            site
+            for site, each in spanning.items()
+            if each.calls is not None and abs(each.calls - self.steps) <= each.entries
         ]
+        hot = [
+            site
+            for site, each in spanning.items()
+            if each.calls is None and each.entries <= self.steps / 100
+        ]
+        return counted or hot[-1:]
 
     def _outside_ns(self, ticks: Ticks, is_outside: Mask, host_ns: Floats) -> Floats:
         """Ticks are coarser than steps. Within a tick, a step is taken to be like the others."""
@@ -183,10 +192,20 @@ class History:
                 left = 0
         return found
 
+    @cached_property
+    def _host_clock(self) -> str:
+        """A wait at the end makes the sum true only if nothing between the steps has waited."""
+        if self._log is None or self._log.host_clock != "awaited":
+            return self._log.host_clock if self._log else "true"
+        rows = [row for row in self._log.rows if not row.is_disturbed]
+        pairs = pairwise(self._log.rows)
+        gaps_ns = sum(b.start_ns - a.end_ns for a, b in pairs if not b.is_disturbed)
+        return "ahead" if gaps_ns > sum(row.duration_ns for row in rows) / 20 else "awaited"
+
     def _rows(self) -> list[StepRow]:
         if self._log is None:
             return []
-        if self._log.host_clock != "awaited":
+        if self._host_clock != "awaited":
             return self._log.rows
         # The host ran ahead of the device, so only the sum since its last wait is true.
         rows = self._log.rows

@@ -43,14 +43,13 @@ ENTRIES: Entries = {
         f"[[{_WHAT}]{{purpose:if}} holds up some steps|Some steps take far longer than the others]",
         "Stalls[ in {steps:steps}] add {cost:cost}[, where a usual step takes {usual_us:duration}]."
         + _WHERE,
-        f"[{_BY_PURPOSE}|Do that work less often, or after the loop."
-        "[{trainer:is(keras)} If it is validation, set validation_freq or validation_steps.]]"
+        f"[{_BY_PURPOSE}|Do that work less often, or after the loop.]"
         "[ To see its operators, use --steps {record}.]",
     ),
     ("time-outside-steps", ""): Entry(
         "by cost",
         f"[{{when:is(before)}}Set-up|{_WHAT}|Work {{when}} the steps] takes much of the time",
-        "[It comes up {times:count(time)} between the steps"
+        "[It comes up {times:,} times outside the steps"
         "|{when:is(between)}It comes up once between two steps|It runs {when} the steps], "
         "and takes {cost:cost}." + _WHERE,
         "[{when:is(before)}Move it to a cell of its own, so that it runs once, or cache its result."

@@ -49,7 +49,7 @@ class _Account(NamedTuple):
 def stalls(costs: Costs) -> Iterator[Note]:
     history, has_true_steps = costs.cell.host_history, costs.cell.host_history is costs.cell.history
     for each in _accounts(costs, in_steps=True):
-        rows = each.detour.rows[each.detour.rows < len(history)]
+        rows = np.unique(np.minimum(each.detour.rows, len(history) - 1))
         numbers = history.number[rows].tolist() if history.count[rows].max() == 1 else []
         example = next((number for number in numbers if number), None)
         yield Note(

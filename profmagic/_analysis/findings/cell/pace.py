@@ -23,7 +23,8 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     history, ticks = costs.cell.host_history, costs.cell.ticks
     if not (parts := _parts(history)):
         return
-    level_ns = np.maximum(_levels_ns(history, parts), costs.awaited_step_ns)
+    on_the_host_ns = _levels_ns(history, parts)
+    level_ns = np.maximum(on_the_host_ns, costs.awaited_step_ns)
     if not level_ns[-1] >= _LEAST_FACTOR * level_ns[0] > 0:
         return
     is_work = history.in_steps & ticks.doing(Activity.OTHER)
@@ -39,7 +40,9 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     )
     added_ns = np.maximum(late_ns - early_ns, 0)
     time_ns = _added_ns(history, parts, level_ns, costs.awaited_step_ns)
-    if not _is_the_programs(level_ns, early_ns, late_ns, costs.seen.core_wait_ns < time_ns / 2):
+    if not _is_the_programs(
+        on_the_host_ns, early_ns, late_ns, costs.seen.core_wait_ns < time_ns / 2
+    ):
         return
     blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
     if cost := costs.of(time_ns, blamed, WASTE):
