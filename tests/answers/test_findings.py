@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 import pytest
-from support import finding, ids, recording
+from support import finding, ids, need_packages, recording
 
 import profmagic
 
@@ -176,14 +176,20 @@ def test_varying_shapes_are_harmless_in_eager_code(run, cell, expected):
     assert ids(summary) == ids(summary, "info") == expected
 
 
-def test_varying_shapes_warn_when_they_recompile(run):
-    summary = run("""
-        compiled = torch.compile(lambda x: (x @ x.T).cos(), backend="eager", dynamic=False)
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [("min(max(n, 2), 5)", {"varying-shapes", "compile-in-window"}), ("n", {"recompiling"})],
+    ids=["for a while", "in every step"],
+)
+def test_varying_shapes_warn_when_they_recompile(run, size, expected):
+    summary = run(f"""
+        compiled = torch.compile(lambda x: (x @ x.T).cos(), backend="aot_eager", dynamic=False)
         for n in range(7):
-            compiled(x[: 100 + n])
+            compiled(x[: 100 + {size}])
     """)
-    assert "varying-shapes" in ids(summary, "warning")
-    assert "dynamic=True" in finding(summary, "varying-shapes")
+    assert set(ids(summary)) & {"varying-shapes", "compile-in-window", "recompiling"} == expected
+    assert set(ids(summary, "warning")) == expected
+    assert "dynamic=True" in summary["findings"][0]["fix"]
 
 
 def test_a_leak_is_found_with_its_line_and_size(run):
@@ -236,3 +242,99 @@ def test_a_slow_first_step_is_named(kernel):
     cell = "for n in range(9):\n    work(0); time.sleep({} if n == 0 else 0)"
     assert "--steps 0:1" in finding(kernel.profile(cell.format(1.5)), "slow-first-step")
     assert "slow-first-step" not in ids(kernel.profile(cell.format(1.5), "--steps 0:1"))
+
+
+# Sleeps stand for work, so that the right answer is known.
+CELLS = """
+from torch.utils.data import DataLoader
+def update():
+    time.sleep(0.004)
+    train_step(0)
+def count_pairs(values):
+    pairs = 0
+    for a in values:
+        for b in values: pairs += a == b
+    return pairs
+def fit(steps):
+    for _ in range(steps):
+        update()
+        count_pairs(range(900))
+def evaluate(seconds):
+    time.sleep(seconds)
+def play(seconds):
+    for _ in range(3):
+        for _ in range(10):
+            with torch.no_grad(): model(batch(0))
+            time.sleep(seconds)
+        for _ in range(10): update()
+class Items(torch.utils.data.Dataset):
+    def __init__(self, seconds, length): self.seconds, self.length = seconds, length
+    def __len__(self): return self.length
+    def __getitem__(self, _):
+        time.sleep(self.seconds)
+        return 0
+restarting = DataLoader(Items(0, 4), num_workers=1, worker_init_fn=lambda _: time.sleep(0.25))
+kept = []
+"""
+CAUSES = {
+    "python": ("fit(16)", "python-bound", 1, "pairs += a == b", "whole tensors"),
+    "evaluation": (
+        "for n in range(40):\n    if n % 10 == 9:\n        evaluate(0.25)\n    update()",
+        *("stalls", 3, "time.sleep(seconds)", "steps 9, 19, 29, 39"),
+    ),
+    "rollouts": ("play(0.03)", "time-outside-steps", 1, "time.sleep(seconds)", "3 times"),
+    "workers": (
+        "for _ in DataLoader(Items(0.25, 56), num_workers=8):\n    update()",
+        *("input-bound", 1, "DataLoader", "8 workers cannot keep up"),
+    ),
+    "restarts": (
+        "for _ in range(4):\n    for _ in restarting:\n        update()",
+        *("input-bound", 2, "restarting", "persistent_workers=True"),
+    ),
+    "slowing": (
+        "for n in range(40):\n    update()\n    time.sleep(n * 0.0012)",
+        *("slowing-down", 3, "time.sleep", "grows with each step"),
+    ),
+    "late leak": (
+        "for n in range(60):\n    update()\n    if n >= 30:\n"
+        "        kept.append(torch.ones(1_000_000))",
+        *("memory-growth", 4, "kept.append", "more in the process"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("cell", "id", "line", "source", "said"), CAUSES.values(), ids=CAUSES)
+def test_the_one_warning_names_the_cause_in_the_whole_cell(kernel, cell, id, line, source, said):
+    kernel.run(CELLS + "import warnings; warnings.filterwarnings('ignore', 'This DataLoader')")
+    summary = kernel.profile(cell)
+    first = summary["findings"][0]
+    assert (ids(summary, "warning"), first["line"]) == ([id], line)
+    assert source in first["where"]["source"]
+    assert said in finding(summary, id)
+
+
+def test_a_modest_evaluation_is_no_warning(kernel):
+    kernel.run(CELLS)
+    cell = "for n in range(3):\n    for _ in range(30): update()\n    evaluate(0.03)"
+    assert ids(kernel.profile(cell), "warning") == []
+
+
+def test_evaluation_inside_a_trainer_is_named_with_its_option(kernel):
+    need_packages("transformers", "accelerate")
+    kernel.run("""
+        import transformers
+        class Net(nn.Linear):
+            def forward(self, x, labels=None):
+                time.sleep(0 if self.training else 0.3)
+                return {"loss": super().forward(x).sum()}
+        rows = [{"x": torch.ones(8), "labels": 0}] * 8
+        options = transformers.TrainingArguments(
+            "out", max_steps=12, eval_strategy="steps", eval_steps=4, save_strategy="no",
+            report_to=[], disable_tqdm=True, use_cpu=True,
+        )
+        trainer = transformers.Trainer(Net(8, 1), options, train_dataset=rows, eval_dataset=rows)
+    """)
+    summary = kernel.profile("trainer.train();")
+    assert ids(summary, "warning") == ["time-outside-steps"]
+    assert 0.9e6 <= summary["findings"][0]["cell_saving_us"] < summary["cell"]["wall_us"]
+    assert "eval_steps" in finding(summary, "time-outside-steps")

@@ -323,6 +323,38 @@ def test_workers_that_start_once_are_not_input_bound(judge):
     assert "input-bound" not in ids(judge(loading(lambda n: 900 * (n == 0), 2)))
 
 
+@pytest.mark.parametrize(("ms", "severity"), [(2.9, "info"), (8, "warning")])
+def test_collating_quick_batches_is_no_fault(judge, ms, severity):
+    cell = Cell("for x in loader:\n    update(x)")
+    for _ in cell.loop(1, 100):
+        cell.fetch(1, ms, "python")
+        cell.run(2, ms * 1.2)
+        cell.step()
+    cell.loaders = [Loader(0, 0, False, 0, 1, 100, round(100 * ms * MS), round(ms * MS))]
+    assert ids(judge(cell), severity) == ["input-bound"]
+
+
+def test_the_pace_leaves_out_batches_that_workers_made_during_a_pause(judge):
+    cell = loading(lambda n: 3 + 296 * (n % 8 == 0 and not 0 < n < 24), 8)
+    assert judge(cell)["cell"]["mean_step_us"] == pytest.approx(50_000)
+
+
+@pytest.mark.parametrize(("extra_ms", "expected"), [(0, []), (400, ["stalls"])])
+def test_a_line_that_only_waits_for_the_steps_work_is_no_stall(judge, extra_ms, expected):
+    """As in JAX, where a step returns at once unless it is recorded."""
+    cell, queued_ms = Cell("for n in range(100):\n    step()\n    if n % 20 == 19: print(loss)"), 0
+    for n in cell.loop(1, 100):
+        cell.run(2, 10 if n < 7 else 0.1)
+        queued_ms += 0 if n < 7 else 9.9
+        if n % 20 == 19:
+            cell.run(3, queued_ms + extra_ms, "idle")
+            queued_ms = 0
+        cell.step(by_a_statement=False)
+    summary = judge(cell, steps=structs.replace(cell.ledger().steps, host_clock="awaited"))
+    assert ids(summary) == expected
+    assert not expected or saving_ms(summary) == 5 * extra_ms
+
+
 def test_a_function_that_gets_batches_is_loading_data(judge):
     summary = judge(loop(lambda cell, n: cell.run(4, 20, "idle"), source="x, y = get_batch('a')"))
     assert first(summary)[:3] == ("input-bound", "warning", 4)
