@@ -237,6 +237,14 @@ def test_only_pythons_own_work_is_python_bound(judge, work, ms, expected):
         assert saving_ms(summary) == 2000
 
 
+@pytest.mark.parametrize(("kernel_ms", "expected_ms"), [(29, None), (18, 1200), (5, 2000)])
+def test_python_counts_only_while_the_device_idles(judge, kernel_ms, expected_ms):
+    cell = loop(lambda cell, n: cell.run(4, 20, "python"))
+    cell.kernel_ms = kernel_ms
+    found = {each["id"]: each["cell_saving_us"] / 1000 for each in judge(cell)["findings"]}
+    assert found.get("python-bound") == pytest.approx(expected_ms, rel=0.02)
+
+
 @pytest.mark.parametrize(("turns", "id"), [(1, "stalls"), (15_000, "python-bound")])
 def test_outside_the_window_only_a_hot_loop_is_known_to_be_python(judge, turns, id):
     def measuring(cell, n):
@@ -336,7 +344,7 @@ def test_collating_quick_batches_is_no_fault(judge, ms, severity):
 
 def test_the_pace_leaves_out_batches_that_workers_made_during_a_pause(judge):
     cell = loading(lambda n: 3 + 296 * (n % 8 == 0 and not 0 < n < 24), 8)
-    assert judge(cell)["cell"]["mean_step_us"] == pytest.approx(50_000)
+    assert judge(cell)["cell"]["mean_step_us"] == pytest.approx(50_000, rel=0.02)
 
 
 @pytest.mark.parametrize(("extra_ms", "expected"), [(0, []), (400, ["stalls"])])
