@@ -1,4 +1,4 @@
-"""How long each of the user's lines kept the CPU busy with Python, and not with the framework."""
+"""Which of the user's lines are Python's own work, and not the framework's."""
 
 from __future__ import annotations
 
@@ -50,9 +50,7 @@ def without_framework(trace: Trace, cell: WholeCell) -> Mask:
     return np.asarray(is_plain & is_like_the_rest & ~cell.history.holds_steps)
 
 
-def busy_ns(cell: WholeCell, own_ticks: Mask) -> Floats:
-    """Each site's own time on the CPU, without the share of it that is in other ticks."""
-    sites, ticks = cell.sites, cell.ticks
-    all_ns = ticks.by_site_ns(ticks.site != NONE)
-    share = np.divide(ticks.by_site_ns(own_ticks), all_ns, np.zeros(len(sites)), where=all_ns > 0)
-    return np.asarray(np.maximum(sites.column("self_ns") - sites.column("idle_ns"), 0) * share)
+def share_in(cell: WholeCell, chosen: Mask) -> Floats:
+    """Of each site's own time, the share that is in the chosen ticks."""
+    all_ns = cell.ticks.by_site_ns(cell.ticks.site != NONE)
+    return np.asarray(cell.ticks.by_site_ns(chosen) / np.maximum(all_ns, 1))

@@ -237,12 +237,12 @@ def test_only_pythons_own_work_is_python_bound(judge, work, ms, expected):
         assert saving_ms(summary) == 2000
 
 
-@pytest.mark.parametrize(("kernel_ms", "expected_ms"), [(29, None), (18, 1200), (5, 2000)])
+@pytest.mark.parametrize(("kernel_ms", "expected_ms"), [(29, 0), (18, 1200), (5, 2000)])
 def test_python_counts_only_while_the_device_idles(judge, kernel_ms, expected_ms):
     cell = loop(lambda cell, n: cell.run(4, 20, "python"))
     cell.kernel_ms = kernel_ms
     found = {each["id"]: each["cell_saving_us"] / 1000 for each in judge(cell)["findings"]}
-    assert found.get("python-bound") == pytest.approx(expected_ms, rel=0.02)
+    assert found.get("python-bound", 0) == pytest.approx(expected_ms, rel=0.02)
 
 
 @pytest.mark.parametrize(("turns", "id"), [(1, "stalls"), (15_000, "python-bound")])

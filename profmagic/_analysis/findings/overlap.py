@@ -9,12 +9,13 @@ from profmagic._trace.notes import Note
 
 _MOST = 0.6
 
-# An id, and those that only describe its effects.
+# An id, and those that only describe its effects. An id may be followed by a cause.
 _EXPLAINS = {
     "recompiling": ("compile-in-window", "varying-shapes"),
+    "no-operators plain": ("no-operators xla", "no-operators paddle"),
     "no-kv-cache": ("slowing-down", "varying-shapes"),
 }
-# Likewise, if they name the same line. An id may be followed by a cause.
+# Likewise, if they name the same line.
 _FILLS_MEMORY = ("python-bound", "slowing-down")
 _EXPLAINS_ON_ITS_LINE = {
     "host-sync": ("python-bound",),

@@ -6,6 +6,7 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import place_at, place_of_site, ran_no_operator
+from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import SOMEWHERE_IN_CELL
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
@@ -20,6 +21,10 @@ def no_operators(seen: Digest) -> Note | None:
         return Note("no-operators", "device-only")
     if cell is None or trace.is_noted("unrecorded-work"):
         return Note("no-operators", "none-ran")
+    return only_lines(cell)
+
+
+def only_lines(cell: WholeCell) -> Note:
     own_ns = cell.sites.column("self_ns")
     site = cell.sites.explaining(own_ns)
     took_us = cell.sites.with_callees(own_ns)[site] / 1000 if site != NONE else None

@@ -46,7 +46,9 @@ class Costs:
             is_large = time_ns >= max(_LARGE_ONE_OFF_SHARE * whole_ns, large_once_ns)
         if time_ns < max(least * whole_ns, LEAST_NS):
             return None
-        return Cost(min(time_ns, cell.own_ns) / 1000, cell.own_ns / 1000, bool(is_large), blamed)
+        return Cost(
+            float(min(time_ns, cell.own_ns)) / 1000, cell.own_ns / 1000, bool(is_large), blamed
+        )
 
     @cached_property
     def repeating(self) -> Mask:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profmagic._analysis import plain_python
+from profmagic._analysis.findings import recording
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WORK, Costs
 from profmagic._analysis.findings.evidence import ran_no_operator
 from profmagic._trace.ledger import Activity
@@ -27,7 +28,9 @@ def python_bound(costs: Costs) -> Iterator[Note]:
     is_plain = plain_python.without_framework(seen.trace, cell) | (not has_framework)
     is_repeated = (sites.column("entries") >= _LEAST_CALLS) | is_comprehension
     is_own = ~ticks.doing(Activity.DATA, Activity.COMPILING, Activity.RECORDING) & ~cell.importing
-    busy_ns = plain_python.busy_ns(cell, is_own) * (is_hot | (is_plain & is_repeated))
+    share = plain_python.share_in(cell, is_own) * (is_hot | (is_plain & is_repeated))
+    own_ns = sites.column("self_ns") * share
+    busy_ns = np.maximum(own_ns - sites.column("idle_ns") * share, 0)
 
     # Scattered trifles are no one thing to change, so only the costliest statement counts.
     statement = sites.outermost(~cell.history.holds_steps)
@@ -35,7 +38,7 @@ def python_bound(costs: Costs) -> Iterator[Note]:
     busy_ns *= statement == np.argmax(by_statement_ns)
     blamed = is_own & ticks.on(busy_ns > 0)
     # What the cell waited for a core, its busy lines waited.
-    time_ns = min(busy_ns.sum() / costs.share_with_a_core, (blamed.sum() + 1) * ticks.every_ns)
+    time_ns = min(busy_ns.sum() / costs.share_with_a_core, own_ns[busy_ns > 0].sum())
     if not (cost := costs.of(min(time_ns, costs.beyond_the_device_ns(blamed)), blamed, WORK)):
         return
     site = sites.explaining(busy_ns)
@@ -52,6 +55,8 @@ def python_bound(costs: Costs) -> Iterator[Note]:
         and not is_plain[site],
         has_framework=has_framework,
     )
+    if not has_framework and seen.trace.is_noted("no-operators"):  # The reader suspects a fault.
+        yield recording.only_lines(cell)
 
 
 def lines_incomplete(costs: Costs) -> Iterator[Note]:
