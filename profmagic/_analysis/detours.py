@@ -13,7 +13,7 @@ from profmagic._trace.ledger import BETWEEN_STEPS, Activity
 from profmagic._trace.model import NONE, Floats, Ints, Mask
 
 _LEAST_SHARE = 0.01  # Of the ticks. There may be thousands of statements with less.
-_MOST_OCCASIONAL_SHARE = 1 / 3  # Of the steps.
+MOST_OCCASIONAL_SHARE = 1 / 3  # Of the steps.
 _STALL_FACTOR = 3
 _NEIGHBOURS = 10  # On each side of a step, to compare it with.
 _LEAST_STALL_NS = 20_000_000
@@ -77,7 +77,7 @@ def _statements_aside(cell: WholeCell) -> Ints:
     is_counted = np.array([each.calls is not None for each in sites.all], bool)
     # A hot loop's passes are all seen, unless the steps' loop is hot too.
     is_counted |= (sites.column("is_loop") > 0) & is_counted[history.loops].all()
-    is_occasional = is_counted & (entries <= _MOST_OCCASIONAL_SHARE * history.steps)
+    is_occasional = is_counted & (entries <= MOST_OCCASIONAL_SHARE * history.steps)
     # One branch of several is occasional too, but makes its steps no longer than the others.
     is_occasional &= sites.with_contents(sites.column("self_ns")) >= entries * history.usual_ns
     return sites.outermost(~history.holds_steps & (is_occasional | ~history.in_the_loop))

@@ -179,7 +179,7 @@ class History:
 
     def _is_prefetched(self) -> Mask:
         """A loader's workers get ahead while the loop is held up, and the next steps do not wait
-        as they would have. That lasts until one waits, and at most for the queue's length."""
+        as they would have. That lasts until one waits, or for twice the queue's length."""
         found, left = np.zeros(len(self), bool), 0
         queue = max((each.prefetched for each in self._ledger.loaders), default=0)
         mean_ns = self.data_ns[1:].sum() / max(self.count[1:].sum(), 1)

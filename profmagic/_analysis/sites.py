@@ -44,8 +44,7 @@ class Sites:
 
     def matching(self, pattern: re.Pattern[str]) -> Mask:
         """By the text of their first line."""
-        sources = (self.location(site).source for site in range(len(self)))
-        return np.array([bool(pattern.search(each)) for each in sources], bool)
+        return np.array([bool(pattern.search(each)) for each in self._sources], bool)
 
     def chain(self, site: int) -> list[int]:
         """The site and its callers, outermost first."""
@@ -102,6 +101,10 @@ class Sites:
             outer = found[above[site]]
             found[site] = site if outer == NONE and chosen[site] else outer
         return np.array(found[:-1], np.int64)
+
+    @cached_property
+    def _sources(self) -> list[str]:
+        return [self.location(site).source for site in range(len(self))]
 
     @cached_property
     def _outer_first(self) -> list[int]:

@@ -84,6 +84,20 @@ def test_the_advice_on_a_stall_fits_it(judge, source, advice):
     assert advice in finding(judge(loop(every(10, 100), source=source)), "stalls")
 
 
+@pytest.mark.parametrize(
+    ("source", "ms", "expected"),
+    [("torch.save(model, path)", 20, ["stalls"]), ("evaluate()", 6, []), ("forward()", 20, [])],
+)
+def test_a_chore_in_every_step(judge, source, ms, expected):
+    assert ids(judge(loop(every(1, ms), source=source)), "warning") == expected
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2])
+@pytest.mark.parametrize("ms", [0.001, 3000])
+def test_a_cell_of_hardly_any_steps_is_judged_without_a_fault(judge, steps, ms):
+    assert "stalls" not in ids(judge(loop(nothing, steps, set_up_ms=ms, after_ms=ms)))
+
+
 def test_stalls_are_found_in_rows_of_many_steps(judge):
     cell = loop(every(10, 100), 400)
     log = cell.ledger().steps

@@ -46,6 +46,12 @@ ENTRIES: Entries = {
         f"[{_BY_PURPOSE}|Do that work less often, or after the loop.]"
         "[ To see its operators, use --steps {record}.]",
     ),
+    ("stalls", "every-step"): Entry(
+        "by cost",
+        f"[{_WHAT}|Other work] holds up the steps",
+        "It runs {times:,} times in {steps:,} steps, and takes {cost:cost}." + _WHERE,
+        f"[{_BY_PURPOSE}|Do that work less often, or after the loop.]",
+    ),
     ("time-outside-steps", ""): Entry(
         "by cost",
         f"[{{when:is(before)}}Set-up|{_WHAT}|Work {{when}} the steps] takes much of the time",

@@ -8,11 +8,13 @@ from profmagic._analysis.findings.cell import compiling, data, detours, leaks, p
 from profmagic._analysis.findings.cell.costs import Costs
 from profmagic._trace.notes import Note
 
+# Where two blame the same time, the earlier one's finding stays.
 RULES: tuple[Callable[[Costs], Iterator[Note]], ...] = (
     compiling.recompiling,
     data.input_bound,
     leaks.memory_growth,
     pace.slowing_down,
+    detours.chores,
     python.python_bound,
     detours.stalls,
     detours.time_outside_steps,

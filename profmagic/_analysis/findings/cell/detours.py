@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profmagic._analysis.detours import Detour
+from profmagic._analysis.detours import MOST_OCCASIONAL_SHARE, Detour
 from profmagic._analysis.findings.cell.costs import WORK, Costs
 from profmagic._analysis.findings.evidence import Cost, Place, place_of_site
 from profmagic._trace.ledger import Activity
@@ -16,6 +16,7 @@ from profmagic._trace.model import NONE
 from profmagic._trace.notes import Note
 
 _MOST_FINDINGS = 3
+_LARGE_CHORE = 0.5  # Where a step is a whole epoch, an evaluation in each is usual.
 _LEAST_OWN_TURNS = 1000
 _LARGE_SET_UP_NS = 10_000_000_000  # People expect to wait for a model or a data set.
 
@@ -27,6 +28,10 @@ _PURPOSES = {
     "evaluation": re.compile(r"eval|valid|(\b|_)(val|test)(\b|_)|estimate_loss"),
     "rollouts": re.compile(r"rollout|envs?\.step"),
 }
+_CHORE = re.compile(
+    r"(torch\.save|\.save_pretrained|save_checkpoint|gc\.collect|plt\.(show|savefig)"
+    r"|\b(evaluate|validate|estimate_loss))\("
+)
 _TRAINERS = {
     "transformers": re.compile(r"\.train\((resume.*)?\)"),
     "lightning": re.compile(r"trainer.*\.fit\("),
@@ -63,6 +68,34 @@ def stalls(costs: Costs) -> Iterator[Note]:
             steps=numbers or None,
             usual_us=history.usual_ns / 1000 if has_true_steps else None,
             record=example and f"{example}:{example + 1}",
+        )
+
+
+def chores(costs: Costs) -> Iterator[Note]:
+    """Saving or evaluating in every step makes no step stand out."""
+    cell, sites, ticks = costs.cell, costs.cell.sites, costs.cell.ticks
+    is_chore = sites.matching(_CHORE) & cell.history.in_the_loop & ~cell.history.holds_steps
+    is_chore &= sites.column("entries") > MOST_OCCASIONAL_SHARE * cell.history.steps
+    if not cell.history.loops or not is_chore.any():
+        return
+    in_steps = cell.host_history.in_steps
+    statement = int(np.argmax(sites.with_contents(ticks.by_site_ns(in_steps)) * is_chore))
+    blamed = in_steps & ticks.on(sites.and_contents(sites.mask([statement]) & is_chore))
+    no_rows, by_site_ns = np.empty(0, np.int64), ticks.by_site_ns(blamed)
+    detour = Detour(blamed, by_site_ns, statement, Activity.OTHER, no_rows, True)
+    if cost := costs.of(min(detour.time_ns, costs.beyond_the_steps_ns()), blamed, _LARGE_CHORE):
+        account = _account(costs, detour, cost, "between")
+        yield Note(
+            "stalls",
+            "every-step",
+            cost=cost,
+            saving_us=costs.per_step_us(cost),
+            place=account.place,
+            statement=account.statement,
+            purpose=account.purpose,
+            trainer=account.trainer,
+            times=sites.all[statement].entries,
+            steps=cell.history.steps,
         )
 
 
