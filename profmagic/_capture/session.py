@@ -77,7 +77,11 @@ class Session:
         self._chooser = Chooser(options, program.uses, self._take, faults)
         self._calls = CallEvents(cell)
         finder = self._controller.finder
-        self._hooks = cell and CellHooks(cell, finder.muted, finder.strides, self._from_the_cell)
+        self._hooks = cell and CellHooks(
+            cell, finder.muted, finder.strides, self._from_the_cell, self.repeats
+        )
+        # The events that have come since the window, by whatever is quickest for their source.
+        self._repeating: dict[Hashable, events.Event] = {}
         self._bystanders: Bystanders | None = None
         self.mark_step: Callable[[], None] = self._step_marked
 
@@ -120,6 +124,7 @@ class Session:
     def _attach(self, make: Callable[[], Backend]) -> None:
         if self._outcomes.has_failed or not self._controller.may_change_backend():
             return
+        self._repeating.clear()
         with signals_deferred():
             self._controller.stand_down()
             self._controller.stop_counting()
@@ -164,6 +169,7 @@ class Session:
 
     def _end_the_ledger(self) -> None:
         self._follower.close()
+        self._controller.catch_up()
         if self._recorder.live and self._controller.can_switch():
             self._recorder.finish_step()
         self._clerk.end(may_ask_the_device=self._controller.can_switch())
@@ -198,6 +204,23 @@ class Session:
 
     # What the program does.
 
+    def repeats(self, key: Hashable) -> bool:
+        """Reports the event that last had this key. Returns whether that was enough."""
+        __tracebackhide__ = True
+        event, hooks = self._repeating.get(key), self._hooks
+        if (
+            event is None
+            or self._state is not _State.LISTENING
+            or threading.get_ident() != self._thread
+        ):
+            return False
+        with self.faults:
+            return not (hooks and hooks.reported < len(hooks.running)) and self._controller.defer(
+                event
+            )
+        self._guarded(self._give_up)
+        return False
+
     def _from_the_cell(self, *happened: events.Event) -> None:
         __tracebackhide__ = True
         self._guarded(self._follow_the_cell, happened)
@@ -207,42 +230,59 @@ class Session:
     def _follow_the_cell(self, happened: tuple[events.Event, ...]) -> None:
         if self._recorder.backend is not None:
             self._recorder.backend.calls.forget()
+        last, finder = happened[-1], self._controller.finder
         self._follow(*happened)
-        if type(last := happened[-1]) is events.LoopTurned:
+        if type(last) is not events.LoopTurned:
+            self._expect(None, last)
+        else:
+            is_plain = last.line not in finder.muted and finder.strides.get(last.line, 1) == 1
+            self._expect(last.line if is_plain else None, events.LoopTurned(last.line))
             self._follower.return_to(last.line)
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
-        self._from_a_call(self._calls.model_called, model, caller)
+        self._from_a_call(None, self._calls.model_called, model, caller)
 
     def model_returned(self, model: Hashable) -> None:
-        self._from_a_call(events.ModelReturned, model)
+        if not self.repeats(model):
+            self._from_a_call(model, events.ModelReturned, model)
 
     def function_called(self, function: Hashable) -> None:
-        self._from_a_call(events.FunctionCalled, function)
+        self._from_a_call(None, events.FunctionCalled, function)
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None:
-        self._from_a_call(self._calls.optimizer_stepped, optimizer, key, caller)
+        self._from_a_call(id(optimizer), self._calls.optimizer_stepped, optimizer, key, caller)
 
     def _step_marked(self) -> None:
-        self._from_a_call(events.StepMarked)
+        if not self.repeats(events.StepMarked):
+            self._from_a_call(events.StepMarked, events.StepMarked)
 
-    def _from_a_call(self, make: Callable[..., events.Event], *args: Any) -> None:
+    def _from_a_call(self, key: Hashable, make: Callable[..., events.Event], *args: Any) -> None:
         __tracebackhide__ = True
         was_due = self._stop.is_due
-        if self._guarded(self._follow_a_call, make, args) and self._stop.is_due:
+        if self._guarded(self._follow_a_call, key, make, args) and self._stop.is_due:
             if was_due or make is events.StepMarked:
                 self._stop.now()
             else:
                 self._guarded(self._follower.give_up_slot)
                 self._stop.after_this_iteration()
 
-    def _follow_a_call(self, make: Callable[..., events.Event], args: tuple[Any, ...]) -> bool:
+    def _follow_a_call(
+        self, key: Hashable, make: Callable[..., events.Event], args: tuple[Any, ...]
+    ) -> bool:
         self._follower.note_event()
-        if not (self._hooks and self._hooks.running):
-            return self._follow(make(*args))
-        counted = self._follow(*self._hooks.unreported_entries(), make(*args))
-        self._hooks.arm_loops()
+        event, hooks = make(*args), self._hooks
+        counted = self._follow(*(hooks.unreported_entries() if hooks else ()), event)
+        if hooks:
+            hooks.arm_loops()
+        self._expect(key if counted else None, event)
         return counted
+
+    def _expect(self, key: Hashable, event: events.Event) -> None:
+        """Any other kind of event may begin something new."""
+        if key is not None and self._controller.is_at_rest and not self._outcomes.has_failed:
+            self._repeating[key] = event
+        else:
+            self._repeating.clear()
 
     def _follow(self, *happened: events.Event) -> bool:
         """Returns whether the last of them counted."""
@@ -317,6 +357,7 @@ class Session:
 
     def _give_up(self) -> None:
         self._outcomes.has_failed = True
+        self._repeating.clear()
         if self._hooks:
             self._hooks.muted.update(self._hooks.loop)
         with self.faults:

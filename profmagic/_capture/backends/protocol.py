@@ -56,6 +56,9 @@ class Listener(Protocol):
 
     def optimizer_stepped(self, optimizer: object, key: Hashable, caller: FrameType) -> None: ...
 
+    def repeats(self, key: Hashable) -> bool:
+        """A quick way to report an optimizer's step, by its id. Returns whether that was enough."""
+
     def make_way(self) -> bool:
         """Another profiler is about to start. Returns whether ours has stopped."""
 

@@ -34,6 +34,7 @@ class Clerk:
         self.activities.site = lambda: (
             site if (site := guarded(self._site)) is not None else NO_SITE
         )
+        self.activities.on_input = self.steps.note_input
         self._end: Reading | None = None
 
     def close(self) -> None:

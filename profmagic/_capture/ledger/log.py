@@ -14,7 +14,7 @@ ENTERED, LEFT = -1, -2
 """These stand in place of a line, where a function starts or ends."""
 
 # Reading the CPU's clock is slow, so it is done only after a line that took this long.
-_LONG_NS = 100_000
+_LONG_NS = 400_000
 _MOST_OVERDUE = 1000
 
 

@@ -13,6 +13,7 @@ class StepRows:
     def __init__(self, first: Reading) -> None:
         self.first = self.last = first  # Where the first step began, and the last one ended.
         self.steps_with_samples = 0
+        self._has_a_loader = False
         self._rows: list[StepRow] = []
         self._open: list[StepRow] = []  # They will share a row.
         self._steps_in_a_row, self._most_rows = 1, MOST_STEP_ROWS
@@ -25,9 +26,11 @@ class StepRows:
         if step.by_break and before and duration_ns * 2 < before[-1].duration_ns / before[-1].count:
             return  # An iteration that does little more than reach its `break` is no step.
         if step.candidate.signal in ("optimizer", "manual"):
-            samples = end.trained_on - begin.trained_on
+            loaded = end.trained_on - begin.trained_on
         else:
-            samples = end.fetched - begin.fetched
+            loaded = end.fetched - begin.fetched
+        self._has_a_loader |= loaded > 0
+        samples = loaded if self._has_a_loader else _rows_of_the_input(step, begin, end)
         if device_ns is not None:  # The device's clock also ran while the step stood still.
             device_ns = max(device_ns - (end.aside_ns - begin.aside_ns), 0)
         self.last = end
@@ -70,3 +73,13 @@ class StepRows:
             self._place(row)
         # Recorded steps never share a row with others, so `--repeat` can keep rows apart.
         self._most_rows = max(MOST_STEP_ROWS, len(self._rows) * 5 // 4)
+
+
+def _rows_of_the_input(step: Step, begin: Reading, end: Reading) -> int | None:
+    """Only a single call of a model surely takes the batch: several may be parts of a sequence,
+    or views of the same samples. Beside one with gradients, those without are an evaluation."""
+    for before, after in zip(reversed(begin.inputs), reversed(end.inputs), strict=True):
+        if calls := after.calls - before.calls:
+            is_sure = calls == step.steps and step.candidate.signal != "forward"
+            return (after.rows - before.rows or None) if is_sure else None
+    return None

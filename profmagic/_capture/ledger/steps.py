@@ -17,9 +17,9 @@ from profmagic._capture.steps.candidates import Candidate, Step
 from profmagic._trace.facts import StepSignal
 from profmagic._trace.ledger import StepLog
 
-_BATCH = 32  # Steps.
+_BATCH = 200  # Steps.
 _MOST_WAITING = 4096  # For their device times.
-_MEMORY_EVERY_NS = 20_000_000
+_MEMORY_EVERY_NS = 50_000_000
 # A recorded step that waits longer than both for its work has run ahead of the device.
 _LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE = 300_000, 0.1
 
@@ -43,21 +43,21 @@ class StepTimes:
         self._awaited_ns: dict[Candidate, list[int]] = {}  # In each recorded step.
         self._final_wait_ns: dict[Candidate, int | None] = {}
 
-    def read(self) -> Reading:
+    def read(self, signal: StepSignal | None = None) -> Reading:
+        """With a signal, the program has called a model or an optimizer, or has marked a step."""
         reading, now_ns = Reading(), perf_counter_ns()
         if now_ns - self._memory_ns > _MEMORY_EVERY_NS:
             self._memory_ns = now_ns
             self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
-        reading.memory = self._memory
+        reading.memory, reading.signal = self._memory, signal
         self._follower.log.add(self._readings.fill_in, reading)
         return reading
 
+    def note_input(self, call: tuple[int | None, bool]) -> None:
+        self._follower.log.add(self._readings.note_input, call)
+
     def note_batch(self, samples: int) -> None:
         self._follower.log.add(self._readings.note_batch, samples)
-
-    def note_step(self, signal: StepSignal) -> None:
-        """The program has called a model or an optimizer, or has marked a step."""
-        self._follower.log.add(self._readings.note_step, signal)
 
     def add(self, step: Step, is_disturbed: bool, stamps: tuple[object, object] | None) -> None:
         """Call where it is safe to ask the device."""

@@ -25,8 +25,9 @@ from profmagic._capture.ledger.user_code import OUR_FOLDER, UserCode
 from profmagic._capture.process.uninterrupted import THREAD, uninterrupted
 from profmagic._capture.source.probes import CELL_CODE, report_hit
 
-# Hearing a library's call costs about 1 µs. While that stays under 1%, none is passed over.
-_NS_FOR_A_CALL, _MOST_CALLS_AHEAD = 100_000, 2000
+# No call is passed over for this many, at the start and again after each such time. That costs
+# about 1%, and finds what a library calls only now and then.
+_CALLS_HEARD, _CALLS_HEARD_EVERY_NS = 1000, 500_000_000
 _CALLS_TO_LEARN_FROM = 2
 _CALLS_OF_A_HOT_LOOP = 200
 _MOST_CHAINS = 200_000
@@ -61,7 +62,7 @@ class Tracing(Listening):
     """A chain is a number that stands for all the calls that led to a frame."""
 
     is_deaf_in_gaps = True
-    check_every_s = 0.01
+    check_every_s = 0.02
 
     def __init__(self, user_code: UserCode, stack: Stack, log: Log, replay: Replay) -> None:
         self._user_code, self._stack, self._log, self._replay = user_code, stack, log, replay
@@ -73,8 +74,9 @@ class Tracing(Listening):
         self._has_left_a_loop = False  # Of a library's, without knowing where it leads.
         self._chains: dict[int, int] = {}  # By the frame's id.
         self._counts: dict[int, int] = {}
+        self._passed_over: set[int] = set()  # Of those, the ones that need no more thought.
         self._leading: set[int] = set()  # The chains that have led to the user's code.
-        self._calls_ahead, self._earned_ns = _MOST_CALLS_AHEAD, perf_counter_ns()
+        self._calls_ahead, self._earned_ns = _CALLS_HEARD, perf_counter_ns()
         self._last_seen_in = self._last_chain = 0
 
     def start(self) -> None:
@@ -142,6 +144,7 @@ class Tracing(Listening):
             chain = self._chains.get(id(back)) if chain is None else chain
             chain = self._chains[id(frame)] = hash((chain, back and back.f_lasti, id(frame.f_code)))
             self._leading.add(chain)
+            self._passed_over.discard(chain)
             if self._user_code.is_followed(frame.f_code):
                 frame.f_trace = self._line_tracer
             elif isinstance(frame.f_trace, _Switch):
@@ -164,13 +167,11 @@ class Tracing(Listening):
     def check(self) -> bool:
         if not self._is_open or self._rests:
             return False
-        now_ns = perf_counter_ns()
-        earned, self._earned_ns = (now_ns - self._earned_ns) // _NS_FOR_A_CALL, now_ns
-        self._calls_ahead = min(
-            max(self._calls_ahead, -_MOST_CALLS_AHEAD) + earned, _MOST_CALLS_AHEAD
-        )
+        if perf_counter_ns() - self._earned_ns > _CALLS_HEARD_EVERY_NS:
+            self._calls_ahead, self._earned_ns = _CALLS_HEARD, perf_counter_ns()
         if len(self._counts) > _MOST_CHAINS:
             self._counts.clear()
+            self._passed_over.clear()
         frames = self._stack.frames(sys._getframe(1))
         inner = list(takewhile(lambda each: not self._user_code.is_followed(each.f_code), frames))
         if not self._is_on:
@@ -191,6 +192,9 @@ class Tracing(Listening):
             return None
         back, chains = frame.f_back, self._chains
         chain = chains[id(frame)] = hash((chains.get(id(back)), back and back.f_lasti, id(code)))
+        if chain in self._passed_over and self._calls_ahead < 0:
+            sys.settrace(None)
+            return self._switch()
         if self._is_users_file[code.co_filename] and self._user_code.is_followed(code):
             return self._entered(frame, chain)
         if code.co_filename.startswith(OUR_FOLDER):
@@ -209,6 +213,7 @@ class Tracing(Listening):
         code, was_passed_over, back = frame.f_code, False, frame.f_back
         while chain not in self._leading:
             self._leading.add(chain)
+            self._passed_over.discard(chain)
             was_passed_over |= self._counts.get(chain, 0) > _CALLS_TO_LEARN_FROM
             chain, back = self._chains.get(id(back), chain), back and back.f_back
         self._log.note(code, ENTERED)
@@ -228,6 +233,8 @@ class Tracing(Listening):
                 return None
             if count <= _CALLS_TO_LEARN_FROM or not self._is_plain(frame):
                 return None
+            if back and not self._is_plain(back):
+                self._passed_over.add(chain)
         sys.settrace(None)
         return self._switch()
 

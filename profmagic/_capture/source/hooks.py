@@ -24,9 +24,11 @@ class CellHooks:
         muted: set[int],
         strides: Mapping[int, int],
         report: Callable[..., None],
+        repeats: Callable[[int], bool],
     ) -> None:
         """`report` takes events. The loops on the `muted` lines report none, and those with a
-        stride only after that many turns."""
+        stride only after that many turns. `repeats` is a quick way to report a plain turn."""
+        self._repeats = repeats
         self._cell, self.muted, self.strides, self.report = cell, muted, strides, report
         probes = {line: cell.probes.get(line) or Probe(line) for line in cell.block_lines}
         self.loop = {line: _Loop(self, probes[line]) for line in cell.loops}
@@ -52,6 +54,8 @@ class CellHooks:
 
     def turned(self, line: int) -> None:
         __tracebackhide__ = True
+        if not self._is_breaking and self._repeats(line):
+            return
         loop, by_break, self._is_breaking = self.loop[line], self._is_breaking, False
         if line not in self.muted:
             self.report(events.LoopTurned(line, by_break, loop.take_turns() + 1))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from time import perf_counter_ns
+from typing import Any
 
 from profmagic._capture.backends.protocol import Backend
 from profmagic._capture.options import Options
@@ -21,6 +22,7 @@ from profmagic._trace.facts import StepSignal
 
 # A window starts a recording of its own if what went before has used this much of the budget.
 _SHARE_BEFORE_THE_WINDOW = 0.25
+_MOST_DEFERRED = 3 * 128
 _OF_LOOPS = {events.LoopEntered, events.LoopTurned}
 # The others could end a step, and are dropped where that is not safe, as in a backward pass.
 _ALWAYS_FOLLOWED = {events.RecordingBegan, events.LineBegan, events.LoopEntered, events.LoopLeft}
@@ -59,11 +61,13 @@ class Controller:
         self.state = State.NO_PROFILER
         self._times = recorder.clerk.steps
         self._hears_calls = False
+        self._deferred: list[Any] = []  # An event, its reading, its device stamp, and so on.
         self._loop_began_ns = 0  # Of the latest outermost one.
         self.first_segment = 0  # Those before it are another back end's.
         self.whole_cell_overran = False
 
     def may_change_backend(self) -> bool:
+        self.catch_up()
         has_steps_of_a_model = any(
             each.certainty > Certainty.LOOP and each.count > 1
             for each in self.finder.candidates.established()
@@ -79,16 +83,17 @@ class Controller:
 
     def follow(self, event: events.Event) -> bool:
         """Returns whether the event counted."""
+        self.catch_up()
         if type(event) not in _ALWAYS_FOLLOWED and not self.can_switch():
             return False
         finder, recorder = self.finder, self.recorder
-        if signal := _SIGNALS.get(type(event)):
-            self._times.note_step(signal)
         boundary, ended = finder.feed(event, recorder.now_ns())
         if finder.candidates.top <= Certainty.MODEL_LOOP and type(event) in _OF_LOOPS:
             self._judge_loop()
         if boundary is not None:
-            self._take_in(boundary, ended)
+            self._take_in(boundary, ended, _SIGNALS.get(type(event)))
+        elif signal := _SIGNALS.get(type(event)):
+            self._times.read(signal)
         # Most steps change nothing, and must cost next to nothing.
         is_routine = not (recorder.live or finder.candidates.have_changed)
         is_routine &= bool(ended) or boundary is None
@@ -102,11 +107,44 @@ class Controller:
             self._loop_began_ns = recorder.now_ns()
         return True
 
-    def _take_in(self, boundary: Boundary, ended: list[Step]) -> None:
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether more of the same steps would change nothing about the window."""
+        is_idle = not (self.recorder.live or self.keeper.is_busy or self._options.stop)
+        return is_idle and all(each.is_done for each in self.finder.contenders())
+
+    def defer(self, event: events.Event) -> bool:
+        """While at rest, only notes the event. Returns whether it could.
+
+        Following many together costs a fraction, since the program's work empties the processor's
+        caches between any two.
+        """
+        backend = self.recorder.backend
+        if len(self._deferred) >= _MOST_DEFERRED or not self.can_switch():
+            return False
+        stamp = backend.devices.stamp() if backend else None
+        self._deferred += event, self._times.read(_SIGNALS.get(type(event))), stamp
+        return True
+
+    def catch_up(self) -> None:
+        if not self._deferred:
+            return
+        deferred, self._deferred, recorder = iter(self._deferred), [], self.recorder
+        recorder.clerk.follower.catch_up()
+        offset_ns = recorder.clerk.follower.book.zero_ns - recorder.own_ns
+        for event, reading, stamp in zip(deferred, deferred, deferred, strict=True):
+            boundary, ended = self.finder.feed(event, offset_ns + reading.time_ns)
+            if boundary is not None:
+                mark = recorder.unnamed_mark(stamp)
+                boundary.reading, boundary.marks = reading, Marks(mark, mark)
+            for step in ended:
+                self._count(step)
+
+    def _take_in(self, boundary: Boundary, ended: list[Step], signal: StepSignal | None) -> None:
         if self.recorder.live and (wait_ns := self.recorder.finish_step()) is not None:
             for step in ended:
                 self._times.note_wait(step.candidate, wait_ns)
-        boundary.reading, mark = self._times.read(), self._mark()
+        boundary.reading, mark = self._times.read(signal), self._mark()
         boundary.marks = Marks(mark, mark)
 
     def _mark(self) -> Mark | None:

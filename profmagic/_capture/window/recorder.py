@@ -74,11 +74,13 @@ class Recorder:
     def mark(self) -> Mark:
         """While recording, call `finish_step` first."""
         if self.backend is None or not self.live:
-            stamp = self.backend.devices.stamp() if self.backend else None
-            return Mark(self._stretch, device_stamp=stamp)
+            return self.unnamed_mark(self.backend.devices.stamp() if self.backend else None)
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
         return Mark(self._stretch, self._put_mark(self.backend), len(self.segments))
+
+    def unnamed_mark(self, device_stamp: object | None) -> Mark:
+        return Mark(self._stretch, device_stamp=device_stamp)
 
     def finish_step(self) -> int | None:
         """Waits for the work so far, if the profiler needs that. Returns how long that took."""

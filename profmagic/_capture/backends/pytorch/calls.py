@@ -20,6 +20,7 @@ from profmagic._capture.backends.libraries import followed
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Calls, Function, Listener
 from profmagic._capture.backends.pytorch import compiler
+from profmagic._capture.backends.pytorch.one_model import OneModel, has_batches_first, rows_in
 from profmagic._capture.backends.pytorch.padding import PaddingLog
 from profmagic._capture.backends.pytorch.ranges import in_backward
 from profmagic._capture.process.frames import callers, program_frame
@@ -44,9 +45,11 @@ class TorchCalls(Calls):
         self._optimizers: dict[int, weakref.ref[Any]] = {}
         self._outermost: object | None = None
         self._reentries = 0
-        self._called: dict[Hashable, type] = {}  # The class of each outermost model, by its id.
+        self._models: dict[Hashable, weakref.ref[torch.nn.Module]] = {}  # The outermost, by id.
+        self._time_first: set[int] = set()  # Of those, the ones whose input starts with the time.
         self._only_model: Hashable | None = None
-        self._class_patch: ExitStack | None = None
+        self._latest: Hashable | None = None
+        self._one_model = OneModel(self._returned)
         self._optimizer_steps = 0
         self._before_forward = compiler.opaque(self._on_call)
         self._after_forward = compiler.opaque(self._on_return)
@@ -106,45 +109,15 @@ class TorchCalls(Calls):
                     self._after_forward, with_kwargs=True, always_call=True
                 ),
             ]
-        self._update_class_patch()
+        # Its calls are steps, or tell their samples where no loader does.
+        is_needed = self._only_model or (self._wants_optimizers and not self._has_a_loader())
+        is_heard = is_needed and not (self._hidden or self._model_hooks)
+        self._one_model.hear(
+            self._models.get(self._only_model or self._latest) if is_heard else None
+        )
 
-    def _update_class_patch(self) -> None:
-        """Global hooks slow every module down, and a hook on the model would be saved with it."""
-        kind = None if self._hidden or self._model_hooks else self._called.get(self._only_model)
-        if kind is None and self._class_patch is not None:
-            patch, self._class_patch = self._class_patch, None
-            patch.close()
-        elif kind is not None and self._class_patch is None:
-            self._class_patch = ExitStack()
-            self._class_patch.enter_context(patched(kind, "__call__", self._reporting_returns))
-
-    def _reporting_returns(self, original: Any) -> Any:
-        enter, leave = compiler.opaque(self._enters), compiler.opaque(self._leaves)
-
-        @functools.wraps(original)
-        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            if not enter(module):
-                return original(module, *args, **kwargs)
-            try:
-                result = original(module, *args, **kwargs)
-            finally:
-                self._outermost = None
-            leave(module)
-            return result
-
-        return compiler.never_compile(call)
-
-    def _enters(self, module: torch.nn.Module) -> bool:
-        is_counted = id(module) == self._only_model and threading.get_ident() == self._thread
-        if not is_counted or self._outermost is not None:
-            return False
-        self._outermost = module
-        return True
-
-    def _leaves(self, module: torch.nn.Module) -> None:
-        __tracebackhide__ = True
-        self._listener.model_returned(id(module))
+    def _has_a_loader(self) -> bool:
+        return self._listener.activities.samples != 0
 
     def _ignoring_ours(self, original: Any) -> Any:
         """A compiled module warns about global hooks."""
@@ -163,13 +136,22 @@ class TorchCalls(Calls):
             return
         if self._outermost is not None:
             self._reentries += module is self._outermost
-        elif (self._wants_models and _is_a_model(module)) or id(module) == self._only_model:
-            self._called[id(module)] = type(module)
-            self._listener.model_called(id(module), program_frame(sys._getframe()))
+        elif _is_a_model(module) and not in_backward():
+            self._note_model(module)
+            if self._wants_models:
+                self._listener.model_called(id(module), program_frame(sys._getframe()))
             self._outermost = module
         # A call that a checkpoint repeats counts toward the backward pass.
         if self._logs_modules and not in_backward():
             self.modules.entered(module)
+
+    def _note_model(self, module: torch.nn.Module) -> None:
+        known, self._latest = self._models.get(id(module)), id(module)
+        if known is None or known() is not module:
+            self._models[id(module)] = weakref.ref(module)
+            (self._time_first.discard if has_batches_first(module) else self._time_first.add)(
+                id(module)
+            )
 
     def _on_return(self, module: torch.nn.Module, *call: Any) -> None:
         __tracebackhide__ = True
@@ -187,10 +169,21 @@ class TorchCalls(Calls):
         self._outermost = None
         # Torch calls this from its exception handler if the forward pass failed.
         if not _is_failing(sys._getframe(2)):
-            self._listener.model_returned(id(module))
+            self._returned(module, call[0], call[1] if len(call) == 3 else {})
+
+    def _returned(self, model: torch.nn.Module, args: tuple[Any, ...], kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if threading.get_ident() == self._thread:
+            rows = None if id(model) in self._time_first else rows_in(args, kwargs)
+            self._listener.activities.on_input((rows, torch.is_grad_enabled()))
+            if self._wants_models or id(model) == self._only_model:
+                self._listener.model_returned(id(model))
 
     def _on_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         __tracebackhide__ = True
+        if self._listener.repeats(id(optimizer)):
+            self._optimizer_steps += 1
+            return
         stepping = sys._getframe(2)
         # An optimizer that wraps or extends another makes one step, not two.
         if not any(each.f_code is stepping.f_code for each in callers(stepping.f_back)):
