@@ -237,7 +237,7 @@ class Session:
         else:
             is_plain = last.line not in finder.muted and finder.strides.get(last.line, 1) == 1
             self._expect(last.line if is_plain else None, events.LoopTurned(last.line))
-            self._follower.return_to(last.line)
+            self._follower.approach(last.line)
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
         self._from_a_call(None, self._calls.model_called, model, caller)

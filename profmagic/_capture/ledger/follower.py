@@ -117,9 +117,9 @@ class Follower:
         self.log.add(self.book.set_paused, False)
         self._listening.resume()
 
-    def return_to(self, line: int) -> None:
-        """The cell goes on with a statement that it began earlier."""
-        self.log.add(self._replay.return_to, (CELL_CODE, line))
+    def approach(self, line: int) -> None:
+        """The cell is about to begin that line."""
+        self.log.add(self._replay.approach, line)
 
     def catch_up(self) -> None:
         """Brings the book up to now."""

@@ -74,12 +74,17 @@ class Replay:
             trail.append((before, stay_ns, what, line, book.site))
 
     def return_to(self, place: tuple[CodeType, int]) -> None:
-        """The program goes on with a statement that it began earlier."""
+        """A generator goes on with a statement that it began earlier."""
         code, line = place
         if self.gap is None and self._is_inside(code, line):
             frame = self._frame_of(code)
             frame.site, frame.line = self._site(frame, line), line
             self._book.move_to(frame.site)
+
+    def approach(self, line: int) -> None:
+        """The cell is about to begin that line."""
+        if self.gap is None:
+            self._book.move_to(self._site(self._frame_of(CELL_CODE), line))
 
     def leave_functions(self, _: None) -> None:
         """They can no longer be followed."""
