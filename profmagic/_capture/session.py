@@ -37,6 +37,7 @@ from profmagic._capture.window.keeping import Keeper
 from profmagic._capture.window.recorder import Recorder
 from profmagic._faults import Faults, handler_traceback
 from profmagic._trace.facts import armoured
+from profmagic._trace.ledger import Activity
 from profmagic._trace.notes import Note
 
 _SECONDS_TO_MAKE_WAY = 5
@@ -240,10 +241,11 @@ class Session:
             self._follower.approach(last.line)
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
-        self._from_a_call(None, self._calls.model_called, model, caller)
+        if self.activities.present is not Activity.EVALUATION:
+            self._from_a_call(None, self._calls.model_called, model, caller)
 
     def model_returned(self, model: Hashable) -> None:
-        if not self.repeats(model):
+        if self.activities.present is not Activity.EVALUATION and not self.repeats(model):
             self._from_a_call(model, events.ModelReturned, model)
 
     def function_called(self, function: Hashable) -> None:

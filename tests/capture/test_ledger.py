@@ -19,7 +19,7 @@ def lines(**where):
 def traces_of_us():
     tools = [sys.monitoring.get_tool(n) for n in range(6)] if hasattr(sys, "monitoring") else []
     names = [each.name for each in threading.enumerate()]
-    return [sys.gettrace() is not None, "profmagic" in tools + names, "__call__" in vars(type(model))]
+    return [sys.gettrace() is not None, "profmagic" in tools + names, "_call_impl" in vars(type(model))]
 """
 LIBRARY = """
 def nothing(depth=3):
@@ -240,7 +240,7 @@ def test_a_cell_without_a_framework_has_steps_and_lines(tmp_path):
         ("for n in range(300):\n    train_step(0)", 300, 30_000),
         ("for _ in range(3):\n    for n in range(100):\n        train_step(0)", 300, 30_000),
         ("for n in range(300):\n    model(batch(0))", 300, 30_000),
-        ("[model(batch(0)) for _ in range(300)]", 300, None),
+        ("call = model.__call__\n[call(batch(0)) for _ in range(300)]", 300, None),
         ("[(work(0), profmagic.step()) for _ in range(300)]", 300, None),
         ("for n in range(300):\n    model(batch(0)); train_step(0)", 300, None),
         ("for n in range(300):\n    if n == 200: break\n    time.sleep(1e-3); work(0)", 200, None),

@@ -223,36 +223,40 @@ class Follower:
         return period_s
 
     def _ring(self, due_ns: int) -> None:
-        """Runs on the bell's thread."""
-        gap = self._gap
-        with self._faults:
-            if self._listening.is_deaf_in_gaps:
-                self._watchdog.send_on(partial(self._look_from_outside, due_ns))
-            elif gap and perf_counter_ns() - self._gap_began_ns > _LONGEST_GAP_NS:
-                self._overdue = gap
-                self._sound_probes()
-                self._listening.listen(gap)
-
-    def _look_from_outside(self, due_ns: int) -> Callable[[], object]:
-        """If the bell had to wait until Python made the program let go of the GIL, then whatever
-        it finds began at any time in that wait."""
-        now_ns, turn_ns = perf_counter_ns(), int(sys.getswitchinterval() * 1e9)
+        """Runs on the bell's thread. If that had to wait until Python made the program let go of
+        the GIL, then whatever it finds began at any time in that wait."""
+        gap, now_ns, turn_ns = self._gap, perf_counter_ns(), int(sys.getswitchinterval() * 1e9)
         since_ns = now_ns if now_ns - due_ns < turn_ns else due_ns + turn_ns // 2
-        seen = (self._gap, self._stack.places_of(self.log.thread)) if self._gap else None
-        return partial(self._guarded, self._look_around, since_ns, seen)
+        is_overdue = now_ns - self._gap_began_ns > _LONGEST_GAP_NS
+        with self._faults:
+            if not self._listening.is_deaf_in_gaps:
+                if gap and is_overdue:
+                    self._overdue = gap
+                    self._sound_probes()
+                    self._listening.listen(gap)
+            elif not self._watchdog.can_be_sent:
+                pass
+            elif gap is None:
+                self._watchdog.send_on(partial(self._guarded, self._check, since_ns))
+            elif not self._is_in(gap, places := self._stack.places_of(self.log.thread)):
+                self._watchdog.send_on(partial(self._guarded, self._leave, gap, places, since_ns))
+            elif is_overdue:
+                self._watchdog.send_on(partial(self._guarded, self._leave, gap, places, now_ns))
 
-    def _look_around(self, since_ns: int, seen: tuple[Gap | None, Places] | None) -> None:
-        gap = self._gap
-        if gap is None:
-            if self._listening.check():
-                self._end_gap(Sighting(self._places(), True), since_ns)
-        elif seen and seen[0] is gap and not self._is_in(gap, seen[1]):
-            self._end_gap(Sighting(seen[1], True), max(since_ns, self._gap_began_ns))
+    def _check(self, since_ns: int) -> None:
+        if self._gap is None and self._listening.check():
+            self._end_gap(Sighting(self._places(), True), since_ns)
+
+    def _leave(self, gap: Gap, places: Places, since_ns: int) -> None:
+        """The program was seen at `places`, and may have moved on."""
+        if gap is not self._gap:
+            return
+        if not self._is_in(gap, places):
+            self._end_gap(Sighting(places, True), max(since_ns, self._gap_began_ns))
             self._note_position(is_late=True)
-        elif not self._is_in(gap, places := self._places()):
-            self._end_gap(Sighting(places, True))
-        elif perf_counter_ns() - self._gap_began_ns > _LONGEST_GAP_NS:
-            self._end_gap(Sighting(self._places()))
+        else:
+            places = self._places()
+            self._end_gap(Sighting(places, not self._is_in(gap, places)))
 
     def _is_in(self, gap: Gap, places: Places) -> bool:
         site = self._replay.site_seen(places)

@@ -70,10 +70,12 @@ class HotLoops:
             turn_ns += stay_ns
             if turn_ns > _LONGEST_TURN_NS or len(lines_ns) == _MOST_TURNS:
                 break
-        hot_ns = _HOT_LINE_IN_A_WINDOW_NS if is_recording else _HOT_LINE_NS
-        if last_code is None or len(lines_ns) < _FEWEST_TURNS or median(lines_ns) > hot_ns:
+        if last_code is None or len(lines_ns) < _FEWEST_TURNS:
             return None
-        return self._gap_of(list(islice(reversed(self.trail), length)), program_ns)
+        moves = list(islice(reversed(self.trail), length))
+        mixes_operators = is_recording and len({site for site, *_ in moves}) > 1
+        hot_ns = _HOT_LINE_IN_A_WINDOW_NS if mixes_operators else _HOT_LINE_NS
+        return self._gap_of(moves, program_ns) if median(lines_ns) < hot_ns else None
 
     def note_end_of(self, gap: Gap, program_ns: int) -> None:
         """A short gap may be part of the turn of a hot loop around it."""

@@ -97,7 +97,7 @@ class Replay:
 
     def begin_gap(self, gap: Gap) -> None:
         self.gap = gap
-        for site in gap.uncounted:
+        for site in gap.uncounted if len(gap.shares) > 1 else ():  # One line alone is exact.
             site.is_counted = False
             if site.only_fetches:
                 self._tree.deny_fetch(site)
@@ -129,10 +129,14 @@ class Replay:
         self._book.move_to(stack[-1].site)
 
     def site_seen(self, places: Places) -> Site | None:
-        """None if the program has never been there."""
+        """None if the program has never been there. Any thread may ask."""
         site = self._tree.nowhere
         for code, line in places:
-            call = site.callees.get(self._user_code.routine(code))
+            call = (
+                site.callees.get(self._user_code.routine(code))
+                if self._user_code.knows(code)
+                else None
+            )
             if call is None or (self._is_inside(code, line) and line not in call.by_line):
                 return None
             site = call.by_line.get(line, site)

@@ -97,7 +97,8 @@ class Tracing(Listening):
 
     def callbacks(self) -> list[Callable[..., Any]]:
         hearing = self._on_call, self._on_line, self._entered, _Switch.__call__
-        return [*hearing, self._passing_over, self._is_plain, self.silence_again, _is_ours]
+        passing = self._passing_over, self._has_left_the_loop_in, self._is_plain, _is_ours
+        return [*hearing, *passing, self.silence_again]
 
     def pause(self) -> None:
         present = sys.gettrace()
@@ -192,7 +193,8 @@ class Tracing(Listening):
             return None
         back, chains = frame.f_back, self._chains
         chain = chains[id(frame)] = hash((chains.get(id(back)), back and back.f_lasti, id(code)))
-        if chain in self._passed_over and self._calls_ahead < 0:
+        if chain in self._passed_over and chain != self._last_chain and self._calls_ahead < 0:
+            self._last_chain = chain
             sys.settrace(None)
             return self._switch()
         if self._is_users_file[code.co_filename] and self._user_code.is_followed(code):
@@ -227,9 +229,7 @@ class Tracing(Listening):
         if frame.f_code.co_filename != _IMPORTING:
             count = self._counts[chain] = self._counts.get(chain, 0) + 1
             back = frame.f_back
-            if count > _CALLS_OF_A_HOT_LOOP and back and self._is_plain(back):
-                back.f_trace, self._has_left_a_loop = self._switch(), True
-                sys.settrace(None)
+            if count > _CALLS_OF_A_HOT_LOOP and back and self._has_left_the_loop_in(back):
                 return None
             if count <= _CALLS_TO_LEARN_FROM or not self._is_plain(frame):
                 return None
@@ -237,6 +237,19 @@ class Tracing(Listening):
                 self._passed_over.add(chain)
         sys.settrace(None)
         return self._switch()
+
+    def _has_left_the_loop_in(self, frame: FrameType) -> bool:
+        """Where native code makes the calls, as `sum` does of a generator, each one stands for a
+        turn of the user's line, so that this can be found to be hot."""
+        __tracebackhide__ = True
+        if self._user_code.is_the_cell(frame.f_code):
+            self._log.note(CELL_CODE, frame.f_lineno)
+        elif self._user_code.is_followed(frame.f_code):
+            self._log.note(frame.f_code, frame.f_lineno)
+        elif self._is_plain(frame):
+            frame.f_trace, self._has_left_a_loop = self._switch(), True
+            sys.settrace(None)
+        return sys.gettrace() is None
 
     def _is_plain(self, frame: FrameType) -> bool:
         """Whether it is a library's, has never led to the user's code, and ends when it returns."""

@@ -73,6 +73,9 @@ class UserCode:
             return code.co_filename != self.cell_file
         return bool(code.co_flags & inspect.CO_OPTIMIZED) or code is self._block
 
+    def knows(self, code: CodeType) -> bool:
+        return id(code) in self._by_id
+
     def routine(self, code: CodeType) -> Routine:
         if (known := self._by_id.get(id(code))) is None:
             known = self._by_id[id(code)] = self._routine_of(code), code

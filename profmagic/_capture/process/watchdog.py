@@ -72,13 +72,18 @@ class Watchdog:
         _thread.interrupt_main(numbers[0])
         return self._was_prompt and is_answered
 
-    def send_on(self, errand: Callable[[], Callable[[], object]]) -> None:
-        """Has the main thread run what `errand` returns, unless it has yet to run an earlier one.
+    @property
+    def can_be_sent(self) -> bool:
+        """Not while it is on an errand.
 
         Each signal writes a byte for any event loop, whose buffer would fill up while a cell runs.
         """
-        if self._errand is None and not self._wakes_a_loop and (numbers := self._our_signals()):
-            self._errand = errand()
+        return self._errand is None and not self._wakes_a_loop
+
+    def send_on(self, errand: Callable[[], object]) -> None:
+        """Has the main thread run it."""
+        if numbers := self._our_signals():
+            self._errand = errand
             _thread.interrupt_main(numbers[0])
 
     def summon(self) -> None:

@@ -32,8 +32,9 @@ class OneModel:
             self._patch.close()
             self._model = model
             if model is not None and (module := model()) is not None:
+                # Not `__call__`, which a loop may have looked up once and for all.
                 call = partial(_Call, model, self._returned)
-                self._patch.enter_context(patched(type(module), "__call__", call))
+                self._patch.enter_context(patched(type(module), "_call_impl", call))
 
 
 class _Call:
