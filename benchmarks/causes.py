@@ -67,7 +67,8 @@ def summary_of(name, text):
         cells[-1] = f"%%profile -o profiled --name {name}\n{cells[-1]}"
         cells.append("import json; json.dump(profiled.summary(), open('summary.json', 'w'))")
         notebook = new_notebook(cells=[new_code_cell(code) for code in cells])
-        NotebookClient(notebook, timeout=120, resources={"metadata": {"path": folder}}).execute()
+        client = NotebookClient(notebook, timeout=120, resources={"metadata": {"path": folder}})
+        client.execute(extra_arguments=["--IPKernelApp.log_level=ERROR"])
         return json.loads(Path(folder, "summary.json").read_text())
 
 

@@ -12,7 +12,7 @@ params = {
     "hidden": jnp.asarray(rng.normal(size=(128, 256)) * 0.1),
     "out": jnp.asarray(rng.normal(size=(256, 4)) * 0.1),
 }
-lengths = rng.integers(48, 65, size=120)
+lengths = rng.integers(57, 65, size=120)
 batches = [(rng.integers(1, 1000, (32, n)), rng.integers(4, size=32)) for n in lengths]
 
 

@@ -22,7 +22,8 @@ class Arena:
                     distance = math.hypot(a - x, b - y)  # planted, blame
                     seen[agent, kind] = min(seen[agent, kind], distance)  # planted, blame
         # twin: x, y = self.position.T[:, :, None, None]
-        # twin: seen = np.sqrt(((self.rocks[..., 0] - x) ** 2 + (self.rocks[..., 1] - y) ** 2).min(2))
+        # twin: squares = (self.rocks[..., 0] - x) ** 2 + (self.rocks[..., 1] - y) ** 2
+        # twin: seen = np.sqrt(squares.min(2))
         return seen.astype(np.float32)
 
     def step(self, actions):

@@ -51,6 +51,9 @@ import jax, jax.numpy as jnp
 w = jnp.ones((8, 8))
 def loss(w): return jnp.mean(jnp.tanh(jnp.tanh(w @ w + 1) @ w) ** 2)
 def update(w): return w - 0.1 * jax.grad(loss)(w)
+def update_by_layer(w):
+    w = update(w)
+    return update(w)
 jitted_loss, jitted_update = jax.jit(loss), jax.jit(update)
 @jax.jit
 def logging_update(w):
@@ -98,6 +101,11 @@ PLANTED = {
     "padding in a loader": (
         "for batch in padded(200, 10, 30, 20):\n    decoder(batch['attention_mask'])",
         *("mostly-padding", "decoder(", "90% of the positions"),
+    ),
+    "padding in training": (
+        "trained = Decoder()\nfor batch in padded(200, 10, 30, 20):\n"
+        "    scores = trained(batch['attention_mask'])\n    scores.sum().backward()",
+        *("mostly-padding", "trained(", "90% of the positions"),
     ),
     "padding in a call": (
         "mask = (torch.arange(200) < 50).repeat(3, 1)\nfor _ in range(9):\n"
@@ -208,7 +216,9 @@ def test_jax_outside_jit(kernel):
     def profile(call):
         return kernel.profile(f"for _ in range(9):\n    {call}", "--backend jax")
 
-    assert "decorate it with @jax.jit" in finding(profile("update(w)"), "not-jitted")
+    summary = profile("update_by_layer(w)")
+    assert "decorate it with @jax.jit" in finding(summary, "not-jitted")
+    assert named(summary)[0]["where"]["source"] == "update_by_layer(w)"
     assert "jax.jit goes outermost" in finding(profile("jax.grad(jitted_loss)(w)"), "not-jitted")
     for call in ("jitted_update(w * 2)", "logging_update(w)"):
         assert "not-jitted" not in ids(profile(call))

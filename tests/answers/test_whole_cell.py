@@ -153,6 +153,28 @@ def epochs(test_ms, epochs=4):
     return cell
 
 
+@pytest.mark.parametrize(("ms", "severity"), [(8, "info"), (30, "warning")])
+def test_rollouts_may_take_as_long_as_learning(judge, ms, severity):
+    cell = Cell("""
+        for _ in range(5):
+            for _ in range(20):
+                action = policy(state)
+                state = env.step(action)
+            for _ in range(20):
+                update()
+    """)
+    for _ in cell.loop(1, 5):
+        for _ in cell.loop(2, 20):
+            cell.run(3, ms)
+            cell.run(4, 1)
+        for _ in cell.loop(5, 20):
+            cell.run(6, 10)
+            cell.step()
+    summary = judge(cell)
+    assert ids(summary, severity) == ["time-outside-steps"]
+    assert "Step several environments" in finding(summary, "time-outside-steps")
+
+
 def test_a_test_pass_between_epochs_is_in_no_step(judge, tmp_path):
     summary = judge(epochs(500))
     assert first(summary) == ("time-outside-steps", "warning", 3, "test", 7)
@@ -297,11 +319,26 @@ def test_compiling_again_and_again_is_one_finding(judge, framework):
     assert (ids(summary), saving_ms(summary)) == (["recompiling"], 19 * 300)
     text = finding(summary, "recompiling")
     assert all(each in text for each in ("step was compiled 20 times on line 3", "size mismatch"))
-    assert ("jax.jit" in text, "torch.compile" in text) == (
+    assert ("jax.jit" in text, "TORCH_LOGS" in text) == (
         framework == "jax",
         framework == "torch",
     )
     assert ids(judge(compiling([0, 1, 99])), "warning") == []
+
+
+@pytest.mark.parametrize(
+    ("reason", "pads", "takes_a_tensor"),
+    [
+        ("tensor 'x' size mismatch at index 0. expected 3, actual 4", True, False),
+        ("self.steps == 6", False, True),
+        ("len(items) == 6", True, True),
+        (None, True, True),
+    ],
+)
+def test_advice_on_compiling_fits_the_reason(judge, reason, pads, takes_a_tensor):
+    cell = loop(lambda cell, n: n % 5 or cell.compile(3, 300, reason=reason))
+    fix = judge(cell)["findings"][0]["fix"]
+    assert ("Pad inputs" in fix, "tensor" in fix) == (pads, takes_a_tensor)
 
 
 def test_a_slow_first_step_is_told_how_much_was_compiling(judge):
@@ -339,6 +376,24 @@ def test_advice_on_data_fits_the_loader(judge, cell, said, unsaid):
     assert ids(summary) == ["input-bound"]
     assert said in finding(summary, "input-bound")
     assert unsaid not in finding(summary, "input-bound")
+
+
+def test_advice_on_a_costly_line_of_the_data_set_begins_with_that_line(judge):
+    cell = Cell("for x in loader:\n    update(x)")
+    getitem = function("Rows.__getitem__", "def __getitem__(self, n):\n    return parse(n)")
+    for _ in cell.loop(1, 96):
+        with cell.call(1, getitem):
+            cell.fetch(2, 40, "python")
+        cell.run(2, 10)
+        cell.step()
+    cell.loaders = [Loader(0, 0, False, 0, 1, 96, 96 * 40 * MS, 40 * MS)]
+    assert judge(cell)["findings"][0]["fix"].startswith("That line is most of it")
+
+
+def test_persistent_workers_that_start_slowly_are_not_input_bound(judge):
+    cell = loading(lambda n: 900 * (n == 0), 2)
+    cell.loaders = [structs.replace(cell.loaders[0], are_persistent=True, passes=6)]
+    assert "input-bound" not in ids(judge(cell))
 
 
 def test_workers_that_start_once_are_not_input_bound(judge):

@@ -20,7 +20,7 @@ from profmagic._analysis.findings.catalogue import (
     program,
     recording,
 )
-from profmagic._analysis.findings.catalogue.template import filled
+from profmagic._analysis.findings.catalogue.template import SAVING, filled
 from profmagic._analysis.findings.evidence import WARNING_SHARE, Place
 from profmagic._faults import Faults
 from profmagic._trace.facts import Finding
@@ -36,7 +36,6 @@ ENTRIES = (
     | ascend.ENTRIES
 )
 
-_SAVING = " At most {saving_us:duration}{saving:per_step} could be saved."
 _Result = TypeVar("_Result")
 
 
@@ -60,7 +59,7 @@ def _finding(note: Note) -> Finding:
         share = min(values["saving"].fraction, values.get("cell_share", 1))
         severity = "warning" if share > WARNING_SHARE else "info"
         values["saving_us"] = values["saving"].part_us
-        evidence += _SAVING
+        evidence += SAVING
     elif severity == "by cost":
         severity = "warning" if values["cost"].is_large else "info"
         values["cell_saving_us"] = values["cost"].part_us

@@ -87,9 +87,11 @@ ENTRIES: Entries = {
         "[{name}|A function] was compiled[{is_at_least:if} at least] {times:count(time)}"
         "[ {place:place}][{others:if}, and {others:count(other function)} repeatedly too]. "
         "The repeats take {cost:cost}.[ The compiler's reason: {reason}.]",
-        "[{framework:is(torch)}Pad inputs to a few fixed sizes or pass dynamic=True, pass changing "
-        "numbers as tensors, and call torch.compile once, outside the loop. TORCH_LOGS=recompiles "
-        "gives every reason."
+        "[{framework:is(torch)}[{changes:is(shape)}Pad inputs to a few fixed sizes, or pass "
+        "dynamic=True.|{changes:is(number)}The compiled code holds for one value of that number. "
+        "Keep it in a tensor or a buffer, or use it outside the compiled code."
+        "|Pad inputs to a few fixed sizes or pass dynamic=True, pass changing numbers as tensors, "
+        "and call torch.compile once, outside the loop.] TORCH_LOGS=recompiles gives every reason."
         "|{framework:is(jax)}Pad inputs to a few fixed sizes, keep changing values out of "
         "static_argnums, and call jax.jit once, outside the loop. "
         "jax.config.update('jax_explain_cache_misses', True) gives every reason."
@@ -102,6 +104,8 @@ ENTRIES: Entries = {
         "[ That is {wait_us:duration} of a mean step of {step_us:duration}.]",
         "[{is_quick:if}Each batch is quick, so [{workers:if}more ]workers would gain little. Use "
         "larger batches, or keep the data in tensors and slice whole batches from them."
+        "|{is_one_line:if}That line is most of it: make it cheaper, or do its work once, before "
+        "training. Or give the DataLoader num_workers=2 or more and persistent_workers=True."
         "|{workers:is(0)}Batches are made in the main process. Give the DataLoader num_workers=2 "
         f"or more and persistent_workers=True, or {_CHEAPER}"
         "|{more_workers:if}The DataLoader's {workers:count(worker)} cannot keep up. Raise "

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from profmagic._analysis.findings.catalogue.template import Entries, Entry
+from profmagic._analysis.findings.catalogue.template import SAVING, Entries, Entry
 
-_AT_MOST = " At most {saving_us:duration}{saving:per_step} could be saved."
 _GRAPH = (
     "Autograd notes {nodes:count(operator)}{saving:per_step}[ {place:place}] for a backward pass "
     "that never comes.[ Their results hold up to {held:size} at once.]"
 )
 _PADDING = (
-    "{share:.0%} of the positions[ {place:place}] are padding. Batches are up to {length:,} long, "
-    "while their sequences have {usual:,.0f} tokens on average and {longest:,} at most." + _AT_MOST
+    "{share:.0%} of the positions are padding[ {place:place}]. Batches are up to {length:,} long, "
+    "while their sequences have {usual:,.0f} tokens on average and {longest:,} at most." + SAVING
 )
 _ONE_FUNCTION = (
     "[{uses_jit:if}Move this into the function that you jit, so that one call does the whole step"
@@ -33,7 +32,7 @@ ENTRIES: Entries = {
     ("needless-gradients", "all"): Entry(
         "warning",
         "Gradients are prepared, but never computed",
-        _GRAPH + _AT_MOST,
+        _GRAPH + SAVING,
         "[{turns_some_off:if}Gradients are turned off elsewhere in your code, but not here. "
         "Do the same for this call.|Run it under `with torch.no_grad():` or "
         "torch.inference_mode().[{calls_eval:if} model.eval() does not turn gradients off.]]",
@@ -41,7 +40,7 @@ ENTRIES: Entries = {
     ("needless-gradients", "some"): Entry(
         "info",
         "A part of the step prepares gradients that are never computed",
-        _GRAPH + _AT_MOST,
+        _GRAPH + SAVING,
         "Run that part under `with torch.no_grad():`. Calling .detach() on its result is too "
         "late, as the graph is built by then.",
     ),
@@ -57,8 +56,8 @@ ENTRIES: Entries = {
     ("needless-gradients", "never-applied"): Entry(
         "by saving",
         "Gradients are computed for parameters that are not trained",
-        "Of the gradients that the backward pass[ {place:place}] computes, {share:.0%} by size are "
-        "for parameters that no optimizer updates in the recorded steps.",
+        "By size, {share:.0%} of the gradients are for parameters that no optimizer updates in the "
+        "recorded steps.[ They are computed {place:place}.]",
         "Freeze the layers that you do not train, with layer.requires_grad_(False). Leaving them "
         "out of the optimizer is not enough.",
     ),
@@ -74,10 +73,10 @@ ENTRIES: Entries = {
     ("no-kv-cache", ""): Entry(
         "warning",
         "Generation runs the whole sequence again for each new token",
-        "Each pass[ {place:place}] is one token longer than the last, from {shortest:,} to "
-        "{longest:,} in the recorded steps, and works out all earlier keys and values again. That "
-        "takes {saving:share}, which is the most that a cache could save there, and it grows with "
-        "the sequence.",
+        "The model runs without a cache[ {place:place}]. Each pass is one token longer than the "
+        "last, from {shortest:,} to {longest:,} in the recorded steps, and works out all earlier "
+        "keys and values again. That takes {saving:share}, which is the most that a cache could "
+        "save there, and it grows with the sequence.",
         "[{is_switched_off:if}Change use_cache=False to use_cache=True."
         "|{in_transformers:if}[{calls_generate:if}Pass use_cache=True to generate(); the model's "
         "configuration may have it off.|Use model.generate(), or call the model with "
@@ -88,7 +87,7 @@ ENTRIES: Entries = {
     ("not-jitted", "eager"): Entry(
         "by saving",
         "JAX runs the step one operation at a time",
-        "At least {calls:count(operation)} a step[ {place:place}] run outside jax.jit. Dispatching "
+        "At least {calls:count(operation)} a step run outside jax.jit[ {place:place}]. Dispatching "
         "them from Python takes {dispatching:share}, in which nothing is computed.",
         _ONE_FUNCTION,
     ),

@@ -31,6 +31,8 @@ class Entry(NamedTuple):
 Entries = dict[tuple[str, str], Entry]
 """By id and cause."""
 
+SAVING = " At most {saving_us:duration} could be saved{saving:in_each_step}."
+
 _TOKEN = re.compile(r"\{[^}]*\}|[\[|\]]|[^{\[|\]]+")
 
 
@@ -64,9 +66,9 @@ def _value(field: str, values: Mapping[str, Any]) -> str | None:
 
 
 def _share(share: Share) -> str:
-    """Such as "3.00 ms of a mean step of 12.0 ms (25%)"."""
+    """Such as "3.00 ms of a mean recorded step of 12.0 ms (25%)"."""
     whole = wording.duration(share.step_us)
-    what = f"a mean step of {whole}" if share.is_stepped else f"the {whole} recorded"
+    what = f"a mean recorded step of {whole}" if share.is_stepped else f"the {whole} recorded"
     return f"{wording.duration(share.part_us)} of {what} ({share.fraction:.0%})"
 
 
@@ -107,5 +109,7 @@ _FORMATS: dict[str, Callable[..., str | None]] = {
     "cost": _cost,
     "line": _line,
     "per_step": lambda share: " a step" if share.is_stepped else "",
+    # Recording slows a step, so a part of it can be more than the whole of an unrecorded one.
+    "in_each_step": lambda share: " in each recorded step" if share.is_stepped else "",
     "place": _place,
 }

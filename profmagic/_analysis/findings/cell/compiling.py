@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -15,6 +16,9 @@ from profmagic._trace.notes import Note
 # A second shape, an evaluation and a short last batch each compile once more, and that is all.
 _LEAST_LATER_STEPS = 4
 _LEAST_REPEATS_WITHOUT_STEPS = 7  # Set-up may compile an initialiser for each layer.
+
+# What changes, by the compiler's reason. The first that matches counts.
+_CHANGES = {"shape": r"size mismatch|\.size\(\)", "number": r"^(?!len\()\S+ == -?\d"}
 
 
 def recompiling(costs: Costs) -> Iterator[Note]:
@@ -48,6 +52,7 @@ def recompiling(costs: Costs) -> Iterator[Note]:
         is_at_least=is_unlisted.any(),
         others=len(repeats) - 1,
         reason=reason and wording.clipped(" ".join(reason.split()), 200).rstrip("."),
+        changes=next((key for key in _CHANGES if re.search(_CHANGES[key], reason or "")), None),
         framework=main[0].framework,
     )
 

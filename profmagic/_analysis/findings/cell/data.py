@@ -12,7 +12,7 @@ from profmagic._analysis.findings.evidence import main_name
 from profmagic._trace import scopes
 from profmagic._trace.ledger import Activity, Loader
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import Flag, Kind, Mask
+from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
 from profmagic._trace.notes import Note
 
 _FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
@@ -21,6 +21,7 @@ _MANY_WORKERS = 8
 # model, that is a large share of the step and still no fault.
 _LONGEST_COLLATING_NS, _LONGEST_HANDOVER_NS = 3_000_000, 5_000_000
 _QUICK_BATCHES = 0.6
+_MOST_OF_THE_WAIT = 0.6
 
 
 def input_bound(costs: Costs) -> Iterator[Note]:
@@ -29,7 +30,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
     by_hand = ticks.doing(Activity.OTHER) & ticks.on(_fetching(costs)) & costs.repeating
     loader = max(cell.ledger.loaders, key=lambda each: each.wait_ns, default=None)
     # Workers have to start once, whatever the user does.
-    start_ns = sum(_first_start_ns(each) for each in cell.ledger.loaders)
+    start_ns = sum(_first_start_ns(costs, each) for each in cell.ledger.loaders)
     waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0) + by_hand.sum() * ticks.every_ns
     if sum(each.wait_ns for each in cell.ledger.loaders) < waited_ns / 2:
         loader = None  # It is mostly a generator's, or a function's.
@@ -40,7 +41,8 @@ def input_bound(costs: Costs) -> Iterator[Note]:
     bar = _QUICK_BATCHES if is_quick else WASTE if workers else WORK
     if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, bar)):
         return
-    place = costs.place(ticks.by_site_ns(blamed))
+    by_site_ns = ticks.by_site_ns(blamed)
+    place = costs.place(by_site_ns)
     if loader and restarts:
         yield Note(
             "input-bound",
@@ -67,6 +69,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         more_workers=workers is not None and workers < min(cores, _MANY_WORKERS),
         cores=cores,
         is_quick=is_quick,
+        is_one_line=_is_one_line_of_the_data_set(costs, loader, by_site_ns),
     )
 
 
@@ -78,10 +81,27 @@ def _is_quick(costs: Costs, loader: Loader | None, waited_ns: float) -> bool:
     return batch_ns * costs.share_with_a_core < longest_ns
 
 
-def _first_start_ns(loader: Loader) -> float:
+def _is_one_line_of_the_data_set(costs: Costs, loader: Loader | None, by_site_ns: Floats) -> bool:
+    sites = costs.cell.sites
+    if loader is None or (site := sites.explaining(by_site_ns)) == NONE:
+        return False
+    is_most = sites.with_callees(by_site_ns)[site] >= _MOST_OF_THE_WAIT * by_site_ns.sum()
+    return bool(is_most and loader.site in sites.chain(site)[:-1])
+
+
+def _first_start_ns(costs: Costs, loader: Loader) -> float:
     if not loader.workers or not loader.passes:
         return 0
-    return loader.first_wait_ns / loader.passes
+    mean_ns = loader.first_wait_ns / loader.passes
+    cell, ticks = costs.cell, costs.cell.ticks
+    waits_ns = ticks.time_ns[ticks.doing(Activity.DATA) & (ticks.site == loader.site)]
+    if not loader.are_persistent or not len(waits_ns):
+        return mean_ns
+    # Only the first pass starts them, so it waits far longer than the others.
+    end_ns = cell.host_history.end_ns
+    until_ns = end_ns[end_ns > waits_ns[0]].min(initial=cell.ledger.wall_ns)
+    until_a_step_ns = (waits_ns < until_ns).sum() * ticks.every_ns
+    return float(np.clip(until_a_step_ns, mean_ns, loader.first_wait_ns))
 
 
 def _restarts_cost_most(loader: Loader) -> bool:

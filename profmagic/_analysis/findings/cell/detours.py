@@ -17,16 +17,18 @@ from profmagic._trace.notes import Note
 
 _MOST_FINDINGS = 3
 _LARGE_CHORE = 0.5  # Where a step is a whole epoch, an evaluation in each is usual.
+_LARGE_ROLLOUTS = 0.65  # They are part of the job, and often take as long as learning from them.
 _LEAST_OWN_TURNS = 1000
 _LARGE_SET_UP_NS = 10_000_000_000  # People expect to wait for a model or a data set.
 
-# The user's names only choose the advice. The first that matches counts.
+_ROLLOUTS = re.compile(r"rollout|envs?\.step")
+# The user's names choose the advice. The first that matches counts.
 _PURPOSES = {
     "cleaning": re.compile(r"gc\.collect|empty_cache"),
     "logging": re.compile(r"(\b|_)log(ger|ging|_\w+)?(\.\w+)?\(|plot|plt\.|savefig|writer\."),
     "saving": re.compile(r"save|checkpoint|ckpt|dump"),
     "evaluation": re.compile(r"eval|valid|(\b|_)(val|test)(\b|_)|estimate_loss"),
-    "rollouts": re.compile(r"rollout|envs?\.step"),
+    "rollouts": _ROLLOUTS,
 }
 _CHORE = re.compile(
     r"(torch\.save|\.save_pretrained|save_checkpoint|gc\.collect|plt\.(show|savefig)"
@@ -123,8 +125,12 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
             continue
         time_ns = min(detour.time_ns, costs.beyond_the_steps_ns())
         large_once_ns = [_LARGE_SET_UP_NS] if when == "before" and _is_calls(costs, detour) else []
-        if cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns):
-            yield _account(costs, detour, cost, when)
+        if not (cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns)):
+            continue
+        account = _account(costs, detour, cost, when)
+        if account.purpose == "rollouts":
+            cost = costs.of(time_ns, detour.ticks, _LARGE_ROLLOUTS, *large_once_ns) or cost
+        yield account._replace(cost=cost)
 
 
 def _is_calls(costs: Costs, detour: Detour) -> bool:
@@ -149,6 +155,9 @@ def _account(costs: Costs, detour: Detour, cost: Cost, when: str) -> _Account:
     own = [each for each in around if not cell.history.holds_steps[each]]
     text = " ".join(f"{each.function} {each.source}" for each in map(sites.location, own)).lower()
     named = detour.activity.name.lower() if detour.activity != Activity.OTHER else None
+    # The costliest line of a rollout may be the policy's, which says nothing of it.
+    inside = sites.and_contents(sites.mask([detour.statement]))
+    rolls_out = "rollouts" if (inside & sites.matching(_ROLLOUTS)).any() else None
     callers = [each for each in around if each in cell.history.loops]
     call = sites.location(callers[0]).source.lower() if callers else ""
     return _Account(
@@ -157,7 +166,7 @@ def _account(costs: Costs, detour: Detour, cost: Cost, when: str) -> _Account:
         when,
         place_of_site(sites, site),
         None if detour.statement in (site, NONE) else place_of_site(sites, detour.statement),
-        named or _first_match(_PURPOSES, text),
+        named or _first_match(_PURPOSES, text) or rolls_out,
         _first_match(_TRAINERS, call),
     )
 

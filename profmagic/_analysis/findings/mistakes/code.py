@@ -16,6 +16,7 @@ from profmagic._trace.model import NONE, Ints, Kind
 DIFFERENTIATES = r"backward\b|\bgrad\("
 TURNS_GRADIENTS_OFF = r"no_grad|inference_mode|set_grad_enabled"
 
+_NEARLY_ALL = 0.9
 _INSIDE_A_MODEL = re.compile(r"\.(forward|call|__call__)$")
 _TRANSFORMERS_CLASS = re.compile(r"LMHeadModel$|For(CausalLM|ConditionalGeneration|Seq2SeqLM)$")
 
@@ -69,3 +70,17 @@ def place_of_call(seen: Digest, rows: Ints) -> Place:
         if seen.cell and chain
         else place_of(seen.trace, rows)
     )
+
+
+def place_around(seen: Digest, rows: Ints) -> Place:
+    """For a mistake that a whole function shares: the innermost call in a step that leads to
+    nearly all of these slices, or else the step's statement that leads to most."""
+    if seen.cell is None or not (chain := calls_leading_to(seen, rows)):
+        return place_of(seen.trace, rows)
+    sites = seen.cell.sites
+    reached = sites.with_callees(
+        sites.sums(seen.trace.stays.at(scopes.middle_ns(seen.trace, rows)))
+    )
+    site, *inner = [each for each in chain if not seen.cell.history.holds_steps[each]] or chain[-1:]
+    whole = [each for each in inner if reached[each] >= _NEARLY_ALL * reached[chain[0]]]
+    return place_of_site(sites, whole[-1] if whole else site)

@@ -55,7 +55,7 @@ def not_jitted(seen: Digest) -> Note | None:
         "not-jitted",
         "eager" if is_unjitted else "transformed",
         saving=scale.of(min(saving_us, scale.total_us)),
-        place=code.place_of_call(seen, calls),
+        place=code.place_around(seen, calls),
         slice_name=main_name(trace, calls),
         calls=scale.count(len(eager)),
         dispatching=scale.of(exposed_us),

@@ -15,6 +15,7 @@ from profmagic._trace.notes import Note
 
 _LEAST_PASSES = 4  # Each one token longer than the last.
 _CACHE_OFF = r"use_cache\s*=\s*False"
+_PADS_FULLY = r"padding\s*=\s*.max_length"
 _MOSTLY = 0.5
 
 
@@ -89,7 +90,8 @@ def mostly_padding(seen: Digest) -> Note | None:
     padded = {(each.rows, each.length) for each in masks}
     rows, power = _working_on(seen, padded)
     # A model that trims or packs its sequences first multiplies no padding.
-    if not operators.around(trace, operators.forward_products(seen))[rows].any():
+    products = rows[operators.around(trace, operators.forward_products(seen))[rows]]
+    if not len(products):
         return None
     spent_ns = operators.cost_ns(seen, rows)
     saving = scale.of((spent_ns * (1 - real**power)).sum() / 1000)
@@ -100,7 +102,7 @@ def mostly_padding(seen: Digest) -> Note | None:
         "too-long" if trimmed <= _MOSTLY else "uneven",
         saving=saving,
         saving_us=saving.part_us,
-        place=code.line_with(seen, r"padding\s*=\s*.max_length") or code.place_of_call(seen, rows),
+        place=code.line_with(seen, _PADS_FULLY) or code.place_of_call(seen, products),
         slice_name=main_name(trace, rows),
         share=1 - real,
         length=max(each.length for each in masks),
