@@ -67,8 +67,7 @@ def summary_of(name, text):
         cells[-1] = f"%%profile -o profiled --name {name}\n{cells[-1]}"
         cells.append("import json; json.dump(profiled.summary(), open('summary.json', 'w'))")
         notebook = new_notebook(cells=[new_code_cell(code) for code in cells])
-        client = NotebookClient(notebook, timeout=120, resources={"metadata": {"path": folder}})
-        client.execute(extra_arguments=["--IPKernelApp.log_level=ERROR"])
+        NotebookClient(notebook, timeout=120, resources={"metadata": {"path": folder}}).execute()
         return json.loads(Path(folder, "summary.json").read_text())
 
 
