@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from array import array
 
 from profmagic._capture.ledger.notes import WindowNotes
 from profmagic._capture.ledger.tree import Site, Tree
@@ -31,7 +30,8 @@ class Book:
         self._before_awaiting: tuple[Site, Shares | None] = (self.site, None)
         self._cpu: tuple[int, int] | None = None  # When the CPU's clock was last read, and it.
         self._tick_ns, self._next_tick_ns = _FIRST_TICK_NS, zero_ns
-        self._tick_sites, self._tick_activities = array("i"), array("b")
+        self._tick_sites: list[int] = []
+        self._tick_activities: list[Activity] = []
         self._fetch: Site | None = None
         self._fetch_began = (0, 0)  # The time, and the total of OTHER.
 
@@ -64,8 +64,8 @@ class Book:
         if site.fetch is not self._fetch:
             self._end_fetch()
             self._fetch, self._fetch_began = site.fetch, (self.now_ns, self.totals_ns[_OTHER])
-        if self.notes is not None:
-            self.note_position()
+        if self.notes is not None and not self.is_paused:
+            self.notes.at(self.now_ns, site)
 
     def set_activity(self, activity: Activity) -> None:
         self.activity = activity
@@ -120,9 +120,7 @@ class Book:
         self._fetch, self.wall_ns, self.now_ns = None, self.now_ns - self.zero_ns, sys.maxsize
 
     def ticks(self) -> Ticks:
-        activities = list(Activity)
-        doing = [activities[each] for each in self._tick_activities]
-        return Ticks(self._tick_ns, self._tick_sites.tolist(), doing)
+        return Ticks(self._tick_ns, self._tick_sites, self._tick_activities)
 
     def _share_out(self, shares: Shares, stay_ns: int) -> None:
         reached_ns = self.now_ns
@@ -143,17 +141,18 @@ class Book:
             self.totals_ns[_DATA] += fetch_ns
             first = self._ticks_before(began_ns)
             since = self._tick_activities[first:]
-            self._tick_activities[first:] = array("b", [each or _DATA for each in since])
+            self._tick_activities[first:] = [each or _DATA for each in since]
 
     def _tick_until(self, time_ns: int, site: Site) -> None:
-        while self._ticks_before(time_ns) > _MOST_TICKS:
+        sites, activities = self._tick_sites, self._tick_activities
+        while time_ns - self.zero_ns > _MOST_TICKS * self._tick_ns:
             self._tick_ns *= 2
-            del self._tick_sites[1::2], self._tick_activities[1::2]
-        count = self._ticks_before(time_ns) - len(self._tick_sites)
-        index, activity = (NO_SITE, _RECORDING) if self.is_paused else (site.index, self.activity)
-        self._tick_sites += array("i", [index]) * count
-        self._tick_activities += array("b", [activity]) * count
-        self._next_tick_ns = self.zero_ns + len(self._tick_sites) * self._tick_ns
+            del sites[1::2], activities[1::2]
+            self._next_tick_ns = self.zero_ns + len(sites) * self._tick_ns
+        count = -((self._next_tick_ns - time_ns) // self._tick_ns)
+        sites += [NO_SITE if self.is_paused else site.index] * count
+        activities += [_RECORDING if self.is_paused else self.activity] * count
+        self._next_tick_ns += count * self._tick_ns
 
     def _ticks_before(self, time_ns: int) -> int:
         return -((self.zero_ns - time_ns) // self._tick_ns)

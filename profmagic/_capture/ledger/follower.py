@@ -30,7 +30,7 @@ from profmagic._capture.source.probes import CELL_CODE, report_hit
 from profmagic._faults import Faults
 from profmagic._trace.ledger import Activity
 
-_BATCH, _BATCH_AFTER_A_GAP = 200, 32  # Entries.
+_BATCH, _BATCH_AFTER_A_GAP = 100, 32  # Entries.
 # A hot loop is then followed again for a while, since its lines' shares may change.
 _LONGEST_GAP_NS = 100_000_000
 _SHORTEST_PERIOD_S = 0.0002
@@ -177,7 +177,9 @@ class Follower:
         count, book = self._batch - (0 if had_gap else self.log.room), self.book
         is_over = self._hot.is_over_budget(count, book.program_ns)
         self._gap = self._hot.gap(book.program_ns, book.notes is not None) if is_over else None
-        self.log.room = self._batch = _BATCH_AFTER_A_GAP if had_gap else _BATCH
+        self.log.room = self._batch = (
+            _BATCH_AFTER_A_GAP if had_gap else max(self._hot.credit // 2, _BATCH)
+        )
         if self._gap is not None:
             self._begin_gap(self._gap)
 

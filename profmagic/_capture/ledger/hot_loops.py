@@ -17,7 +17,7 @@ from profmagic._capture.ledger.log import ENTERED
 from profmagic._capture.ledger.tree import Site
 
 # An entry costs about 2 µs in all. Lines get a burst of them, and then 2% of the time.
-_BURST, _NS_FOR_AN_ENTRY = 2500, 100_000
+_BURST, _NS_FOR_AN_ENTRY = 2100, 100_000
 # Past that, a loop is hot if its lines are quicker than this. While a profiler runs they must be
 # too quick to hold an operator, since each operator is to have its line.
 _HOT_LINE_NS, _HOT_LINE_IN_A_WINDOW_NS = 20_000, 2_500
@@ -47,16 +47,16 @@ class Gap:
 class HotLoops:
     def __init__(self) -> None:
         self.trail: deque[_Move] = deque(maxlen=_BURST)
-        self._credit: float = _BURST
+        self.credit = _BURST  # Entries.
         self._program_ns = 0
         self._earlier: dict[frozenset[Site], dict[Site, float]] = {}  # Time, by a loop's sites.
 
     def is_over_budget(self, entries: int, program_ns: int) -> bool:
         """`entries` were written since the last call."""
-        earned = (program_ns - (self._program_ns or program_ns)) / _NS_FOR_AN_ENTRY
-        self._credit = max(min(self._credit + earned, _BURST) - entries, -_BURST)
+        earned = (program_ns - (self._program_ns or program_ns)) // _NS_FOR_AN_ENTRY
+        self.credit = max(min(self.credit + earned, _BURST) - entries, -_BURST)
         self._program_ns = program_ns
-        return self._credit < 0
+        return self.credit < 0
 
     def gap(self, program_ns: int, is_recording: bool) -> Gap | None:
         """For the loop that has just come round to its latest line, if that is hot."""

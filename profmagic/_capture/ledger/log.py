@@ -24,6 +24,11 @@ class Log:
     Tuples would set off the garbage collector.
     """
 
+    __slots__ = (
+        *("_last_ns", "_of_clean_up", "_on_cpu_time", "attend", "entries", "on_another_thread"),
+        *("room", "thread"),
+    )
+
     def __init__(
         self,
         attend: Callable[[CodeType, int], object],

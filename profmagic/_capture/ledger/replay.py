@@ -29,7 +29,7 @@ class Sighting(NamedTuple):
 class _Frame:
     __slots__ = ("call", "code", "line", "site")
 
-    def __init__(self, code: CodeType | None, call: Call | None, site: Site) -> None:
+    def __init__(self, code: CodeType | None, call: Call, site: Site) -> None:
         """`site` is the caller's, until the first line."""
         self.code, self.call, self.site, self.line = code, call, site, 0
 
@@ -37,7 +37,7 @@ class _Frame:
 class Replay:
     def __init__(self, user_code: UserCode, tree: Tree, book: Book, hot: HotLoops) -> None:
         self._user_code, self._tree, self._book, self._hot = user_code, tree, book, hot
-        self._stack = [_Frame(None, None, tree.nowhere)]
+        self._stack = [_Frame(None, tree.outside, tree.nowhere)]
         self.gap: Gap | None = None
         self.abandoned: list[CodeType] = []  # Any thread may add code that is no longer followed.
         # What writing an entry costs. The quickest line so far did next to nothing else.
@@ -92,8 +92,7 @@ class Replay:
 
     def note_unseen_calls(self, _: None) -> None:
         """Of the function that was just entered."""
-        if (call := self._stack[-1].call) is not None:
-            call.missed.add(_ALL_LINES)
+        self._stack[-1].call.missed.add(_ALL_LINES)
 
     def begin_gap(self, gap: Gap) -> None:
         self.gap = gap
@@ -155,7 +154,7 @@ class Replay:
 
     def _note_missed(self, frame: _Frame, gap: Gap | None, reached: int) -> None:
         call = frame.call
-        if call is not None and not call.is_the_cell and frame.site.call is call:
+        if not call.is_the_cell and frame.site.call is call:
             hot = [each.line for each in gap.uncounted if each.call is call] if gap else []
             first = min(hot, default=frame.site.line)
             if reached >= first:
@@ -164,7 +163,7 @@ class Replay:
                 call.missed |= {range(first + 1, sys.maxsize), range(reached)}
 
     def _begin(self, frame: _Frame, line: int) -> None:
-        last, site = frame.site, self._site(frame, line)
+        last, site = frame.site, frame.call.by_line.get(line) or self._site(frame, line)
         is_from_inside = frame.line and site.line <= last.line <= site.last_line
         if not is_from_inside:
             site.entries += 1
@@ -174,9 +173,7 @@ class Replay:
         frame.site, frame.line = site, line
 
     def _site(self, frame: _Frame, line: int) -> Site:
-        call = frame.call
-        assert call is not None
-        return call.by_line.get(line) or self._tree.site(call, line, self._book.now_ns)
+        return frame.call.by_line.get(line) or self._tree.site(frame.call, line, self._book.now_ns)
 
     def _enter(self, code: CodeType) -> _Frame:
         caller, routine = self._stack[-1].site, self._user_code.routine(code)

@@ -56,6 +56,7 @@ class Tree:
     def __init__(self) -> None:
         self.sites: list[Site] = []
         self.nowhere = Site(ledger.NO_SITE, None, Statement(0, 0), 0)
+        self.outside = Call(self.nowhere, Routine(ledger.Function("", "", 0, []), {}))
         self.uncounted: set[Routine] = set()
         self._first_calls: dict[Routine, Call] = {}
 

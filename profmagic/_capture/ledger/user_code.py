@@ -144,6 +144,8 @@ def _scopes_in(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
 def _scope_of(code: CodeType, scopes: list[tuple[str, ast.AST]]) -> tuple[str, ast.AST | None]:
     """None if the source is not at hand, or has been edited since it was compiled."""
     line, name = code.co_firstlineno, code.co_name
+    if name.startswith("<cell line:"):  # As IPython 7 calls it.
+        name = TOP_LEVEL
     for full_name, scope in reversed(scopes):
         own_name, first_line = full_name.rpartition(".")[2], _first_line(scope)
         if name == own_name and (line == first_line or name == TOP_LEVEL):
