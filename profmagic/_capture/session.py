@@ -69,7 +69,12 @@ class Session:
         self._clerk = clerk = Clerk(cell, program.frame, self._guarded)
         self.activities, self._follower = clerk.activities, clerk.follower
         self._recorder = Recorder(keeper.folder, budget, clerk, program)
-        self._guard = Guard(budget, faults, [self._show_status, clerk.load.read], self._attend)
+        self._guard = Guard(
+            budget,
+            faults,
+            [self._show_status, clerk.load.read, self._wake_quick_loops],
+            self._attend,
+        )
         self._controller = Controller(
             options, program, self._recorder, keeper, self._guard.watchdog.wake, self._store_window
         )
@@ -79,7 +84,7 @@ class Session:
         self._calls = CallEvents(cell)
         finder = self._controller.finder
         self._hooks = cell and CellHooks(
-            cell, finder.muted, finder.strides, self._from_the_cell, self.repeats
+            cell, finder.muted, finder.quick, self._from_the_cell, self.repeats
         )
         # The events that have come since the window, by whatever is quickest for their source.
         self._repeating: dict[Hashable, events.Event] = {}
@@ -200,6 +205,10 @@ class Session:
         backend = self._recorder.backend if self._recorder.live else None
         return backend.profiler.label(armoured(name)) if backend else nullcontext()
 
+    def _wake_quick_loops(self) -> None:
+        if self._hooks:
+            self._hooks.wake_quick_loops()
+
     def _status(self) -> str:
         return "saving" if self._state is _State.SAVING else progress.status(self._controller)
 
@@ -233,10 +242,12 @@ class Session:
             self._recorder.backend.calls.forget()
         last, finder = happened[-1], self._controller.finder
         self._follow(*happened)
+        if self._hooks and self._stop.is_due:
+            self._hooks.arm_loops()
         if type(last) is not events.LoopTurned:
             self._expect(None, last)
         else:
-            is_plain = last.line not in finder.muted and finder.strides.get(last.line, 1) == 1
+            is_plain = last.line not in finder.muted and last.line not in finder.quick
             self._expect(last.line if is_plain else None, events.LoopTurned(last.line))
             self._follower.approach(last.line)
 

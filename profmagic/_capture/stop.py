@@ -32,7 +32,7 @@ class Stop:
                 self.is_due = self.doubts[leader] is None
         if self.is_due:  # If the program swallows the stop, the next turn of a loop repeats it.
             finder.muted.clear()
-            finder.strides.clear()
+            finder.quick.clear()
 
     def now(self) -> None:
         __tracebackhide__ = True

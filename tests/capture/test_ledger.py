@@ -152,6 +152,23 @@ def test_a_slow_line_that_a_hot_loop_seldom_reaches_keeps_its_time(kernel):
     assert (row["calls"], row["self_us"]) == (4, pytest.approx(4e5, rel=0.1))
 
 
+def test_a_loop_around_a_hot_one_has_its_true_count_or_none(kernel):
+    kernel.run("""
+        def pairs(values, count=0):
+            for a in values:
+                for b in values: count += a == b
+        def stepping():
+            for step in range(20):
+                total = sum(n * n for n in range(50_000))
+                time.sleep(0.01)
+    """)
+    kernel.profile("pairs(range(1500))\nstepping()")
+    calls = {source: row["calls"] for source, row in by_source(kernel).items()}
+    assert calls["for a in values:"] in (1501, None)
+    assert calls["for b in values: count += a == b"] in (1500, None)
+    assert [calls["for step in range(20):"], calls["time.sleep(0.01)"]] == [21, 20]
+
+
 def test_recursion_generators_and_lambdas(kernel):
     kernel.profile("""
         def down(n):
@@ -245,6 +262,12 @@ def test_a_cell_without_a_framework_has_steps_and_lines(tmp_path):
         ("for n in range(300):\n    model(batch(0)); train_step(0)", 300, None),
         ("for n in range(300):\n    if n == 200: break\n    time.sleep(1e-3); work(0)", 200, None),
         ("for n in range(12_000):\n    if n % 2: work(0); continue\n    work(0)", 12_000, None),
+        ("n = 0\nwhile n < 500_000:\n    n += 1", 500_000, None),
+        (
+            "try:\n  for n in range(99_999):\n    assert n < 70_000\nexcept AssertionError: pass",
+            70_000,
+            None,
+        ),
         ("for n in range(1_000_001):\n    m = n", 1_000_001, None),
     ],
 )

@@ -128,7 +128,7 @@ class Book:
             part_ns = int(stay_ns * share)
             reached_ns += part_ns
             site.self_ns += part_ns
-            site.estimated_ns += part_ns if len(shares) > 1 else 0
+            site.estimated_ns += part_ns
             site.last_ns = reached_ns
             if reached_ns > self._next_tick_ns:
                 self._tick_until(reached_ns, site)

@@ -186,7 +186,7 @@ class Follower:
     def _begin_gap(self, gap: Gap) -> None:
         self.log.room = self._batch = 0
         self._gap_began_ns = perf_counter_ns()
-        self._replay.begin_gap(gap)
+        self._replay.begin_gap(gap, self._listening.is_deaf_in_gaps)
         for line, probe in self._probes.items():
             if (id(CELL_CODE), line) in gap.silenced:
                 probe.silence()

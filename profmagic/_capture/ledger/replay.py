@@ -94,8 +94,10 @@ class Replay:
         """Of the function that was just entered."""
         self._stack[-1].call.missed.add(_ALL_LINES)
 
-    def begin_gap(self, gap: Gap) -> None:
+    def begin_gap(self, gap: Gap, is_deaf: bool) -> None:
         self.gap = gap
+        if is_deaf:
+            self._tree.unheard |= gap.uncounted
         for site in gap.uncounted if len(gap.shares) > 1 else ():  # One line alone is exact.
             site.is_counted = False
             if site.only_fetches:

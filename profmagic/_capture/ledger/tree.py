@@ -11,6 +11,7 @@ from profmagic._trace.locations import CELL, TOP_LEVEL
 
 # Past this, a function's lines are no longer kept apart by who called it.
 _MOST_SITES = 20_000
+_SURELY_SEEN_NS = 1_000_000
 
 
 class Site:
@@ -57,6 +58,7 @@ class Tree:
         self.sites: list[Site] = []
         self.nowhere = Site(ledger.NO_SITE, None, Statement(0, 0), 0)
         self.outside = Call(self.nowhere, Routine(ledger.Function("", "", 0, []), {}))
+        self.unheard: set[Site] = set()  # In hot loops, whose end was only looked for now and then.
         self.uncounted: set[Routine] = set()
         self._first_calls: dict[Routine, Call] = {}
 
@@ -86,6 +88,7 @@ class Tree:
             each.find_its_fetch()
 
     def stored(self, zero_ns: int) -> tuple[list[ledger.Function], list[ledger.Site]]:
+        self._note_unseen_turns()
         routines, rows, unseen = Interner[Routine](), [], set()
         for site in self.sites:
             call = site.call
@@ -110,3 +113,19 @@ class Tree:
                 )
             )
         return [each.function for each in routines], rows
+
+    def _note_unseen_turns(self) -> None:
+        """A loop around such a hot loop may have turned unseen, unless it has a slow line too."""
+        totals_ns = {site: site.self_ns for site in (*self.sites, self.nowhere)}
+        for site in reversed(self.sites):
+            totals_ns[site.call.caller if site.call else self.nowhere] += totals_ns[site]
+        for hot in self.unheard:
+            if (call := hot.call) is None or call.is_the_cell:
+                continue
+            others = set(call.by_line.values()) - self.unheard
+            slow = [each.line for each in others if totals_ns[each] > each.calls * _SURELY_SEEN_NS]
+            for loop in call.routine.statements.values():
+                lines = range(loop.line, loop.last_line + 1)
+                is_around = loop.is_loop and loop.line < hot.line <= loop.last_line
+                if is_around and not any(each in lines for each in slow):
+                    call.missed.add(lines)

@@ -6,15 +6,11 @@ the frame's line number, and IPython then points at the wrong line in a tracebac
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from itertools import repeat
-from operator import length_hint
+from collections.abc import Callable
 
 from profmagic._capture.source.cell import Cell
 from profmagic._capture.source.probes import Probe
 from profmagic._capture.steps import events
-
-_NEVER, _AT_ONCE = repeat(None), repeat(None, 0)
 
 
 class CellHooks:
@@ -22,14 +18,14 @@ class CellHooks:
         self,
         cell: Cell,
         muted: set[int],
-        strides: Mapping[int, int],
+        quick: set[int],
         report: Callable[..., None],
         repeats: Callable[[int], bool],
     ) -> None:
-        """`report` takes events. The loops on the `muted` lines report none, and those with a
-        stride only after that many turns. `repeats` is a quick way to report a plain turn."""
-        self._repeats = repeats
-        self._cell, self.muted, self.strides, self.report = cell, muted, strides, report
+        """`report` takes events. The loops on the `muted` lines report none, and the `quick` ones
+        only when they are woken. `repeats` is a cheaper way to report a single plain turn."""
+        self._cell, self.muted, self.quick = cell, muted, quick
+        self.report, self._repeats = report, repeats
         probes = {line: cell.probes.get(line) or Probe(line) for line in cell.block_lines}
         self.loop = {line: _Loop(self, probes[line]) for line in cell.loops}
         self.iteration = {line: _Iteration(self, probes[line]) for line in cell.loops}
@@ -54,16 +50,16 @@ class CellHooks:
 
     def turned(self, line: int) -> None:
         __tracebackhide__ = True
-        if not self._is_breaking and self._repeats(line):
-            return
         loop, by_break, self._is_breaking = self.loop[line], self._is_breaking, False
-        if line not in self.muted:
-            self.report(events.LoopTurned(line, by_break, loop.take_turns() + 1))
-        loop.arm()
+        turns = loop.take_turns()
+        if by_break or turns > 1 or not self._repeats(line):
+            if line not in self.muted:
+                self.report(events.LoopTurned(line, by_break, turns))
+            loop.arm()
 
     def end_iteration(self, probe: Probe) -> None:
         __tracebackhide__ = True
-        if self._is_breaking or None not in probe.countdown:
+        if self._is_breaking or probe.is_heard:
             self.turned(probe.line)
 
     def unreported_entries(self) -> list[events.Event]:
@@ -72,9 +68,14 @@ class CellHooks:
         return [events.LoopEntered(line, self._cell.calls_step_in(line)) for line in lines]
 
     def arm_loops(self) -> None:
-        """Call when the muted lines or the strides may have changed."""
+        """Call when the muted lines or the quick ones may have changed."""
         for line in self.running:
             self.loop[line].arm()
+
+    def wake_quick_loops(self) -> None:
+        """Any thread may call this."""
+        for line in list(self.quick):
+            self.loop[line].wake()
 
 
 class _Block:
@@ -99,29 +100,28 @@ class _Iteration(_Block):
 
 
 class _Loop(_Block):
-    _granted = 0  # The turns that may pass unreported, with those that have.
+    _taken: int | None = None  # How many turns had begun at its last report. None while muted.
 
     def arm(self) -> None:
-        """A stride that is under way goes on, unless it is no longer wanted."""
-        probe, stride = self._probe, self._hooks.strides.get(self._line, 1)
-        if self._line in self._hooks.muted:
-            probe.countdown, self._granted = _NEVER, 0
-        elif stride == 1:
-            self._granted -= length_hint(probe.countdown) if self._granted else 0
-            probe.countdown = _AT_ONCE
-        elif not self._granted:
-            probe.countdown, self._granted = repeat(None, stride - 1), stride - 1
+        is_muted = self._line in self._hooks.muted
+        self._probe.is_heard = not (is_muted or self._line in self._hooks.quick)
+        if is_muted:
+            self._taken = None
+
+    def wake(self) -> None:
+        self._probe.is_heard = True
 
     def take_turns(self) -> int:
-        """Those that have passed unreported."""
-        granted, self._granted = self._granted, 0
-        return granted and granted - length_hint(self._probe.countdown)
+        """Those that have begun since it last reported."""
+        taken, self._taken = self._taken, self._probe.turns
+        return 1 if taken is None else self._taken - taken
 
     def __enter__(self) -> None:
         hooks = self._hooks
         hooks.running.append(self._line)
         if self._line not in hooks.muted:
             hooks.report(*hooks.unreported_entries())
+            self._taken = self._probe.turns
             self.arm()
 
     def __exit__(self, failure: object, _: object, __: object) -> None:
@@ -129,7 +129,9 @@ class _Loop(_Block):
         del hooks.running[hooks.running.index(line) :]
         if hooks.reported > len(hooks.running):
             hooks.reported = len(hooks.running)
-            turned = [events.LoopTurned(line, False, turns)] if (turns := self.take_turns()) else []
+            # A turn that an exception cut short is no step.
+            turns = 0 if self._taken is None else self.take_turns() - (failure is not None)
+            turned = [events.LoopTurned(line, False, turns)] if turns > 0 else []
             # An exception that leaves the outermost loop should not have to wait for us.
             if hooks.running or failure is None:
                 hooks.report(*turned, events.LoopLeft(line))

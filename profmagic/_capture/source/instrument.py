@@ -73,6 +73,8 @@ def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
                 ]
             else:
                 node.body += _end_of_a_turn(node, inside)
+            if inside.loop_reports:
+                _count_turns(node)
             # An `else` runs before the loop is reported as left, but its `break` is the outer's.
             node.orelse = rewritten(node.orelse, place._replace(depth=inside.depth), node.lineno)
         elif isinstance(node, WITHS):
@@ -84,6 +86,18 @@ def instrumented(statement: ast.stmt, silent_loops: Container[int]) -> ast.stmt:
     return outermost
 
 
+def _count_turns(loop: ast.For | ast.AsyncFor | ast.While) -> None:
+    """Nothing counts more quickly than an iterator does."""
+    at = _position(loop)
+    counter = _of_a_probe(loop.lineno, "counter", at)
+    if isinstance(loop, ast.For):
+        counted = _of_a_probe(loop.lineno, "counted", at)
+        loop.iter = ast.copy_location(ast.Call(counted, [loop.iter, counter], []), loop.iter)
+    else:  # `True in counter`
+        taking = ast.Compare(ast.Constant(True, **at), [ast.In()], [counter], **at)
+        loop.body.insert(0, ast.Expr(taking, **at))
+
+
 def _before_a_jump(jump: ast.stmt, place: _Place) -> list[ast.stmt]:
     if isinstance(jump, ast.Break):
         hook = "breaking" if place.is_guarded else "broke"
@@ -92,12 +106,11 @@ def _before_a_jump(jump: ast.stmt, place: _Place) -> list[ast.stmt]:
 
 
 def _end_of_a_turn(of: ast.stmt, place: _Place) -> list[ast.stmt]:
-    """`if None not in probe.countdown: turned(line)`, and the loop's own probe."""
+    """`if probe.is_heard: turned(line)`, and the loop's own probe."""
     if not place.loop_reports:
         return [_probe(of, place.loop)]
     at = _position(of)
-    countdown = _of_a_probe(place.loop or 0, "countdown", at)
-    is_due = ast.Compare(ast.Constant(None, **at), [ast.NotIn()], [countdown], **at)
+    is_due = _of_a_probe(place.loop or 0, "is_heard", at)
     # The `if` must not come last: Python 3.13.0 would compile its jump back outside the program's
     # `try`, and an interrupt there would escape that.
     return [ast.If(is_due, [_call("turned", of, place.loop)], [], **at), _probe(of, place.loop)]

@@ -6,8 +6,10 @@ silent costs a few nanoseconds.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from itertools import repeat
+import sys
+from collections.abc import Callable
+from itertools import compress, repeat
+from operator import length_hint
 from types import CodeType
 from typing import Any
 
@@ -16,19 +18,26 @@ from profmagic._capture.process.uninterrupted import uninterrupted
 CELL_CODE = compile("", "<cell>", "exec")
 """Stands for all the code objects of the cell's top level."""
 
+_MOST_TURNS = sys.maxsize
 _PLACEHOLDER = "\0profmagic probe "
 
 
 class Probe:
-    __slots__ = ("countdown", "hit", "line", "note")
+    __slots__ = ("counted", "counter", "hit", "is_heard", "line", "note")
 
     note: Callable[[CodeType, int], object]
 
     def __init__(self, line: int) -> None:
         self.line = line
         self.hit: Any = None
-        # A loop on this line takes one item at each turn, and reports the turn if there is none.
-        self.countdown: Iterator[None] = repeat(None)
+        # These are for a loop on this line.
+        self.is_heard = False  # Whether it is to report the end of this turn.
+        self.counter = repeat(True, _MOST_TURNS)  # Each turn takes one as it begins.
+        self.counted = compress  # A `for` goes through `counted(items, counter)`.
+
+    @property
+    def turns(self) -> int:
+        return _MOST_TURNS - length_hint(self.counter)
 
     def sound(self, note: Callable[[CodeType, int], object]) -> None:
         self.note, self.__class__ = note, _Sounding

@@ -26,7 +26,7 @@ class LoopTurned(NamedTuple):
 
     line: int
     by_break: bool = False
-    turns: int = 1  # More if the loop was given a stride.
+    turns: int = 1  # More if the loop is a quick one.
 
 
 class LoopLeft(NamedTuple):

@@ -40,7 +40,7 @@ class StepFinder:
         self._origin: Boundary | None = None  # Where the work since the last loop began.
         # Loops that need not report. A model call or optimizer step inside one unmutes it.
         self.muted: set[int] = set()
-        self.strides: dict[int, int] = {}  # For loops that need report only every so many turns.
+        self.quick: set[int] = set()  # Loops that need report only now and then.
         self._has_profiler = False
 
     def feed(self, event: events.Event, time_ns: int) -> tuple[Boundary | None, list[Step]]:
@@ -54,7 +54,7 @@ class StepFinder:
             case events.LoopEntered(line, calls_step):
                 self._leave_loops(self._depth_of(line))
                 self.loops.entered(line, calls_step)
-                self.strides.pop(line, None)
+                self.quick.discard(line)
             case events.LoopLeft(line):
                 self._leave_loops(self._depth_of(line))
             case events.LineBegan(line):
@@ -145,12 +145,13 @@ class StepFinder:
         loop = self.loops.running[-1]
         self.loops.turned(by_break, turns)
         self._optimizers.loop_turned(loop)
+        self.quick.discard(line)
         if self._optimizers.needs_turns(loop):
             return
-        if self.loops.needs_turns(loop):
-            self.strides[line] = self.loops.stride(loop, self._has_profiler)
-        else:
+        if not self.loops.needs_turns(loop):
             self.muted.add(line)
+        elif self.loops.is_quick(loop, self._has_profiler):
+            self.quick.add(line)
 
     def _loop_called(self, model: object) -> None:
         if "loop" in self._signals:
@@ -160,7 +161,7 @@ class StepFinder:
     def _hear_running_loops(self) -> None:
         for each in self.loops.running:
             self.muted.discard(each.line)
-        self.strides.clear()
+        self.quick.clear()
 
     def _optimizer_stepped(self, key: object, by_the_cell: bool) -> None:
         optimizers = self._optimizers
@@ -188,7 +189,7 @@ class StepFinder:
 
     def _begin_again(self) -> None:
         self._has_profiler = True
-        self.strides.clear()
+        self.quick.clear()
         self._forwards.finish()
         self._optimizers = Optimizers(self.candidates)
         for each in list(self.candidates.all):

@@ -10,8 +10,8 @@ from profmagic._trace.ledger import MOST_STEP_ROWS
 
 # A loop that has called no model in this many iterations is no longer followed.
 _ITERATIONS_TO_CALL_A_MODEL = 16
-# Turns that are quicker than this, together with their report, are reported in strides.
-_QUICK_NS, _STRIDE_NS, _LONGEST_STRIDE = 100_000, 2_000_000, 50_000
+# Turns that take less than this, together with their report, are not worth reporting singly.
+_QUICK_NS = 100_000
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,16 +73,13 @@ class Loops:
             self._candidates.establish(loop)
             self._candidates.end_step(loop, self._candidates.here(), by_break, turns)
 
-    def stride(self, loop: Loop, has_profiler: bool) -> int:
-        """How many turns its next report may stand for. Call as it has turned."""
-        is_plain = loop.is_idle or not has_profiler
-        if not (loop.is_done and self._candidates.ended) or (
-            loop.count < MOST_STEP_ROWS and not is_plain
-        ):
-            return 1
+    def is_quick(self, loop: Loop, has_profiler: bool) -> bool:
+        """Whether its next report may stand for many turns. Call as it has turned."""
+        has_enough_rows = loop.is_idle or not has_profiler or loop.count >= MOST_STEP_ROWS
+        if not (loop.is_done and has_enough_rows and self._candidates.ended):
+            return False
         step = self._candidates.ended[0]
-        turn_ns = (step.end.time_ns - step.begin.time_ns) // step.steps + 1
-        return min(_STRIDE_NS // turn_ns, _LONGEST_STRIDE) if turn_ns < _QUICK_NS else 1
+        return step.end.time_ns - step.begin.time_ns < _QUICK_NS * step.steps
 
     def left(self) -> None:
         self.running.pop()
