@@ -83,7 +83,9 @@ def account_table(cell: WholeCell | None) -> Table:
 
 def history_table(cell: WholeCell | None, trace: Trace) -> Table:
     history = (cell or WholeCell(_NOTHING)).history
-    is_stepped = trace.run is not None and trace.run.step_signal != "cell"
+    log = cell and cell.ledger.steps
+    # The window may hold other steps than the ledger counts, as when it is the whole cell.
+    is_stepped = bool(log and trace.run and trace.run.step_meaning == log.meaning)
     return {
         "step": history.number,
         "start_us": (history.start_ns + history.outside_ns) / 1000,

@@ -14,7 +14,7 @@ from profmagic._analysis.findings.evidence import ran_no_operator
 from profmagic._trace.ledger import Activity
 from profmagic._trace.notes import Note
 
-_COMPREHENSION = re.compile(r"\S.*\bfor\b.*\bin\b")
+_COMPREHENSION = re.compile(r"^.+\bfor\b.*\bin\b")
 _LEAST_CALLS = 3  # A line that calls a library once or twice is set-up.
 _NOTABLE_ESTIMATED_SHARE = 0.1
 
