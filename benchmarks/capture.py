@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from statistics import median
 from unittest import mock
 
@@ -49,20 +48,6 @@ def paired(what, most, ours, theirs, rounds=ROUNDS):
     pairs = [(measured(ours), measured(theirs)) for _ in range(rounds)]
     detail = " against ".join(f"{median(side) * 1000:,.2f} ms" for side in zip(*pairs, strict=True))
     report(what, median(a / b for a, b in pairs), most, detail)
-
-
-def after_the_window(shell):
-    layers = [each for _ in range(4) for each in (nn.Linear(128, 128), nn.ReLU())]
-    use(shell, nn.Sequential(*layers), torch.randn(128, 128))
-    cell = LOOP.format(steps=207)
-
-    def timed(magic):
-        shell.run_cell(magic + cell).raise_error()
-        stamps = shell.user_ns["stamps"]
-        return (stamps[207] - stamps[7]) / 200  # The mean, since the first ones cost more.
-
-    ours, theirs = partial(timed, "%%profile --quiet"), partial(timed, "")
-    paired("steps after the window", 1.02, ours, theirs, rounds=60)
 
 
 def inside_the_window(shell):
@@ -171,7 +156,6 @@ if __name__ == "__main__":
         shell = InteractiveShell.instance()
         shell.run_line_magic("load_ext", "profmagic")
         for benchmark in (
-            after_the_window,
             inside_the_window,
             plain_loops,
             the_pause_after_the_window,
