@@ -11,7 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from profiles import viewer_content
-from support import ROOT, cli, ids, missing, need_packages, numbers
+from support import ROOT, cli, missing, need_packages, numbers
 from traces import gpu_events, write
 
 import profmagic
@@ -53,13 +53,16 @@ def test_the_quickstart(tmp_path):
 
 def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
     outputs = execute(ROOT / "notebooks" / "investigation.ipynb", tmp_path)
-    faults = {"input-bound", "host-sync", "memory-growth"}
-    assert [set(ids(run.summary())) & faults for run in runs_in(tmp_path)] == [
-        faults,
-        {"host-sync", "memory-growth"},
-        {"memory-growth"},
-        set(),
+    faults = {
+        "input-bound": "Signals.__getitem__",
+        "python-bound": "accuracy",
+        "memory-growth": "remember",
+    }
+    found = [
+        {each.id: each.where and each.where.function for each in run.findings if each.id in faults}
+        for run in runs_in(tmp_path)
     ]
+    assert found == [dict(list(faults.items())[fixed:]) for fixed in range(4)]
     assert outputs[-1].text.endswith("faster\n")
 
 

@@ -93,6 +93,11 @@ class Digest:
             for curve in self.curves
         }
 
+    def at_peak_by_innermost_line(self, curve: memory.Curve) -> Table:
+        if self.cell is None:
+            return self.at_peak[curve.device]
+        return memory.live_at_peak(self.trace, self.holdings, curve, self.cell.sites)
+
     @cached_property
     def lines(self) -> Table:
         return lines.line_table(self.trace, next(iter(self.curves), None))

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from profmagic._analysis.operators import counted_operators, shape_columns, signatures
+from profmagic._analysis.sites import Sites
 from profmagic._analysis.tables import Groups, Table, known, largest_first, texts
 from profmagic._trace import scopes
 from profmagic._trace.holdings import free_rows
-from profmagic._trace.interning import follow
+from profmagic._trace.interning import Interner, follow
+from profmagic._trace.locations import Location
 from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Floats, Holdings, Ints, Kind, Purpose, Trace
 from profmagic._trace.nesting import enclosing, nearest
@@ -101,15 +103,18 @@ def purpose_columns(trace: Trace, held: Holdings, rows: Ints) -> Table:
     return {f"{each.name.lower()}_bytes": _whole_if_known(columns[:, each]) for each in Purpose}
 
 
-def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
-    """What held the memory at the peak. Blocks from before the steps have only a purpose."""
+def live_at_peak(trace: Trace, held: Holdings, curve: Curve, sites: Sites | None = None) -> Table:
+    """What held the memory at the peak. Blocks from before the steps have only a purpose.
+
+    The lines are the cell's own. With `sites`, they are the innermost ones, where those are known.
+    """
     slices, rows = trace.slices, curve.live_rows(trace)
     operator = allocating_operators(trace, rows)
     signature, distinct = signatures(trace)
-    line = scopes.location_at(trace, trace.memory.time_ns[rows])
+    locations, location = _allocating_lines(trace, held, rows, sites)
     keys = {
         "purpose": held.purpose[rows],
-        "location": np.where(line == NONE, held.location[rows], line),
+        "location": location,
         "module": follow(slices.name, allocating_modules(trace, rows, operator)),
         "name": follow(slices.name, operator),
         "signature": follow(signature, operator),
@@ -123,12 +128,13 @@ def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
         for key, values in keys.items()
     }
     keys["name"][len(sizes) :] = len(trace.names)
-    numbers = np.array([each.cell_line or NONE for each in trace.locations], np.int64)
-    sources = [each.source if each.cell_line else each.title for each in trace.locations]
+    numbers = np.array([each.cell_line or NONE for each in locations], np.int64)
+    sources = [each.source if each.cell_line else each.title for each in locations]
     table: Table = {
         "purpose": texts([each.name.lower() for each in Purpose], keys["purpose"]),
         "line": known(follow(numbers, keys["location"])),
         "source": texts(sources, keys["location"]),
+        "place": texts([each.with_source for each in locations], keys["location"]),
         "module": texts(trace.names, keys["module"]),
         "name": texts([*trace.names, EARLIER], keys["name"]),
         **shape_columns(distinct, keys["signature"]),
@@ -136,6 +142,23 @@ def live_at_peak(trace: Trace, held: Holdings, curve: Curve) -> Table:
         "bytes": np.append(sizes, earlier).astype(np.int64),
     }
     return largest_first(table, "bytes")
+
+
+def _allocating_lines(
+    trace: Trace, held: Holdings, rows: Ints, sites: Sites | None
+) -> tuple[list[Location], Ints]:
+    """Locations, and one of them or NONE for each memory event."""
+    time_ns, locations = trace.memory.time_ns[rows], Interner[Location]()
+    line = scopes.location_at(trace, time_ns)
+    line = np.where(line == NONE, held.location[rows], line)
+    site = trace.stays.at(time_ns) if sites else np.full(len(rows), NONE)
+    found = [
+        locations[sites.location(inner) if sites and inner != NONE else trace.locations[outer]]
+        if max(inner, outer) != NONE
+        else NONE
+        for inner, outer in zip(site.tolist(), line.tolist(), strict=True)
+    ]
+    return list(locations), np.array(found, np.int64)
 
 
 def _earlier_at_peak(

@@ -7,17 +7,21 @@ import numpy as np
 from profmagic._analysis.lines import device_share_unknown
 from profmagic._analysis.memory import Curve
 from profmagic._analysis.operators import counted_operators
+from profmagic._analysis.sites import Sites
 from profmagic._analysis.tables import Groups, Table
 from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace import scopes
+from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Mask, Trace
+from profmagic._trace.nesting import nearest
 
 PUBLIC_COLUMNS = ("file", "function", "line", "source", "calls", "total_us", "self_us", "device_us")
 _OF_THE_WINDOW = (
     "window_us",  # On the host.
     "operator_us",  # Of that, inside operators.
     "waiting_us",  # Of that, waiting for the device.
+    "with_hot_loops_us",  # On the host, with the hot loops that it calls. Theirs is unknown.
     "device_us",
     "allocated_bytes",
     "at_peak_bytes",
@@ -46,7 +50,8 @@ def site_table(trace: Trace, cell: WholeCell | None, curve: Curve | None) -> Tab
     launcher = np.where(cause == NONE, NONE, stays.at(scopes.middle_ns(trace, cause)))
     device_us = sites.sums(launcher, slices.duration_ns[work]) / 1000
     table |= {
-        "window_us": time_us(steps),
+        "window_us": (window_us := time_us(steps)),
+        "with_hot_loops_us": _with_hot_loops_in_their_callers(sites, window_us),
         "operator_us": time_us(Intervals.of(slices, counted_operators(trace))),
         "waiting_us": time_us(Intervals.of(slices, _waits(trace))),
         "device_us": device_us + device_share_unknown(trace),
@@ -56,8 +61,15 @@ def site_table(trace: Trace, cell: WholeCell | None, curve: Curve | None) -> Tab
         if curve.has_addresses(trace):
             table["at_peak_bytes"] = bytes_of(curve.live_rows(trace))
     # Of a line that ran only outside the window, the window knows nothing.
-    unseen = np.where(sites.with_callees(table["window_us"]) > 0, 0, np.nan)
+    unseen = np.where(sites.with_callees(window_us) > 0, 0, np.nan)
     return {column: values + unseen for column, values in table.items()}
+
+
+def _with_hot_loops_in_their_callers(sites: Sites, own_us: Floats) -> Floats:
+    """While a hot loop's lines are not followed, the window knows only which line called them."""
+    is_hot = sites.column("estimated_ns") > sites.column("self_ns") / 2
+    caller = follow(nearest(sites.caller, ~is_hot), sites.caller)
+    return np.where(is_hot, np.nan, own_us + sites.sums(caller[is_hot], own_us[is_hot]))
 
 
 def _waits(trace: Trace) -> Mask:

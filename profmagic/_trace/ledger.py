@@ -56,7 +56,7 @@ class Site(Struct, frozen=True, array_like=True):
     calls: int | None  # A loop's header counts each turn. None if some were not counted.
     entries: int  # How often it was seen to begin. For a loop, those are its passes.
     self_ns: int  # Without the user's other statements, and without profmagic's own time.
-    estimated_ns: int  # Of that, its share of a hot loop whose lines were not being followed.
+    estimated_ns: int  # Of that, its share of a time in which lines were not being followed.
     idle_ns: int  # Of that, what the thread spent off the CPU: asleep, or waiting.
     first_ns: int  # When it was first and last seen to run.
     last_ns: int

@@ -42,6 +42,20 @@ class Location(NamedTuple):
         return f"line {self.line}{file}{function}"
 
     @property
+    def short(self) -> str:
+        """Such as "line 3", "Net.forward:12" or "settings.py:4"."""
+        if self.function not in (None, TOP_LEVEL):
+            return f"{self.function}:{self.line}"
+        return f"line {self.line}" if self.cell_line else f"{self.short_file}:{self.line}"
+
+    @property
+    def with_source(self) -> str:
+        """Such as "3: train()" or "Net.forward:12: x = relu(x)"."""
+        if not self.source:
+            return self.title
+        return f"{self.short.removeprefix('line ')}: {self.source}"
+
+    @property
     def title(self) -> str:
         """For people to read, as on the timeline."""
         if self.file == CELL:

@@ -11,7 +11,6 @@ from profmagic._analysis import memory
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
 from profmagic._trace.interning import Interner
-from profmagic._trace.locations import Location
 from profmagic._trace.model import NONE, Ints, Kind
 from profmagic._views.glossary import COLUMNS
 
@@ -51,17 +50,11 @@ def kernels(report: Report, most_rows: int) -> TreeTable:
 
 
 def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTable:
-    table = report.digest.at_peak[curve.device]
+    table = report.digest.at_peak_by_innermost_line(curve)
     data = {key: values[:most_rows] for key, values in table.items()}
     left_out = len(table["name"]) - len(data["name"])
     parent = np.full(len(data["name"]), NONE)
-    data["source"] = np.array(
-        [
-            source if np.isnan(line) else Location.in_cell(int(line), source).title
-            for line, source in zip(data["line"], data["source"], strict=True)
-        ],
-        object,
-    )
+    data["source"] = data["place"]
     keys = ("name", "bytes", "purpose", "source", "module", "shapes", "blocks")
     return TreeTable("peak", {key: key for key in keys}, data, parent, "bytes", {}, left_out)
 

@@ -62,7 +62,7 @@ def _lines(report: Report) -> Cells:
     """With a ledger these are the innermost lines, and else the cell's."""
     digest = report.digest
     table, place, host = (
-        (lines.ranking(digest), "place", "window_us")
+        (lines.ranking(digest), "place", "with_hot_loops_us")
         if len(digest.trace.stays)
         else (digest.lines, "line", "total_us")
     )
@@ -86,11 +86,9 @@ def _modules(report: Report) -> Cells:
 
 
 def _at_peak(report: Report) -> Cells:
-    titles = {"name": "Live at the peak", "purpose": "For", "line": "Line", "module": "Module"}
+    titles = {"name": "Live at the peak", "purpose": "For", "place": "Line", "module": "Module"}
     for curve in report.digest.curves[:1]:
-        table = report.digest.at_peak[curve.device]
-        if np.isnan(table["line"]).all():
-            table = table | {"line": table["source"]}
+        table = report.digest.at_peak_by_innermost_line(curve)
         return _cells(table, np.arange(len(table["bytes"]))[:_TOP], titles | {"bytes": "Size"})
     return [[]], []
 

@@ -1,5 +1,6 @@
 """The record of the whole cell: the user's lines wherever they are, and every step."""
 
+import re
 import sys
 from textwrap import dedent
 
@@ -167,6 +168,24 @@ def test_a_loop_around_a_hot_one_has_its_true_count_or_none(kernel):
     assert calls["for a in values:"] in (1501, None)
     assert calls["for b in values: count += a == b"] in (1500, None)
     assert [calls["for step in range(20):"], calls["time.sleep(0.01)"]] == [21, 20]
+
+
+def test_the_window_names_inner_lines_and_gives_a_hot_loop_to_its_caller(kernel):
+    kernel.profile("""
+        def count(total=0):
+            for n in range(300_000):
+                total += n
+        def fit():
+            for n in range(9):
+                kept = torch.ones(1_000_000)
+                count()
+                train_step(n)
+        fit()
+    """)
+    window = kernel.value("repr(p)").partition("Recorded steps")[2]
+    assert "count:" not in window and re.search(r"Allocated\nfit:7 +count\(\)", window)
+    assert re.search(r"aten::ones +\w+ +fit:6: kept = torch.ones", window)
+    assert kernel.value("p.memory_at_peak().source[0]") == "fit()"
 
 
 def test_recursion_generators_and_lambdas(kernel):

@@ -20,7 +20,7 @@ function tags(tree: TreeContent, site: number): Child[] {
     tree.estimatedNs[site] > 0 &&
       tag(
         "estimated",
-        `${duration(tree.estimatedNs[site])} of its time is its share of a hot loop, whose lines were followed only part of the time. The loop's total is exact.`,
+        `${duration(tree.estimatedNs[site])} of its time is an estimate. It is in or just after a hot loop, whose lines were followed only part of the time.`,
       ),
   ];
 }

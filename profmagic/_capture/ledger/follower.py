@@ -241,20 +241,25 @@ class Follower:
             elif gap is None:
                 self._watchdog.send_on(partial(self._guarded, self._check, since_ns))
             elif not self._is_in(gap, places := self._stack.places_of(self.log.thread)):
-                self._watchdog.send_on(partial(self._guarded, self._leave, gap, places, since_ns))
+                leave = partial(
+                    self._leave, gap, places, since_ns, min(now_ns, due_ns + 2 * turn_ns)
+                )
+                self._watchdog.send_on(partial(self._guarded, leave))
             elif is_overdue:
-                self._watchdog.send_on(partial(self._guarded, self._leave, gap, places, now_ns))
+                leave = partial(self._leave, gap, places, now_ns, now_ns)
+                self._watchdog.send_on(partial(self._guarded, leave))
 
     def _check(self, since_ns: int) -> None:
         if self._gap is None and self._listening.check():
             self._end_gap(Sighting(self._places(), True), since_ns)
 
-    def _leave(self, gap: Gap, places: Places, since_ns: int) -> None:
+    def _leave(self, gap: Gap, places: Places, since_ns: int, seen_ns: int) -> None:
         """The program was seen at `places`, and may have moved on."""
         if gap is not self._gap:
             return
         if not self._is_in(gap, places):
-            self._end_gap(Sighting(places, True), max(since_ns, self._gap_began_ns))
+            since_ns = max(since_ns, self._gap_began_ns)
+            self._end_gap(Sighting(places, True, max(seen_ns - since_ns, 0)), since_ns)
             self._note_position(is_late=True)
         else:
             places = self._places()

@@ -24,6 +24,7 @@ class Sighting(NamedTuple):
 
     places: Places
     is_late: bool = False  # Lines may have run since the last entry.
+    unsure_ns: int = 0  # Of the time that follows, this much may have gone to the lines before.
 
 
 class _Frame:
@@ -128,6 +129,7 @@ class Replay:
                 self._begin(frame, line)
         self._note_left(before, gap, sighting)
         self._book.move_to(stack[-1].site)
+        stack[-1].site.estimated_ns += sighting.unsure_ns
 
     def site_seen(self, places: Places) -> Site | None:
         """None if the program has never been there. Any thread may ask."""

@@ -106,7 +106,7 @@ class Tree:
                     site.calls if site.is_counted and site not in unseen else None,
                     site.entries,
                     site.self_ns,
-                    site.estimated_ns,
+                    min(site.estimated_ns, site.self_ns),
                     site.idle_ns,
                     site.first_ns - zero_ns,
                     site.last_ns - zero_ns,

@@ -36,7 +36,7 @@ def ranking(digest: Digest) -> Table:
     """The rows of `source()`, by their own time in the whole cell, with `place` and `note`."""
     order = np.argsort(-digest.source["self_us"], kind="stable")
     table = {key: values[order] for key, values in digest.source.items()}
-    places = map(short_place, map(Location, table["file"], table["function"], table["line"]))
+    places = (each.short for each in map(Location, table["file"], table["function"], table["line"]))
     notes = (
         ", ".join(["waits for the device"] * waits + ["estimated"] * is_estimated)
         for waits, is_estimated in zip(
@@ -48,15 +48,6 @@ def ranking(digest: Digest) -> Table:
 
 def location_in(table: Table, row: int) -> Location:
     return Location(*(table[key][row] for key in Location._fields))
-
-
-def short_place(location: Location) -> str:
-    """Such as "line 3", "Net.forward:12" or "settings.py:4"."""
-    if location.function not in (None, TOP_LEVEL):
-        return f"{location.function}:{location.line}"
-    return (
-        f"line {location.line}" if location.cell_line else f"{location.short_file}:{location.line}"
-    )
 
 
 class CallTree:
