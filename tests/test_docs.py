@@ -22,6 +22,11 @@ import profmagic
 model, loss_fn = nn.Linear(64, 4), nn.MSELoss()
 opt, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.ones(64, 64)
 loader = [(x, torch.ones(64, 4))] * 12
+def train(model, loader):
+    for x, y in loader:
+        loss_fn(model(x), y).backward(); opt.step(); opt.zero_grad()
+def test(model):
+    model(x)
 """
 
 

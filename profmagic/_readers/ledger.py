@@ -29,5 +29,10 @@ def _check(ledger: Ledger) -> None:
         raise ValueError("a line is missing")
     if ticks.every_ns < 1 or len(ticks.sites) != len(ticks.activities):
         raise ValueError("its ticks do not match")
+    if (
+        max([sum(ledger.activity_ns.values()), *(each.time_ns for each in ledger.load)])
+        > ledger.wall_ns
+    ):
+        raise ValueError("a time is longer than the cell")
     if steps and not (steps.rows and all(row.count > 0 for row in steps.rows)):
         raise ValueError("a row holds no step")

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 LEDGER = "ledger.json.gz"
 
@@ -18,6 +18,8 @@ MOST_STEP_ROWS = 10_000
 """Past this, neighbouring steps share a row."""
 
 NO_SITE = -1
+
+_Int = Annotated[int, Meta(ge=-(2**53), le=2**53)]  # Exact as a float, too.
 
 
 class Activity(IntEnum):
@@ -41,31 +43,31 @@ class Function(Struct, frozen=True):
 
     file: str  # CELL, another cell such as "<cell 3>", or a path.
     name: str  # Such as "Net.forward", or TOP_LEVEL.
-    first_line: int
+    first_line: _Int
     text: list[str]  # From that line on. Empty if the source was not at hand.
 
 
 class Site(Struct, frozen=True, array_like=True):
     """A statement, as reached by one chain of calls. A caller comes before the sites it calls."""
 
-    caller: int  # The statement that called this one's function, or NO_SITE.
-    function: int
-    line: int
-    last_line: int  # With the blocks inside it.
+    caller: _Int  # The statement that called this one's function, or NO_SITE.
+    function: _Int
+    line: _Int
+    last_line: _Int  # With the blocks inside it.
     is_loop: bool
-    calls: int | None  # A loop's header counts each turn. None if some were not counted.
-    entries: int  # How often it was seen to begin. For a loop, those are its passes.
-    self_ns: int  # Without the user's other statements, and without profmagic's own time.
-    estimated_ns: int  # Of that, its share of a time in which lines were not being followed.
-    idle_ns: int  # Of that, what the thread spent off the CPU: asleep, or waiting.
-    first_ns: int  # When it was first and last seen to run.
-    last_ns: int
+    calls: _Int | None  # A loop's header counts each turn. None if some were not counted.
+    entries: _Int  # How often it was seen to begin. For a loop, those are its passes.
+    self_ns: _Int  # Without the user's other statements, and without profmagic's own time.
+    estimated_ns: _Int  # Of that, its share of a time in which lines were not being followed.
+    idle_ns: _Int  # Of that, what the thread spent off the CPU: asleep, or waiting.
+    first_ns: _Int  # When it was first and last seen to run.
+    last_ns: _Int
 
 
 class Ticks(Struct, frozen=True):
     """What was under way at evenly spaced instants, so that any span can be explained."""
 
-    every_ns: int  # The first is at 0.
+    every_ns: _Int  # The first is at 0.
     sites: list[int]
     activities: list[Activity]
 
@@ -73,18 +75,18 @@ class Ticks(Struct, frozen=True):
 class StepRow(Struct, frozen=True, array_like=True):
     """One step, or several neighbours. Durations and samples are sums."""
 
-    number: int  # Of the first.
-    count: int
-    start_ns: int
-    end_ns: int
-    duration_ns: int  # Without compiling, recording, and what is done between steps.
-    data_ns: int  # Of that, the wait for data.
-    longest_ns: int  # Of a single step.
-    device_ns: int | None  # The duration by the accelerator's clock, which runs behind the host.
-    samples: int | None
+    number: _Int  # Of the first.
+    count: _Int
+    start_ns: _Int
+    end_ns: _Int
+    duration_ns: _Int  # Without compiling, recording, and what is done between steps.
+    data_ns: _Int  # Of that, the wait for data.
+    longest_ns: _Int  # Of a single step.
+    device_ns: _Int | None  # The duration by the accelerator's clock, which runs behind the host.
+    samples: _Int | None
     is_disturbed: bool  # The profiler ran in it, or profmagic paused it or computed beside it.
-    allocated_bytes: int | None  # On the accelerator, at the latest reading before its end.
-    process_bytes: int | None
+    allocated_bytes: _Int | None  # On the accelerator, at the latest reading before its end.
+    process_bytes: _Int | None
 
     @classmethod
     def of(cls, rows: Sequence[StepRow]) -> StepRow:
@@ -115,8 +117,8 @@ class StepLog(Struct, frozen=True):
     rows: list[StepRow]
     sites: list[int]  # The statements that make a step, such as an optimizer's. A loop has none.
     # The cell's time ahead of the first row and past the last, without compiling and recording.
-    before_ns: int
-    after_ns: int
+    before_ns: _Int
+    after_ns: _Int
     # How the host's clock relates to an accelerator that has no clock we can read. "ahead": the
     # program does not wait for it. "awaited": likewise, but the last row holds one wait for it.
     host_clock: Literal["true", "ahead", "awaited"] = "true"
@@ -125,38 +127,38 @@ class StepLog(Struct, frozen=True):
 class Loader(Struct, frozen=True):
     """A data loader that was iterated."""
 
-    site: int  # The statement that fetched from it first.
-    workers: int
+    site: _Int  # The statement that fetched from it first.
+    workers: _Int
     are_persistent: bool
-    prefetched: int  # The most batches that its workers make ahead.
-    passes: int
-    batches: int
-    wait_ns: int
-    first_wait_ns: int  # Of that, the wait for each pass's first batch.
+    prefetched: _Int  # The most batches that its workers make ahead.
+    passes: _Int
+    batches: _Int
+    wait_ns: _Int
+    first_wait_ns: _Int  # Of that, the wait for each pass's first batch.
 
 
 class Compilation(Struct, frozen=True, array_like=True):
     framework: str
     name: str | None  # Of the function.
-    site: int
-    start_ns: int
-    duration_ns: int
+    site: _Int
+    start_ns: _Int
+    duration_ns: _Int
     reason: str | None = None  # For compiling it again, in the compiler's words.
 
 
 class Load(Struct, frozen=True, array_like=True):
     """A reading. Loads are means since the reading before."""
 
-    time_ns: int
+    time_ns: _Int
     cpu_cores: float | None  # Kept busy by the process and its children.
     gpu_share: float | None  # Of the time in which the GPU ran a kernel, of any process.
-    process_bytes: int | None
-    allocated_bytes: int | None
+    process_bytes: _Int | None
+    allocated_bytes: _Int | None
 
 
 class Ledger(Struct, frozen=True, kw_only=True):
-    wall_ns: int
-    activity_ns: dict[Activity, int]  # Totals, without OTHER. RECORDING has the cost of lines too.
+    wall_ns: _Int
+    activity_ns: dict[Activity, _Int]  # Totals, without OTHER. RECORDING has the cost of lines too.
     steps: StepLog | None
     functions: list[Function]
     sites: list[Site]
@@ -165,4 +167,4 @@ class Ledger(Struct, frozen=True, kw_only=True):
     loaders: list[Loader] = []
     compilations: list[Compilation] = []  # Only the first thousand.
     load: list[Load] = []
-    cores: int | None = None  # That the process may use.
+    cores: _Int | None = None  # That the process may use.

@@ -28,9 +28,10 @@ def test_a_run_folder(kernel):
     folder = Path(summary["path"])
     assert folder.parent == kernel.folder / "profmagic-runs"
     (trace,) = folder.glob("*.pt.trace.json.gz")
-    assert sorted(folder.iterdir()) == [folder / "context.json.gz", folder / "run.json", trace]
+    names = ("context.json.gz", "ledger.json.gz", "run.json")
+    assert sorted(folder.iterdir()) == [*(folder / each for each in names), trace]
     manifest = json.loads((folder / "run.json").read_text())
-    assert (manifest["format"], manifest["cell_source"].strip()) == (1, "train(9)")
+    assert (manifest["format"], manifest["cell_source"].strip()) == (2, "train(9)")
     assert manifest["options"]["active"] == 5
     assert {"torch", "python", "profmagic"} <= set(manifest["versions"])
     assert not {"host_name", "traceName"} & set(json.loads(gzip.decompress(trace.read_bytes())))
