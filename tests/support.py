@@ -1,20 +1,26 @@
 """Real kernels, and the things that some machines lack."""
 
+import functools
 import importlib.util
 import json
 import os
 import queue
 import re
+import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from textwrap import dedent
 
+import psutil
 import pytest
-from jupyter_client import KernelManager
+from jupyter_client import BlockingKernelClient, write_connection_file
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORDINGS = Path(os.environ.get("PROFMAGIC_TEST_TRACES", ROOT.parent / "shared" / "traces"))
@@ -122,26 +128,70 @@ class Reply:
     updates: list = field(default_factory=list)
 
 
+def _environment():
+    """ipykernel stops forwarding native output to cells if it thinks it is under pytest."""
+    return {key: value for key, value in os.environ.items() if "PYTEST" not in key}
+
+
+@functools.cache
+def _forker():
+    command = [sys.executable, Path(__file__).with_name("kernel_forker.py")]
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=_environment())
+
+
+def _start_kernel(folder, connection_file, may_fork, environment):
+    def arguments(parent):  # The kernel ends with its parent.
+        return ["-f", connection_file, f"--IPKernelApp.parent_handle={parent}"]
+
+    if may_fork:
+        forker = _forker()
+        print(json.dumps([str(folder), arguments(forker.pid)]), file=forker.stdin, flush=True)
+        return psutil.Process(int(forker.stdout.readline()))
+    command = [sys.executable, "-m", "ipykernel_launcher", *arguments(os.getpid())]
+    environment = _environment() | environment
+    return psutil.Popen(command, cwd=folder, env=environment, stdin=DEVNULL, start_new_session=True)
+
+
 class Kernel:
     """An IPython kernel in a process of its own."""
 
     def __init__(self, folder, prelude=PRELUDE, **environment):
-        self.folder = folder
-        # ipykernel stops forwarding native output to cells if it thinks it is under pytest.
-        inherited = {key: value for key, value in os.environ.items() if "PYTEST" not in key}
-        self.manager = KernelManager(ip="127.0.0.1")
-        launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        self.manager.kernel_spec.argv = launch
-        self.manager.start_kernel(cwd=str(folder), env=inherited | environment)
-        self.client = self.manager.client()
-        self.client.start_channels()
+        self.folder, self.client = folder, BlockingKernelClient()
+        key = secrets.token_hex().encode()
+        self._file, connection = write_connection_file(ip="127.0.0.1", key=key)
+        may_fork = sys.platform == "linux" and prelude.startswith(PRELUDE) and not environment
+        self._process = _start_kernel(folder, self._file, may_fork, environment)
+        self.client.load_connection_info(connection)
+        self.client.start_channels(hb=False)
         self.client.wait_for_ready(timeout=120)
         self.run("%load_ext profmagic")
         self.run(prelude)
 
+    def _processes(self):
+        with suppress(psutil.NoSuchProcess):
+            return [self._process, *self._process.children(recursive=True)]
+        return []
+
+    def interrupt(self):
+        for each in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                each.send_signal(signal.SIGINT)
+
+    def kill(self):
+        for each in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        self._process.wait()
+
+    def is_alive(self):
+        with suppress(psutil.NoSuchProcess):
+            return self._process.status() != psutil.STATUS_ZOMBIE
+        return False
+
     def close(self):
         self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+        self.kill()
+        Path(self._file).unlink(missing_ok=True)
 
     def __enter__(self):
         return self
@@ -180,7 +230,7 @@ class Kernel:
             try:
                 message = receive(timeout=1)
             except queue.Empty:
-                assert self.manager.is_alive(), "the kernel died"
+                assert self.is_alive(), "the kernel died"
             else:
                 if message["parent_header"].get("msg_id") == request:
                     return message

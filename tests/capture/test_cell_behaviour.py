@@ -124,7 +124,7 @@ def test_an_interrupt_fails_the_cell_and_keeps_the_run(kernel):
                 print("now", flush=True); time.sleep(60)
     """)
     kernel.collect(request, until="now")
-    kernel.manager.interrupt_kernel()
+    kernel.interrupt()
     reply = kernel.collect(request)
     assert reply.error == "KeyboardInterrupt"
     assert "interrupted" in reply.displays[-1]["text/plain"]

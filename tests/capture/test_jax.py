@@ -73,9 +73,23 @@ def test_steps_hold_their_work_though_nothing_waits_or_keeps_a_result(kernel):
     assert "overlap" in finding(summary, "steps-awaited")
     assert kernel.value("p.operators(by_shape=True).flops.min().item()") == 2 * 102 * 256 * 256
     stored = kernel.value("__import__('json').loads((p.path / 'run.json').read_text())")
-    assert stored["unrecorded_steps_us"] == []
     assert [each["name"] for each in stored["files"]] == ["window-0.xplane.pb"]
     assert [each.name for each in kernel.folder.iterdir()] == ["profmagic-runs"]
+
+
+def test_steps_that_run_ahead_of_their_work_are_not_timed_by_the_host(kernel):
+    kernel.run("big = jnp.ones((700, 700)) / 700; product(big, big).block_until_ready()")
+    summary = kernel.profile("""
+        x = big
+        for n in range(25):
+            x = product(x, big)
+    """)
+    assert summary["cell"]["steps"] == 25
+    assert (
+        summary["cell"]["mean_step_us"] > min(each["duration_us"] for each in summary["steps"]) / 3
+    )
+    stored = kernel.value("__import__('json').loads((p.path / 'run.json').read_text())")
+    assert stored["unrecorded_steps_us"] == []
 
 
 def test_a_reloaded_run_equals_the_live_one(kernel):
@@ -224,7 +238,7 @@ def test_an_interrupt_keeps_the_steps_before_it(kernel):
                 print("now", flush=True); time.sleep(60)
     """)
     kernel.collect(request, until="now")
-    kernel.manager.interrupt_kernel()
+    kernel.interrupt()
     assert kernel.collect(request).error == "KeyboardInterrupt"
     assert kernel.value("[p.summary()['status'], held(p)]") == ["interrupted", own_steps([2, 3, 4])]
 

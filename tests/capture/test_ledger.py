@@ -141,6 +141,24 @@ def test_sleeps_and_busy_loops_come_out_on_their_lines(kernel):
     assert "part of the time" in finding(summary, "lines-incomplete")
 
 
+def test_short_busy_loops_in_every_step_come_out_on_their_line(kernel):
+    kernel.run("""
+        def spin(seconds):
+            began = time.monotonic()
+            while True:
+                if time.monotonic() - began > seconds:
+                    break
+        def spinning():
+            for n in range(30):
+                train_step(0)
+                busy(0.01)
+                spin(0.01)
+    """)
+    kernel.profile("spinning()")
+    rows = by_source(kernel)
+    assert min(rows[each]["total_us"] for each in ("busy(0.01)", "spin(0.01)")) > 0.9 * 3e5
+
+
 def test_a_slow_line_that_a_hot_loop_seldom_reaches_keeps_its_time(kernel):
     kernel.run("""
         def seldom():
@@ -150,7 +168,9 @@ def test_a_slow_line_that_a_hot_loop_seldom_reaches_keeps_its_time(kernel):
     """)
     kernel.profile("seldom()")
     row = by_source(kernel)["time.sleep(0.1)"]
-    assert (row["calls"], row["self_us"]) == (4, pytest.approx(4e5, rel=0.1))
+    assert row["self_us"] == pytest.approx(4e5, rel=0.1)
+    # Before 3.12, a line that is first seen in the midst of a gap may have run unseen too.
+    assert row["calls"] in ([4] if sys.version_info >= (3, 12) else [4, None])
 
 
 def test_a_loop_around_a_hot_one_has_its_true_count_or_none(kernel):

@@ -218,7 +218,7 @@ def test_an_interrupt_during_the_parse_ends_it_and_keeps_the_raw_data(npu):
     deadline = time.monotonic() + 60
     while not (npu.folder / "lingering").exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    npu.manager.interrupt_kernel()
+    npu.interrupt()
     assert npu.collect(request).error == "KeyboardInterrupt"
     summary = npu.value("p.summary()")
     assert (summary["status"], ids(summary, "error")) == ("partial", ["not-exported"])

@@ -77,7 +77,7 @@ def test_stacks_of_modules_are_recorded(kernel):
 
 
 def test_stacks_are_refused_where_they_would_crash(kernel):
-    kernel.run("from unittest import mock")
+    kernel.profile("from unittest import mock")  # Nothing may be imported under a false version.
     reply = kernel.attempt("""
         with mock.patch("importlib.metadata.version", return_value="2.7.1"):
             with mock.patch("sys.version_info", (3, 13, 0)):
@@ -191,7 +191,7 @@ def test_an_interrupt_at_any_moment(kernel):
         """)
         kernel.collect(request, until="go")
         time.sleep(chance.uniform(0, 0.6))
-        kernel.manager.interrupt_kernel()
+        kernel.interrupt()
         assert kernel.collect(request).error == "KeyboardInterrupt"
         summary = kernel.value("profmagic.load(p.path).summary()")
         assert summary["status"] == "interrupted"

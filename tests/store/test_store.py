@@ -114,7 +114,7 @@ def test_a_killed_kernel_leaves_its_window_and_nothing_that_was_replaced(own_ker
         print("now", flush=True); time.sleep(600)
     """)
     own_kernel.collect(request, until="now")
-    own_kernel.manager.signal_kernel(9)
+    own_kernel.kill()
     (folder,) = (own_kernel.folder / "profmagic-runs").iterdir()
     summary = profmagic.load(folder).summary()
     assert (summary["status"], summary["step_signal"]) == ("unfinished", "optimizer")
@@ -249,7 +249,7 @@ def test_a_damaged_or_newer_manifest_says_so(kernel):
     text = manifest.read_text()
     for changed, message in [
         (text[:200], "is damaged"),
-        (text.replace('": 1', '": 2', 1), "newer"),
+        (text.replace('"format": 2', '"format": 3'), "newer"),
     ]:
         manifest.write_text(changed)
         with pytest.raises(profmagic.ProfileError, match=message):

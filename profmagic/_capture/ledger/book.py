@@ -45,6 +45,8 @@ class Book:
         span_ns = now_ns - self.now_ns
         if span_ns <= 0:
             return 0
+        if self.site.has_a_deadline:  # Following it makes for fewer turns, not for more time.
+            cost_ns = 0
         own_ns = span_ns if self.is_paused or cost_ns > span_ns else cost_ns
         stay_ns = self._last_stay_ns = span_ns - own_ns
         self.totals_ns[_RECORDING] += own_ns
@@ -73,6 +75,9 @@ class Book:
     def set_paused(self, is_paused: bool) -> None:
         self.is_paused = is_paused
         self.note_position()
+
+    def set_paused_to_follow(self, _: bool) -> None:
+        self.set_paused(not self.site.has_a_deadline)
 
     def set_awaiting(self, awaits: bool) -> None:
         """In a pause, time passes for the program again, though on none of its lines."""
@@ -108,8 +113,10 @@ class Book:
                 site.idle_ns += max(int(idle_ns * share), 0)
         self._cpu = self.now_ns, cpu_ns
 
-    def deny_fetch(self) -> None:
-        """The program is computing, so no `for` around this place is one that loads data."""
+    def note_computing(self) -> None:
+        """No `for` around this place loads data. Nor do steps hold our time, whatever ends them."""
+        for each in self._tree.sites if self.site.has_a_deadline else ():
+            each.has_a_deadline = False
         while self.site.fetch is not None:
             self._tree.deny_fetch(self.site.fetch)
         self._fetch = None

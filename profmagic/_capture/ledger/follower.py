@@ -65,6 +65,7 @@ class Follower:
         self._gap: Gap | None = None
         self._gap_began_ns = self._batch = 0
         self._is_open = self._is_lost = False
+        self._begin_pause: Callable[[bool], None] = self.book.set_paused
 
     @property
     def follows_functions(self) -> bool:
@@ -106,7 +107,7 @@ class Follower:
 
     def pause(self) -> None:
         """Keeps our own work out of the program's time."""
-        self.log.add(self.book.set_paused, True)
+        self.log.add(self._begin_pause, True)
         had_its_slot = self._listening.has_its_slot
         self._listening.pause()
         if had_its_slot and not self._listening.has_its_slot:
@@ -159,7 +160,12 @@ class Follower:
         gap = self._gap
         if gap is not None and gap is not self._overdue and (id(code), line) in gap.silenced:
             return self._listening.silence_again()
-        self._guarded(self._read_log, code, line)
+        if gap is None or (id(code), line) in gap.silenced:  # This is not the end of a hot loop.
+            self._begin_pause = self.book.set_paused_to_follow
+        try:
+            self._guarded(self._read_log, code, line)
+        finally:
+            self._begin_pause = self.book.set_paused
         return None
 
     def _read_log(self, code: CodeType, line: int) -> None:

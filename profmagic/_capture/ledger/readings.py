@@ -81,7 +81,7 @@ class Readings:
 
     def _note_step(self, signal: StepSignal) -> None:
         book, sites = self._book, self._stepping[signal]
-        book.deny_fetch()
+        book.note_computing()
         if book.shares is None:
             time_ns = book.now_ns - book.zero_ns
             sites[book.site] = sites.get(book.site, (time_ns,))[0], time_ns

@@ -20,12 +20,12 @@ class Site:
     __slots__ = (
         *("call", "callees", "calls", "cell_line", "entries", "estimated_ns", "fetch", "first_ns"),
         *("idle_ns", "index", "is_counted", "is_loop", "last_line", "last_ns", "line"),
-        *("only_fetches", "self_ns"),
+        *("has_a_deadline", "only_fetches", "self_ns"),
     )
 
     def __init__(self, index: int, call: Call | None, statement: Statement, now_ns: int) -> None:
         self.index, self.call = index, call
-        self.line, self.last_line, self.is_loop, self.only_fetches = statement
+        self.line, self.last_line, self.is_loop, self.only_fetches, self.has_a_deadline = statement
         self.callees: dict[Routine, Call] = {}
         self.calls = self.entries = self.self_ns = self.estimated_ns = self.idle_ns = 0
         self.first_ns = self.last_ns = now_ns
@@ -34,6 +34,7 @@ class Site:
         self.fetch: Site | None = None  # The outermost statement above it that only fetches.
         if call is not None:
             self.cell_line = self.line if call.is_the_cell else call.caller.cell_line
+            self.has_a_deadline |= call.caller.has_a_deadline
             self.find_its_fetch()
 
     def find_its_fetch(self) -> None:

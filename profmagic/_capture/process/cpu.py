@@ -24,7 +24,7 @@ def usable_cores() -> int | None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in _QUOTAS:
         with suppress(OSError, ValueError):  # Without a limit, the quota is "max" or -1.
-            text = " ".join(Path("/sys/fs/cgroup", each).read_text() for each in files)
+            text = " ".join(Path("/sys/fs/cgroup", each).read_text("ascii") for each in files)
             quota, period = map(int, text.split())
             if cores and quota > 0:
                 return min(cores, math.ceil(quota / period))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -110,6 +111,7 @@ class Watchdog:
         self._on_main_thread()
 
     def _watch(self) -> None:
+        sys.setprofile(None)  # A profiler that starts just now would trace this thread too.
         while not self._done:
             self._woken.wait(self._look())
             self._woken.clear()

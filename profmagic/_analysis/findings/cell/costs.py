@@ -18,6 +18,9 @@ WORK = 0.3  # Of work that may be meant, such as a validation pass.
 LEAST_NS = 200_000_000
 """Less is not worth the user's time, and other processes can cause as much."""
 
+# A run of a few steps, as with `--stop`, has no time to gather that much.
+_LEAST_IN_A_STEP_NS, _FEWEST_STEPS = 10_000_000, 5
+
 _NOTABLE_SHARE = 0.1
 _LEAST_ONE_OFF_SHARE = 0.25
 _LARGE_ONE_OFF_SHARE = 0.5
@@ -35,16 +38,18 @@ class Costs:
         self, time_ns: float, blamed: Mask, bar: float, large_once_ns: float = _LARGE_ONE_OFF_NS
     ) -> Cost | None:
         """None if it is too small to mention. `blamed` has the ticks that it was spent in."""
-        cell, every_ns = self.cell, self.cell.ticks.every_ns
+        cell, every_ns, least_ns = self.cell, self.cell.ticks.every_ns, LEAST_NS
         if (blamed & self.repeating).sum() >= blamed.sum() / 2:
             compiling = cell.ticks.doing(Activity.COMPILING)
             whole_ns = ((self.repeating & ~compiling) | blamed).sum() * every_ns
             least, is_large = _NOTABLE_SHARE, time_ns >= bar * whole_ns
+            if cell.history.steps >= _FEWEST_STEPS:
+                least_ns = min(cell.history.steps * _LEAST_IN_A_STEP_NS, LEAST_NS)
         else:
             whole_ns = cell.own_ns - cell.importing.sum() * every_ns
             least = _LEAST_ONE_OFF_SHARE
             is_large = time_ns >= max(_LARGE_ONE_OFF_SHARE * whole_ns, large_once_ns)
-        if time_ns < max(least * whole_ns, LEAST_NS):
+        if time_ns < max(least * whole_ns, least_ns):
             return None
         return Cost(
             float(min(time_ns, cell.own_ns)) / 1000, cell.own_ns / 1000, bool(is_large), blamed
