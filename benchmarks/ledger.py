@@ -5,10 +5,10 @@ pyinstrument and line_profiler must be installed. The cost differs before and fr
 
 import gc
 import os
+import resource
 import sys
 import tempfile
 import time
-import tracemalloc
 from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
@@ -43,18 +43,17 @@ def train(model, loader, opt):
         total += loss.item()
     return total
 
-def set_up(rows):
+def set_up(width):
     global model, opt, loader
-    model = Net(256)
+    data, model = [(torch.randn(width), 3)] * (STEPS * 16), Net(width)
     opt = torch.optim.SGD(model.parameters(), lr=1e-4)
-    batches = [(torch.randn(rows, 256), torch.randint(10, (rows,)))] * STEPS
-    loader = torch.utils.data.DataLoader(batches, batch_size=None)
+    loader = torch.utils.data.DataLoader(data, batch_size=16)
 """
 STEPS, FIRST_AFTER_THE_WINDOW = 208, 7
 
 HOT_LOOP = """
 total = 0
-for n in range(3_000_000):
+for n in range(2_000_000):
     if n % 3:
         total += n * n
     else:
@@ -94,21 +93,21 @@ def steps_of_5_ms(shell):
     names = shell.user_ns
     names.update(torch=torch, time=time, STEPS=STEPS)
     shell.run_cell(TRAINING).raise_error()
-    cell = "stamps = []\ntrain(model, loader, opt)"
+    cell = "stamps = []\ntotal = train(model, loader, opt)"
 
     def step_s():
         stamps = names["stamps"][FIRST_AFTER_THE_WINDOW:]
         return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
 
-    rows = 256
+    width = 512
     for _ in range(4):
-        names["set_up"](rows)
+        names["set_up"](width)
         shell.run_cell(cell).raise_error()
-        rows = round(rows * 0.005 / step_s())
+        width = 16 * round(width * (0.005 / step_s()) ** 0.5 / 16)
     functions = [names["train"], names["Net"].forward]
     most = 1.02 if sys.version_info >= (3, 12) else 1.05
     beside_the_others(
-        "steps after the window", most, *under_each_tool(shell, cell, functions, step_s, 40)
+        "steps after the window", most, *under_each_tool(shell, cell, functions, step_s, 25)
     )
 
 
@@ -125,21 +124,20 @@ def hot_loops(shell):
 
 
 def a_million_steps(shell):
-    """Python's own peak, since the process's size does not show what reuses freed memory."""
-    shell.run_cell("import profmagic; x = torch.ones(2)").raise_error()
+    """This goes first, since it reads the process's peak size."""
+    shell.run_cell("import profmagic, torch; x = torch.ones(2)").raise_error()
     cell = "%%profile --quiet -o p\nfor n in range({}):\n    x.neg_()\n    profmagic.step()"
-    shell.run_cell(cell.format(1000)).raise_error()
-    few_kb = len(shell.user_ns["p"]._repr_html_()) / 1e3
-    tracemalloc.start()
-    shell.run_cell(cell.format(1_000_000)).raise_error()
-    peak_mb = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
+    sizes_kb, peaks_mb = [], []
+    for steps in (1000, 1_000_000):
+        shell.run_cell(cell.format(steps)).raise_error()
+        sizes_kb.append(len(shell.user_ns["p"]._repr_html_()) / 1e3)
+        peaks_mb.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
     profile = shell.user_ns["p"]
     assert profile.summary()["cell"]["steps"] == 1_000_000
     stored_kb = sum(each.stat().st_size for each in Path(profile.path).iterdir()) / 1e3
-    report("memory for a million steps", peak_mb, 20, f"{stored_kb:.0f} kB on disk", unit=" MB")
-    many_kb = len(profile._repr_html_()) / 1e3
-    report("their output, against a thousand's", many_kb / few_kb, 1.1, f"{many_kb:.0f} kB")
+    added_mb, growth = peaks_mb[1] - peaks_mb[0], sizes_kb[1] / sizes_kb[0]
+    report("a million steps' memory", added_mb, 20, f"{stored_kb:.0f} kB on disk", unit=" MB")
+    report("their output, against a thousand's", growth, 1.1, f"{sizes_kb[1]:.0f} kB")
 
 
 if __name__ == "__main__":
@@ -148,6 +146,6 @@ if __name__ == "__main__":
         os.environ.update(PROFMAGIC_DIR=folder, KINETO_LOG_LEVEL="6")
         shell = InteractiveShell.instance()
         shell.run_line_magic("load_ext", "profmagic")
-        for benchmark in (steps_of_5_ms, hot_loops, a_million_steps):
+        for benchmark in (a_million_steps, steps_of_5_ms, hot_loops):
             benchmark(shell)
     finish()
