@@ -59,7 +59,11 @@ def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
         "memory-growth": "remember",
     }
     found = [
-        {each.id: each.where and each.where.function for each in run.findings if each.id in faults}
+        {
+            each.id: each.where and each.where["function"]
+            for each in run.findings
+            if each.id in faults
+        }
         for run in runs_in(tmp_path)
     ]
     assert found == [dict(list(faults.items())[fixed:]) for fixed in range(4)]

@@ -58,7 +58,7 @@ def test_each_line_has_its_own_time_and_a_loop_only_its_fetch(kernel):
     whole_us = sum(step["duration_us"] for step in summary["steps"])
     assert 0.9 * whole_us < sum(each["total_us"] for each in lines.values()) <= whole_us
     assert lines[2]["allocated_bytes"] > 0 == lines[6]["allocated_bytes"] == lines[2]["device_us"]
-    assert "on line 1" in finding(summary, "input-bound")
+    assert "`time.sleep(0.02); yield i`, reached from line 1" in finding(summary, "input-bound")
 
 
 def test_operators_fall_within_the_line_that_ran_them(kernel):

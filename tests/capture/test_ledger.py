@@ -205,7 +205,7 @@ def test_the_window_names_inner_lines_and_gives_a_hot_loop_to_its_caller(kernel)
     window = kernel.value("repr(p)").partition("Recorded steps")[2]
     assert "count:" not in window and re.search(r"Allocated\nfit:7 +count\(\)", window)
     assert re.search(r"aten::ones +\w+ +fit:6: kept = torch.ones", window)
-    assert kernel.value("p.memory_at_peak().source[0]") == "fit()"
+    assert kernel.value("[*{*p.memory_at_peak().source.dropna()}]") == ["fit()"]
 
 
 def test_recursion_generators_and_lambdas(kernel):

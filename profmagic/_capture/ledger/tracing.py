@@ -33,6 +33,7 @@ _CALLS_OF_A_HOT_LOOP = 200
 _MOST_CHAINS = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _IMPORTING = "<frozen importlib._bootstrap>"
+_NOTES_AROUND_A_FETCH = ("marked", "unseen")  # Our own caller and callee, in every step.
 _NOTE, _HIT = Log.note.__code__, report_hit.__code__
 
 
@@ -191,6 +192,9 @@ class Tracing(Listening):
         code = frame.f_code
         if code is _NOTE or code is _HIT:
             return None
+        if self._rests:  # The end of a call that was passed over has switched it on.
+            sys.settrace(None)
+            return None
         back, chains = frame.f_back, self._chains
         chain = chains[id(frame)] = hash((chains.get(id(back)), back and back.f_lasti, id(code)))
         if chain in self._passed_over and chain != self._last_chain and self._calls_ahead < 0:
@@ -200,6 +204,9 @@ class Tracing(Listening):
         if self._is_users_file[code.co_filename] and self._user_code.is_followed(code):
             return self._entered(frame, chain)
         if code.co_filename.startswith(OUR_FOLDER):
+            if back and (back.f_code.co_name, code.co_name) == _NOTES_AROUND_A_FETCH:
+                sys.settrace(None)
+                return self._switch()
             return None
         self._calls_ahead, self._last_chain = self._calls_ahead - 1, chain
         if self._calls_ahead < 0 or code.co_filename == _IMPORTING:

@@ -18,6 +18,7 @@ from profmagic._views.cell.course import Course, Track
 from profmagic._views.headline import Figure, Part
 
 _LEAST_SHARE = 0.005  # Of the cell. A part or a line with less is not listed.
+_SHORT_STEP_US = 3000
 _SPARKS, _BLOCKS = 50, "▁▂▃▄▅▆▇█"
 _SPENT_ON = {
     "before": "came before the first step",
@@ -108,14 +109,15 @@ class CellWords:
     def _pace(self, pace: Pace) -> Figure:
         help = (
             "The mean step that the loop keeps up without the profiler, with its wait for data. "
-            "It leaves out step 0, compiling, and what runs between steps."
+            "It leaves out step 0, compiling, and what runs between steps. Timing a step and "
+            "following its lines adds a few tenths of a millisecond, only partly taken out."
         )
         rate = f" · {_rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
-        detail = (
-            f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
-            if pace.is_disturbed
-            else "mean in the whole cell, without the profiler"
-        )
+        detail = "mean in the whole cell, without the profiler"
+        if pace.is_disturbed:
+            detail = f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
+        elif pace.step_us < _SHORT_STEP_US:
+            detail = "mean in the whole cell, a little slowed by timing it"
         return Figure("Step time", wording.duration(pace.step_us) + rate, detail, help)
 
     def _memory(self) -> Figure:

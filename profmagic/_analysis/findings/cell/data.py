@@ -20,6 +20,7 @@ _MANY_WORKERS = 8
 # Collating a batch, or taking a finished one from a worker, can take this long. Beside a small
 # model, that is a large share of the step and still no fault.
 _LONGEST_COLLATING_NS, _LONGEST_HANDOVER_NS = 3_000_000, 5_000_000
+_LONGEST_COLLATING_A_SAMPLE_NS = 60_000  # For large batches.
 _QUICK_BATCHES = 0.6
 _MOST_OF_THE_WAIT = 0.6
 
@@ -74,11 +75,15 @@ def input_bound(costs: Costs) -> Iterator[Note]:
 
 
 def _is_quick(costs: Costs, loader: Loader | None, waited_ns: float) -> bool:
-    batch_ns = waited_ns / max(costs.cell.history.steps, 1)
+    history = costs.cell.history
+    batch_ns, rows = waited_ns / max(history.steps, 1), 0.0
     if loader:
         batch_ns = loader.wait_ns / max(loader.batches, 1)
+        rows = (history.samples or 0) / max(loader.batches, 1)
     longest_ns = _LONGEST_HANDOVER_NS if loader and loader.workers else _LONGEST_COLLATING_NS
-    return batch_ns * costs.share_with_a_core < longest_ns
+    return batch_ns * costs.share_with_a_core < max(
+        longest_ns, rows * _LONGEST_COLLATING_A_SAMPLE_NS
+    )
 
 
 def _is_one_line_of_the_data_set(costs: Costs, loader: Loader | None, by_site_ns: Floats) -> bool:
