@@ -53,7 +53,7 @@ STEPS, FIRST_AFTER_THE_WINDOW = 208, 7
 
 HOT_LOOP = """
 total = 0
-for n in range(2_000_000):
+for n in range(1_500_000):
     if n % 3:
         total += n * n
     else:
@@ -119,7 +119,7 @@ def hot_loops(shell):
         ("a function", "count()", [names["count"]]),
     ):
         cell = f"began = time.perf_counter()\n{loop}\nloop_s = time.perf_counter() - began"
-        measured = under_each_tool(shell, cell, functions, lambda: names["loop_s"], 7)
+        measured = under_each_tool(shell, cell, functions, lambda: names["loop_s"], 11)
         beside_the_others(f"a hot loop in {where}", 1.5, *measured)
 
 
