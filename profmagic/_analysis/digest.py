@@ -93,10 +93,13 @@ class Digest:
             for curve in self.curves
         }
 
-    def at_peak_by_innermost_line(self, curve: memory.Curve) -> Table:
-        if self.cell is None:
-            return self.at_peak[curve.device]
-        return memory.live_at_peak(self.trace, self.holdings, curve, self.cell.sites)
+    @cached_property
+    def at_peak_by_innermost_line(self) -> dict[str, Table]:
+        sites = self.cell.sites if self.cell else None
+        return {
+            curve.device: memory.live_at_peak(self.trace, self.holdings, curve, sites)
+            for curve in self.curves
+        }
 
     @cached_property
     def lines(self) -> Table:

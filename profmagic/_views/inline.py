@@ -47,7 +47,7 @@ def _fitted(payloads: Payloads, room: int) -> bytes:
     rows = max(
         rows,
         len(digest.modules["module"]),
-        *(len(each["name"]) for each in digest.at_peak.values()),
+        *(len(each["name"]) for each in digest.at_peak_by_innermost_line.values()),
     )
     points = _FIRST_TRY.memory_points
     while len(payload := payloads.whole(Allowance(slices, max(rows, 1), points))) > room:

@@ -50,7 +50,7 @@ def kernels(report: Report, most_rows: int) -> TreeTable:
 
 
 def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTable:
-    table = report.digest.at_peak_by_innermost_line(curve)
+    table = report.digest.at_peak_by_innermost_line[curve.device]
     data = {key: values[:most_rows] for key, values in table.items()}
     left_out = len(table["name"]) - len(data["name"])
     parent = np.full(len(data["name"]), NONE)

@@ -355,7 +355,8 @@ def test_a_model_is_copied_and_compiled_as_usual_while_its_calls_are_heard(kerne
                 saved = cloudpickle.dumps(net)
     """
     kernel.run("""
-        import cloudpickle
+        import cloudpickle, warnings
+        warnings.filterwarnings("ignore", "Guards may run slower")  # Torch's, on Python 3.13.0.
         class Own(nn.Linear):
             pass
         net, graphs = Own(7, 1), []
