@@ -1,7 +1,7 @@
 """--stop ends the cell after the last recorded step, and no sooner."""
 
 import pytest
-from support import finding, numbers
+from support import finding, ids, numbers
 
 WINDOW = [2, 3, 4, 5, 6]
 
@@ -67,3 +67,22 @@ class TestStop:
         summary = kernel.profile("for n in range(20):\n    work(n)\nbatch(0)", "--stop")
         assert kernel.value("n") == 19
         assert "--step-on loop:1" in finding(summary, "not-stopped")
+
+
+def test_a_stopped_cell_gets_the_findings_that_a_longer_one_would(kernel):
+    summary = kernel.profile(
+        """
+        def slowly():
+            for n in range(1000):
+                time.sleep(0.025)
+                yield n
+        def fit():
+            for n in slowly():
+                train_step(n)
+                time.sleep(0.3 if n == 6 else 0.001)
+        fit()
+        """,
+        "--stop",
+    )
+    assert summary["cell"]["steps"] == 7
+    assert "input-bound" in ids(summary) and "time-outside-steps" not in ids(summary)

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, finding, numbers
 
@@ -71,7 +71,6 @@ def paths_of_numbers(value, path=()):
     return [] if isinstance(value, str) else [path]
 
 
-@settings(max_examples=100)
 @given(
     st.sampled_from(paths_of_numbers(json.loads(TEXT))),
     st.sampled_from([None, -5, 0, 1, 7, 2**40, 2**70]),

@@ -181,7 +181,7 @@ class Follower:
         self.log.entries += perf_counter_ns(), code, line
         self.catch_up()
         count, book = self._batch - (0 if had_gap else self.log.room), self.book
-        is_over = self._hot.is_over_budget(count, book.program_ns)
+        is_over = self._hot.is_over_budget(count, book.program_ns, had_gap)
         self._gap = self._hot.gap(book.program_ns, book.notes is not None) if is_over else None
         self.log.room = self._batch = (
             _BATCH_AFTER_A_GAP if had_gap else max(self._hot.credit // 2, _BATCH)

@@ -18,6 +18,7 @@ from profmagic._capture.ledger.tree import Site
 
 # An entry costs about 2 µs in all. Lines get a burst of them, and then 2% of the time.
 _BURST, _NS_FOR_AN_ENTRY = 2100, 100_000
+_MOST_EARNED_IN_A_GAP = 200  # Enough to see how the loop's lines share its time now.
 # Past that, a loop is hot if its lines are quicker than this. While a profiler runs they must be
 # too quick to hold an operator, since each operator is to have its line.
 _HOT_LINE_NS, _HOT_LINE_IN_A_WINDOW_NS = 20_000, 2_500
@@ -51,9 +52,10 @@ class HotLoops:
         self._program_ns = 0
         self._earlier: dict[frozenset[Site], dict[Site, float]] = {}  # Time, by a loop's sites.
 
-    def is_over_budget(self, entries: int, program_ns: int) -> bool:
+    def is_over_budget(self, entries: int, program_ns: int, had_a_gap: bool) -> bool:
         """`entries` were written since the last call."""
         earned = (program_ns - (self._program_ns or program_ns)) // _NS_FOR_AN_ENTRY
+        earned = min(earned, _MOST_EARNED_IN_A_GAP) if had_a_gap else earned
         self.credit = max(min(self.credit + earned, _BURST) - entries, -_BURST)
         self._program_ns = program_ns
         return self.credit < 0

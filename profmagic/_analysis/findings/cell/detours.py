@@ -123,6 +123,8 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
         # Step 0 may reach back over set-up.
         if (detour.is_in_steps and when == "between") != in_steps:
             continue
+        if when == "after" and _was_stopped(costs):  # It is the rest of the last iteration.
+            continue
         time_ns = min(detour.time_ns, costs.beyond_the_steps_ns())
         large_once_ns = [_LARGE_SET_UP_NS] if when == "before" and _is_calls(costs, detour) else []
         if not (cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns)):
@@ -131,6 +133,13 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
         if account.purpose == "rollouts":
             cost = costs.of(time_ns, detour.ticks, _LARGE_ROLLOUTS, *large_once_ns) or cost
         yield account._replace(cost=cost)
+
+
+def _was_stopped(costs: Costs) -> bool:
+    run = costs.seen.trace.run
+    return bool(run and run.options.get("stop")) and not any(
+        each.id in ("short-run", "not-stopped") for each in (run.findings if run else ())
+    )
 
 
 def _is_calls(costs: Costs, detour: Detour) -> bool:
