@@ -361,3 +361,6 @@ def test_beside_torch(tmp_path):
         assert (summary["source"], numbers(summary)) == ("xla", WINDOW)
         assert "[16, 300]" in "".join(kernel.value("p.operators(by_shape=True).shapes.tolist()"))
         assert not ids(summary, "warning", "error")
+        # The waits for the device begin at the loop's line, but are no wait for data.
+        data_us = kernel.value("p.history().eval('data_us * count').sum()")
+        assert data_us <= kernel.value("p.source().self_us[0]") + 1

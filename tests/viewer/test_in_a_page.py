@@ -255,6 +255,7 @@ def test_a_narrow_sandboxed_frame_in_colabs_dark_theme(page, gpu, expect):
     expect(viewer).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
+@pytest.mark.slow
 def test_a_large_trace_is_thinned_and_says_so(show, tmp_path, expect):
     events = [
         operator("aten::add", n * 9.007 + n * n % 1009 / 1e3, 1 + n**3 % 7001 / 1e3, [[n % 50_000]])

@@ -84,10 +84,9 @@ class Book:
         self.is_paused = not awaits
         if awaits:
             self._before_awaiting = self.site, self.shares
-            self.site, self.shares = self._tree.nowhere, None
-        else:
-            self.site, self.shares = self._before_awaiting
-        self.note_position()
+        site, shares = (self._tree.nowhere, None) if awaits else self._before_awaiting
+        self.move_to(site)  # The wait is no part of a fetch that is under way.
+        self.set_shares(shares)
 
     def set_shares(self, shares: Shares | None) -> None:
         self.shares = shares
