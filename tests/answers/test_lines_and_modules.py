@@ -293,7 +293,7 @@ def test_a_pause_inside_a_step_splits_neither_calls_nor_links(kernel):
 from profmagic._capture import active
 def pause(*_):
     if profmagic.is_recording():
-        active.session.restart()
+        active.session._intake.restart()
 model.encoder.layers[1].register_forward_pre_hook(pause)
 """
     )

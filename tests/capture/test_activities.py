@@ -200,7 +200,7 @@ WATCH = """
 import logging, warnings
 def watch():
     global seen, noted
-    seen, noted = profmagic._capture.active.session.activities, set()
+    seen, noted = profmagic._capture.active.session._intake.activities, set()
 def doing(place):
     noted.add(f"{place}: {seen.present.name}")
 def compilations():
