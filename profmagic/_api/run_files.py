@@ -122,6 +122,9 @@ class RunFiles:
             # No name in the gzip header, where it would be one more thing to go stale.
             with gzip.GzipFile("", "wb", _FAST_COMPRESSION, file) as packed:
                 write(packed)
+            # In Python 3.13.0 the file and its buffer hold each other. The garbage collector would
+            # close them in the middle of the program, and drop what a signal handler raised there.
+            vars(packed).pop("_buffer", None)
 
         if name not in self._written or self._written[name] != contents:
             self._staging.put(name, compress if name.endswith(".gz") else write)

@@ -111,6 +111,14 @@ def test_every_exception_of_a_signal_handler_reaches_the_cell(kernel, handler, d
     assert kernel.value("signal.getsignal(signal.SIGALRM) is handler")
 
 
+def test_no_garbage_is_left_whose_finalizer_would_swallow_an_interrupt(own_kernel):
+    own_kernel.run("import gc; gc.collect(); gc.set_debug(gc.DEBUG_SAVEALL)")
+    own_kernel.profile("train(30)", "--repeat 2")
+    own_kernel.run("gc.collect()")
+    kinds = "{type(each).__name__ for each in gc.garbage if hasattr(type(each), '__del__')}"
+    assert own_kernel.value(f"sorted({kinds})") == []
+
+
 def test_a_handlers_traceback_shows_none_of_our_frames(kernel):
     kernel.run("""
         import gc, signal
