@@ -232,6 +232,34 @@ def test_recursion_generators_and_lambdas(kernel):
     assert whole == max(row["total_us"] for row in rows) >= 150_000
 
 
+def test_a_wait_goes_to_the_innermost_await_and_is_part_of_its_step(kernel):
+    summary = kernel.profile("""
+        async def ask(seconds):
+            await asyncio.sleep(seconds)
+        async def reward():
+            await asyncio.sleep(0.02)
+            await asyncio.gather(ask(0.01), ask(0.005))
+            return 1
+        async def main():
+            for n in range(12):
+                time.sleep(0.005 * await reward())
+                train_step(n)
+        await main()
+    """)
+    rows = by_source(kernel)
+    least_ms = {
+        "await asyncio.sleep(0.02)": 20,
+        "await asyncio.gather(ask(0.01), ask(0.005))": 10,
+        "time.sleep(0.005 * await reward())": 5,
+    }
+    for source, ms in least_ms.items():
+        assert (rows[source]["calls"], rows[source]["total_us"] >= 12 * 950 * ms) == (12, True)
+    assert rows["await main()"]["self_us"] < rows["await asyncio.sleep(0.02)"]["self_us"] / 4
+    assert rows["await asyncio.sleep(seconds)"]["calls"] == 24
+    assert summary["cell"]["mean_step_us"] >= 34_000
+    assert "time-outside-steps" not in ids(summary)
+
+
 def test_what_a_library_calls_back_is_followed_and_the_library_is_not(kernel):
     kernel.profile("""
         def each_step():

@@ -11,7 +11,7 @@ from profmagic._capture.ledger.hot_loops import Gap
 from profmagic._capture.ledger.listening import Listening
 from profmagic._capture.ledger.log import ENTERED, LEFT, Log
 from profmagic._capture.ledger.replay import Replay
-from profmagic._capture.ledger.stack import Stack
+from profmagic._capture.ledger.stack import CAN_AWAIT, Stack
 from profmagic._capture.ledger.user_code import UserCode
 from profmagic._capture.process.uninterrupted import THREAD, uninterrupted
 
@@ -41,7 +41,7 @@ class Monitoring(Listening):
             events.PY_RESUME: self._resumed,
             events.LINE: log.note,
             events.PY_RETURN: self._left,
-            events.PY_YIELD: self._left,
+            events.PY_YIELD: self._suspended,
         }
         self._local_events = sum(self._following)
         self._following[events.PY_UNWIND] = self._unwound
@@ -105,10 +105,17 @@ class Monitoring(Listening):
 
     def _resumed(self, code: CodeType, _: int) -> object:
         __tracebackhide__ = True
-        answer = self._log.note(code, ENTERED)
+        is_awaited = code.co_flags & CAN_AWAIT and self._stack.is_awaited(sys._getframe(1))
+        answer = None if is_awaited else self._log.note(code, ENTERED)
         if answer is None and next(THREAD) == self._log.thread:
             self._log.add(self._replay.return_to, (code, sys._getframe(1).f_lineno))
         return answer
+
+    @uninterrupted
+    def _suspended(self, code: CodeType, _: int, __: object) -> object:
+        __tracebackhide__ = True
+        is_awaited = code.co_flags & CAN_AWAIT and self._stack.is_awaited(sys._getframe(1))
+        return None if is_awaited else self._log.note(code, LEFT)
 
     @uninterrupted
     def _left(self, code: CodeType, _: int, __: object) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import inspect
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -15,6 +16,8 @@ from profmagic._capture.source.probes import CELL_CODE
 
 Places = list[tuple[CodeType, int]]
 """Code and line, outermost first."""
+
+CAN_AWAIT = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Stack:
@@ -33,6 +36,14 @@ class Stack:
         while frame is not None and (id(frame), id(frame.f_code)) not in self._outside:
             yield frame
             frame = None if self._user_code.is_the_cell(frame.f_code) else frame.f_back
+
+    def is_awaited(self, frame: FrameType | None) -> bool:
+        """By the cell. While such a frame is suspended, the cell is waiting on its line."""
+        while frame is not None and frame.f_code.co_flags & CAN_AWAIT:
+            if self._user_code.is_the_cell(frame.f_code):
+                return True
+            frame = frame.f_back
+        return False
 
     def places(self, frame: FrameType | None) -> Places:
         found: Places = []

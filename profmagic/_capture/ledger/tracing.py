@@ -7,6 +7,7 @@ library that have not led back to the user's code before, and for hot loops. An 
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from profmagic._capture.ledger.hot_loops import Gap
 from profmagic._capture.ledger.listening import Listening
 from profmagic._capture.ledger.log import ENTERED, LEFT, Log
 from profmagic._capture.ledger.replay import Replay
-from profmagic._capture.ledger.stack import Stack
+from profmagic._capture.ledger.stack import CAN_AWAIT, Stack
 from profmagic._capture.ledger.user_code import OUR_FOLDER, UserCode
 from profmagic._capture.process.uninterrupted import THREAD, uninterrupted
 from profmagic._capture.source.probes import CELL_CODE, report_hit
@@ -32,6 +33,7 @@ _CALLS_TO_LEARN_FROM = 2
 _CALLS_OF_A_HOT_LOOP = 200
 _MOST_CHAINS = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_RETURN = dis.opmap["RETURN_VALUE"]
 _IMPORTING = "<frozen importlib._bootstrap>"
 _NOTES_AROUND_A_FETCH = ("marked", "unseen")  # Our own caller and callee, in every step.
 _NOTE, _HIT = Log.note.__code__, report_hit.__code__
@@ -225,7 +227,9 @@ class Tracing(Listening):
             self._passed_over.discard(chain)
             was_passed_over |= self._counts.get(chain, 0) > _CALLS_TO_LEARN_FROM
             chain, back = self._chains.get(id(back), chain), back and back.f_back
-        self._log.note(code, ENTERED)
+        goes_on = code.co_flags & CAN_AWAIT and frame.f_lineno != code.co_firstlineno
+        if not (goes_on and self._stack.is_awaited(frame)):
+            self._log.note(code, ENTERED)
         if was_passed_over:
             self._log.add(self._replay.note_unseen_calls, None)
         if code.co_flags & _SUSPENDS:
@@ -272,5 +276,10 @@ class Tracing(Listening):
     def _on_line(self, frame: FrameType, event: str, _: object) -> None:
         """It stays the frame's tracer, even though it returns None."""
         __tracebackhide__ = True
-        if self._is_open and event != "exception":
-            self._log.note(frame.f_code, frame.f_lineno if event == "line" else LEFT)
+        code = frame.f_code
+        if self._is_open and event == "line":
+            self._log.note(code, frame.f_lineno)
+        elif self._is_open and event == "return":
+            suspends = code.co_flags & CAN_AWAIT and code.co_code[frame.f_lasti] != _RETURN
+            if not (suspends and self._stack.is_awaited(frame)):
+                self._log.note(code, LEFT)
