@@ -216,6 +216,22 @@ def test_what_is_no_leak_is_no_warning(run, body, expected):
     assert ids(summary, "warning") == []
 
 
+def test_the_history_of_lbfgs_is_no_leak(kernel):
+    summary = kernel.profile("""
+        image, scale = torch.ones(2**16, requires_grad=True), torch.linspace(1, 1000, 2**16)
+        lbfgs = torch.optim.LBFGS([image], max_iter=2)
+        def closure():
+            lbfgs.zero_grad()
+            loss = (image.square() * scale).sum()
+            loss.backward()
+            return loss
+        for n in range(9):
+            lbfgs.step(closure)
+    """)
+    assert "optimizer's state grows" in finding(summary, "memory-growth")
+    assert "memory-growth" not in ids(summary, "warning")
+
+
 @pytest.mark.parametrize("step", [0, 4, 12])
 def test_running_out_of_memory_says_what_was_asked_for_and_what_was_held(kernel, step):
     kernel.run(MODEL)

@@ -121,6 +121,15 @@ def test_batches_are_the_steps_and_not_epochs(kernel):
     assert kernel.value("held(p)") == own_steps(WINDOW)
 
 
+def test_a_loop_inside_a_function_is_told_how_to_get_steps(kernel):
+    cell = "def fit():\n    for n in range(12):\n        work(0); time.sleep(0.02){}\nfit()"
+    text = finding(kernel.profile(cell.format("")), "no-steps")
+    assert all(each in text for each in ("line 2, in fit", "12 times", "profmagic.step()"))
+    assert "no-steps" not in ids(kernel.profile(cell.format(""), "--step-on cell"))
+    summary = kernel.profile(cell.format("; profmagic.step()"))
+    assert (summary["cell"]["steps"], "no-steps" in ids(summary)) == (12, False)
+
+
 def test_stop(kernel):
     summary = kernel.profile("for n in range(10):\n    work(n)", "--stop")
     assert (numbers(summary), summary["status"], kernel.value("n")) == (WINDOW, "complete", 6)

@@ -14,11 +14,12 @@ from profmagic._trace.context import source_lines
 from profmagic._trace.holdings import explained, free_rows
 from profmagic._trace.interning import follow
 from profmagic._trace.locations import CELL, TOP_LEVEL, Location
-from profmagic._trace.model import NONE, Trace
+from profmagic._trace.model import NONE, Purpose
 from profmagic._trace.notes import Note
 
 _LEAST_STEPS = 3
 _LEAST_GROWTH_BYTES = 16 * 1024  # In each step.
+_MOSTLY = 0.8
 _OUT_OF_MEMORY = re.compile(
     r"^[\w.]*(MemoryError|ResourceExhausted)"
     r"|^[\w.]*(Runtime|OS|System|Accelerator|Value)Error: .*?"
@@ -36,11 +37,12 @@ _PURPOSES = ("parameters", "gradients", "optimizer state", "activations")  # In 
 def memory_growth(seen: Digest) -> Note | None:
     if seen.trace.is_noted("memory-inflated") or len(seen.trace.steps) < _LEAST_STEPS:
         return None
-    found = (_growth(seen.trace, curve) for curve in seen.curves if curve.absolute)
+    found = (_growth(seen, curve) for curve in seen.curves if curve.absolute)
     return next(filter(None, found), None)
 
 
-def _growth(trace: Trace, curve: memory.Curve) -> Note | None:
+def _growth(seen: Digest, curve: memory.Curve) -> Note | None:
+    trace = seen.trace
     steps, time_ns = trace.steps, trace.memory.time_ns[curve.rows]
     last = np.searchsorted(time_ns, steps.end_ns) - 1
     levels = curve.level_bytes[last]
@@ -55,6 +57,9 @@ def _growth(trace: Trace, curve: memory.Curve) -> Note | None:
     if not piles_up and levels[-1] < levels[0] * 1.01:
         return None
     place = place_at(trace, trace.memory.time_ns[kept], sizes) if piles_up else Place()
+    state = seen.holdings.held_bytes[curve.rows[last], Purpose.OPTIMIZER]
+    if np.median(np.diff(state) / np.diff(steps.number).clip(1)) >= _MOSTLY * rise:
+        return Note("memory-growth", "optimizer", saving_us=0, place=place, rise=rise)
     name = heaviest(follow(trace.slices.name, memory.allocating_operators(trace, kept)), sizes)
     capacity = next(each.capacity_bytes for each in trace.devices if each.name == curve.device)
     return Note(

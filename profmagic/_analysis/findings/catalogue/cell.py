@@ -131,6 +131,20 @@ ENTRIES: Entries = {
         "Keep only what you need of each step, such as a number, or only the last few steps'."
         "[{in_torch:if} A tensor that is not .detach()ed keeps its whole graph.]",
     ),
+    ("memory-growth", "optimizer"): Entry(
+        "info",
+        "The optimizer's state grows in the recorded steps",
+        "Each step adds about {rise:size} to it[ {place:place}].",
+        "Nothing, if it keeps a history: L-BFGS grows until it has history_size updates.",
+    ),
+    ("no-steps", ""): Entry(
+        "info",
+        "No step was found, so the cell was recorded whole",
+        "The loop {place:place} runs {turns:count(time)}, and takes {loop_us:duration} of the "
+        "cell's {cell_us:duration}. A loop inside a function makes steps only if it calls a model "
+        "or an optimizer of torch or Paddle.",
+        "To time each step and record only a few, call profmagic.step() at the end of its body.",
+    ),
     ("memory-growth", "ended"): Entry(
         "info",
         "Memory grows in the recorded steps, but not to the end",

@@ -20,5 +20,6 @@ RULES: tuple[Callable[[Costs], Iterator[Note]], ...] = (
     detours.time_outside_steps,
     pace.slow_first_step,
     pace.steps_not_typical,
+    pace.no_steps,
     python.lines_incomplete,
 )

@@ -169,12 +169,17 @@ def _account(costs: Costs, detour: Detour, cost: Cost, when: str) -> _Account:
     rolls_out = "rollouts" if (inside & sites.matching(_ROLLOUTS)).any() else None
     callers = [each for each in around if each in cell.history.loops]
     call = sites.location(callers[0]).source.lower() if callers else ""
+    place, statement = place_of_site(sites, site), place_of_site(sites, detour.statement)
+    # By text, since a lambda is another function on the same line.
+    is_elsewhere = statement.where and (
+        not place.where or statement.where.source != place.where.source
+    )
     return _Account(
         detour,
         cost,
         when,
-        place_of_site(sites, site),
-        None if detour.statement in (site, NONE) else place_of_site(sites, detour.statement),
+        place,
+        statement if is_elsewhere else None,
         named or _first_match(_PURPOSES, text) or rolls_out,
         _first_match(_TRAINERS, call),
     )

@@ -34,7 +34,7 @@ def memory_growth(costs: Costs) -> Iterator[Note]:
     device = trace.accelerators[0].name if trace.accelerators else None
     on_device = levels(history, history.allocated_bytes)
     in_process = levels(history, history.process_bytes)
-    if in_window and in_window.cause == "replaced":
+    if in_window and in_window.cause in ("replaced", "optimizer"):
         yield in_window
         return
     grown = growth(on_device, _LEAST_DEVICE_BYTES)

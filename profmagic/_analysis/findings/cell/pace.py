@@ -7,14 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE, Costs
+from profmagic._analysis.findings.evidence import in_torch, place_of_site, ran_no_operator
 from profmagic._analysis.history import History
 from profmagic._trace.ledger import Activity
-from profmagic._trace.model import Floats, Ints, Mask
+from profmagic._trace.model import NONE, Floats, Ints, Mask
 from profmagic._trace.notes import Note
 
 _PARTS = 5
 _LEAST_ROWS = 3  # In each part.
 _LEAST_FACTOR = 1.5
+_LEAST_TURNS = 10
 _LEAST_SLOW_FIRST_STEP_NS = 1_000_000_000
 _MOST_OVERHEAD_NS = 50_000  # That recording adds to one event.
 
@@ -159,3 +161,26 @@ def steps_not_typical(costs: Costs) -> Iterator[Note]:
         typical_us=typical_ns / 1000,
         record=f"{first}:{first + wanted}",
     )
+
+
+def no_steps(costs: Costs) -> Iterator[Note]:
+    """JAX has no models or optimizers, so its loops are seen only at the cell's top level."""
+    cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
+    run = trace.run
+    if len(cell.history) or in_torch(trace) or ran_no_operator(trace) or not run:
+        return
+    if run.options.get("step_on") != "auto" or "short-run" in (each.id for each in run.findings):
+        return
+    # A loop's line runs once more than its body, to find that it has ended.
+    turns = np.array([(each.calls or 0) - each.entries for each in sites.all], np.int64)
+    total_ns = sites.with_contents(sites.column("self_ns"))
+    is_main = (sites.column("is_loop") > 0) & (sites.caller != NONE) & (total_ns >= cell.own_ns / 2)
+    if (turns * is_main).max(initial=0) >= _LEAST_TURNS:
+        site = int(np.argmax(turns * is_main))
+        yield Note(
+            "no-steps",
+            place=place_of_site(sites, site),
+            turns=turns[site],
+            loop_us=total_ns[site] / 1000,
+            cell_us=cell.own_ns / 1000,
+        )
