@@ -90,6 +90,9 @@ def beside_the_others(what, most, ratios, seconds):
 
 
 def steps_of_5_ms(shell):
+    # Once it has freed a large block, glibc keeps smaller ones. Otherwise a tool that happens to
+    # free one makes the steps quicker than they are without it.
+    bytearray(30_000_000)
     names = shell.user_ns
     names.update(torch=torch, time=time, STEPS=STEPS)
     shell.run_cell(TRAINING).raise_error()
