@@ -42,6 +42,7 @@ class Gate:
             # What a signal raised is the program's, and should not look like a fault of ours.
             if (theirs := handler_traceback(error)) or isinstance(error, KeyboardInterrupt):
                 error.__traceback__ = theirs
+                raise error  # On Python 3.10, a bare `raise` would put the frames back.
             raise
         finally:
             try:

@@ -206,7 +206,7 @@ def test_counting_padding_runs_no_operator_and_bears_any_mask(kernel):
     kernel.profile(
         "for _ in range(9): torch.vmap(lambda m: ignores(m, attention_mask=m))(ones[None])"
     )
-    assert not kernel.value("bool(nn.modules.module._has_any_global_hook())")
+    assert not kernel.value("len(nn.modules.module._global_forward_hooks)")
 
 
 def test_jax_outside_jit(kernel):

@@ -85,7 +85,7 @@ def _block_at(frame: FrameType, line: int) -> ast.With | None:
 
 
 def _variables_in(frame: FrameType) -> dict[str, object]:
-    if not _has_a_copy_of_its_variables(frame):
+    if not _has_a_copy_of_its_variables(frame) or _is_copied_at_each_line(frame):
         return {**frame.f_globals, **frame.f_locals}
     if not _may_clear_the_copy(frame):
         return dict(frame.f_globals)
@@ -99,10 +99,14 @@ def _has_a_copy_of_its_variables(frame: FrameType) -> bool:
     return sys.version_info < (3, 13) and bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
 
 
+def _is_copied_at_each_line(frame: FrameType) -> bool:
+    """Python 3.10 makes the copy before each call of a tracer, and writes it back afterwards."""
+    return sys.version_info < (3, 11) and frame.f_trace is not None
+
+
 def _may_clear_the_copy(frame: FrameType) -> bool:
-    """It is the very dict that `locals()` hands out. After each call of a tracer, Python 3.10 also
-    writes it back to the variables."""
-    is_traced = sys.gettrace() or (frame.f_trace and sys.version_info < (3, 11))
+    """It is the very dict that `locals()` hands out."""
+    is_traced = sys.gettrace() or _is_copied_at_each_line(frame)
     return not (is_traced or {"locals", "vars"} & set(frame.f_code.co_names))
 
 
