@@ -42,6 +42,7 @@ def levels(history: History, size: Floats) -> Levels:
     """`size` has a value for each row."""
     since_ns = history.end_ns[history.is_disturbed].max(initial=0)
     kept = (history.end_ns > since_ns) & (history.number > 0) & ~np.isnan(size)
+    kept &= history.is_memory_new  # Repeated readings would make steady growth look like stairs.
     step = history.number + history.count - 1
     return Levels(history.end_ns[kept], step[kept], size[kept])
 

@@ -43,6 +43,7 @@ class History:
         self.is_disturbed = column("is_disturbed").astype(bool)
         self.row_samples = column("samples")
         self.allocated_bytes, self.process_bytes = map(column, ("allocated_bytes", "process_bytes"))
+        self.is_memory_new = column("is_memory_new").astype(bool)
 
         # A step reaches back to the one before, and so may hold what ran outside their loop.
         spans, host_ns = (self.start_ns, self.end_ns), column("duration_ns")

@@ -87,6 +87,7 @@ class StepRow(Struct, frozen=True, array_like=True):
     is_disturbed: bool  # The profiler ran in it, or profmagic paused it or computed beside it.
     allocated_bytes: _Int | None  # On the accelerator, at the latest reading before its end.
     process_bytes: _Int | None
+    is_memory_new: bool = True  # Or else those two repeat the reading of an earlier row.
 
     @classmethod
     def of(cls, rows: Sequence[StepRow]) -> StepRow:
@@ -105,6 +106,7 @@ class StepRow(Struct, frozen=True, array_like=True):
             any(row.is_disturbed for row in rows),
             last.allocated_bytes,
             last.process_bytes,
+            any(row.is_memory_new for row in rows),
         )
 
 

@@ -1,6 +1,7 @@
 """The findings about the whole cell, on ledgers made to order. Each has a healthy twin."""
 
 import random
+import re
 
 import pytest
 from ledgers import MS, Cell, function, training
@@ -456,6 +457,21 @@ def test_a_leak_is_found_with_the_line_that_keeps_it(judge, first_step):
     text = finding(summary, "memory-growth")
     assert "4.00 MiB more in the process" in text
     assert f"at step {max(first_step - 1, 7)} " in text
+
+
+@pytest.mark.parametrize("phase", range(7))
+@pytest.mark.parametrize("first_step", [40, 65])
+def test_a_leak_is_found_in_steps_that_are_quicker_than_the_readings(judge, first_step, phase):
+    cell = keeping(lambda n: 4 * (n + 1), first_step)
+    log, rows = cell.ledger().steps, []
+    for row in log.rows:
+        if rows and row.number % 7 != phase:
+            row = structs.replace(row, process_bytes=rows[-1].process_bytes, is_memory_new=False)
+        rows.append(row)
+    summary = judge(cell, steps=structs.replace(log, rows=rows))
+    assert first(summary)[:3] == ("memory-growth", "warning", 6)
+    rise = re.search(r"([\d.]+) MiB more in the process", finding(summary, "memory-growth"))
+    assert float(rise[1]) == pytest.approx(4, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ class StepRows:
             samples,
             is_disturbed,
             *end.memory,
+            is_memory_new=end.memory is not begin.memory,
         )
         self._place(row)
         if len(self._rows) >= self._most_rows:

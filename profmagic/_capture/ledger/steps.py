@@ -19,7 +19,7 @@ from profmagic._trace.ledger import StepLog
 
 _BATCH = 200  # Steps.
 _MOST_WAITING = 4096  # For their device times.
-_MEMORY_EVERY_NS = 50_000_000
+_MEMORY_EVERY_NS = 25_000_000
 # A recorded step that waits longer than both for its work has run ahead of the device.
 _LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE = 300_000, 0.1
 
