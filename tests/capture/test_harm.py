@@ -31,6 +31,8 @@ def test_export_gives_the_same_graph_and_later_modules_are_seen(kernel, strict):
     ids=["jit", "make_fx", "fx"],
 )
 def test_a_label_is_in_the_trace_and_not_in_the_programs_graph(kernel, graph):
+    if "jit" in graph and not kernel.value("hasattr(torch.jit, 'trace')"):
+        pytest.skip("this torch has no jit.trace")
     kernel.run("""
         import torch.fx.experimental.proxy_tensor, warnings
         warnings.filterwarnings("ignore", ".*torch.jit.* is deprecated")
