@@ -22,7 +22,9 @@ def in_hot_loops(cell: WholeCell) -> Mask:
     is_uncounted = np.isnan(calls)
     self_ns = np.maximum(sites.column("self_ns"), 1)
     followed_ns = (self_ns - sites.column("estimated_ns")) * (1 - sites.column("idle_ns") / self_ns)
-    is_short = followed_ns < _LONGEST_HOT_RUN_NS * np.where(is_uncounted, entries, calls)
+    # A line that calls the user's functions runs in pieces, as `max` does around its key.
+    runs = np.where(is_uncounted, entries, calls) + sites.sums(sites.caller, entries)
+    is_short = followed_ns < _LONGEST_HOT_RUN_NS * runs
     steps = np.maximum(np.where(history.in_the_loop, history.steps, 0), 10)
     is_frequent = is_uncounted | (calls >= _LEAST_HOT_RUNS * steps)
     in_a_loop = sites.and_contents(is_loop & ~history.holds_steps)

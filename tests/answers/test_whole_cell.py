@@ -292,6 +292,20 @@ def test_outside_the_window_only_a_hot_loop_is_known_to_be_python(judge, turns, 
     assert (ids(summary), summary["findings"][0]["line"]) == ([id], 5)
 
 
+def test_a_long_line_is_hot_if_it_keeps_calling_the_users_code(judge):
+    key = function("key", "def key(n):\n    return row[n]")
+
+    def measuring(cell, n):
+        for _ in cell.loop(4, 2500) if n % 25 == 24 else ():
+            with cell.call(5, key):
+                for _ in range(4):
+                    cell.run(2, 0.001, "python")
+            cell.run(5, 0.12, "python", goes_on=True)
+
+    summary = judge(loop(measuring, source="for row in rows:\n        max(places, key=key)"))
+    assert (ids(summary), summary["findings"][0]["line"]) == (["python-bound"], 5)
+
+
 def test_a_cell_without_a_framework_is_told_its_hottest_line(judge):
     cell = Cell("total = 0\nfor n in range(1000):\n    total += f(n)")
     for _ in cell.loop(2, 1000):
