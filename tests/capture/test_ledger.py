@@ -187,7 +187,21 @@ def test_a_loop_around_a_hot_one_has_its_true_count_or_none(kernel):
     calls = {source: row["calls"] for source, row in by_source(kernel).items()}
     assert calls["for a in values:"] in (1501, None)
     assert calls["for b in values: count += a == b"] in (1500, None)
-    assert [calls["for step in range(20):"], calls["time.sleep(0.01)"]] == [21, 20]
+    counts = [21, 20] if sys.version_info >= (3, 12) else [None, None]
+    assert [calls["for step in range(20):"], calls["time.sleep(0.01)"]] == counts
+
+
+@pytest.mark.parametrize("when", ["a == 0", "a % 500 == 0"])
+def test_a_line_that_is_only_sometimes_slow_gives_its_loop_no_false_count(kernel, when):
+    kernel.run(f"""
+        def pausing(values, count=0):
+            for a in values:
+                if {when}:
+                    time.sleep(0.1)
+                for b in values: count += a == b
+    """)
+    kernel.profile("pausing(range(1500))")
+    assert by_source(kernel)["for a in values:"]["calls"] in (1501, None)
 
 
 def test_the_window_names_inner_lines_and_gives_a_hot_loop_to_its_caller(kernel):

@@ -11,7 +11,6 @@ from profmagic._trace.locations import CELL, TOP_LEVEL
 
 # Past this, a function's lines are no longer kept apart by who called it.
 _MOST_SITES = 20_000
-_SURELY_SEEN_NS = 1_000_000
 
 
 class Site:
@@ -116,17 +115,11 @@ class Tree:
         return [each.function for each in routines], rows
 
     def _note_unseen_turns(self) -> None:
-        """A loop around such a hot loop may have turned unseen, unless it has a slow line too."""
-        totals_ns = {site: site.self_ns for site in (*self.sites, self.nowhere)}
-        for site in reversed(self.sites):
-            totals_ns[site.call.caller if site.call else self.nowhere] += totals_ns[site]
+        """A loop around such a hot loop may have turned unseen. A slow line in it is no proof
+        that it did not, since only that line's slow runs would have been seen."""
         for hot in self.unheard:
             if (call := hot.call) is None or call.is_the_cell:
                 continue
-            others = set(call.by_line.values()) - self.unheard
-            slow = [each.line for each in others if totals_ns[each] > each.calls * _SURELY_SEEN_NS]
             for loop in call.routine.statements.values():
-                lines = range(loop.line, loop.last_line + 1)
-                is_around = loop.is_loop and loop.line < hot.line <= loop.last_line
-                if is_around and not any(each in lines for each in slow):
-                    call.missed.add(lines)
+                if loop.is_loop and loop.line < hot.line <= loop.last_line:
+                    call.missed.add(range(loop.line, loop.last_line + 1))
