@@ -14,7 +14,7 @@ from profmagic._analysis.tables import Table
 from profmagic._analysis.ticks import Ticks
 from profmagic._trace.ledger import Activity, Ledger
 from profmagic._trace.ledger import Ticks as StoredTicks
-from profmagic._trace.model import Mask, Trace
+from profmagic._trace.model import Ints, Mask, Trace
 
 _IMPORT = re.compile(r"^(import|from) \w[^;]*$")
 _NOTHING = Ledger(
@@ -81,17 +81,22 @@ def account_table(cell: WholeCell | None) -> Table:
     }
 
 
+def recorded_steps(cell: WholeCell | None, trace: Trace) -> Ints:
+    """Their numbers among the ledger's steps. The window may hold steps of another kind, as when
+    it is the whole cell, or when the budget allows only a part of a step."""
+    log = cell and cell.ledger.steps
+    is_same_kind = log and trace.run and trace.run.step_meaning == log.meaning
+    return trace.steps.number[: None if is_same_kind else 0]
+
+
 def history_table(cell: WholeCell | None, trace: Trace) -> Table:
     history = (cell or WholeCell(_NOTHING)).history
-    log = cell and cell.ledger.steps
-    # The window may hold other steps than the ledger counts, as when it is the whole cell.
-    is_stepped = bool(log and trace.run and trace.run.step_meaning == log.meaning)
     return {
         "step": history.number,
         "start_us": (history.start_ns + history.outside_ns) / 1000,
         "duration_us": history.mean_ns / 1000,
         "data_us": history.data_ns / history.count / 1000,
-        "recorded": history.rows_of(trace.steps.number) & is_stepped,
+        "recorded": history.rows_of(recorded_steps(cell, trace)),
         "allocated_bytes": history.allocated_bytes,
         "process_bytes": history.process_bytes,
         "count": history.count,

@@ -307,3 +307,5 @@ def test_a_step_too_large_for_the_budget_is_not_called_too_few_steps(kernel):
     assert (summary["step_signal"], numbers(summary)) == ("loop", WINDOW)
     assert "too large for the memory budget" in finding(summary, "budget-reached")
     assert "short-run" not in ids(summary)
+    # They are turns of the inner loop, and none of the cell's 5 steps.
+    assert "steps 2–6 (a step is one iteration" in kernel.value("repr(p)")

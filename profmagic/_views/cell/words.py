@@ -9,7 +9,7 @@ import numpy as np
 from profmagic._analysis.history import Pace
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
-from profmagic._analysis.whole_cell import WholeCell
+from profmagic._analysis.whole_cell import WholeCell, recorded_steps
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
 from profmagic._views import headline
@@ -42,7 +42,7 @@ class Spent(NamedTuple):
 class CellWords:
     def __init__(self, report: Report, cell: WholeCell) -> None:
         self.report, self.cell = report, cell
-        self._recorded = report.trace.steps.number[: None if report.digest.is_stepped else 0]
+        self._recorded = recorded_steps(cell, report.trace)
         self.course = Course(cell, self._recorded, report.stalls.steps)
         self.spent = [
             Spent(part, us, "" if part == account.RECORDING else self.share(us))

@@ -9,6 +9,7 @@ import numpy as np
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE, Costs
 from profmagic._analysis.findings.evidence import in_torch, place_of_site, ran_no_operator
 from profmagic._analysis.history import History
+from profmagic._analysis.whole_cell import recorded_steps
 from profmagic._trace.ledger import Activity
 from profmagic._trace.model import NONE, Floats, Ints, Mask
 from profmagic._trace.notes import Note
@@ -135,8 +136,9 @@ def slow_first_step(costs: Costs) -> Iterator[Note]:
 
 def steps_not_typical(costs: Costs) -> Iterator[Note]:
     history, seen, wanted = costs.cell.history, costs.seen, len(costs.seen.trace.steps)
-    is_recorded, work_ns = history.rows_of(seen.trace.steps.number), _work_ns(history)
-    if not seen.is_stepped or not is_recorded.any() or not (parts := _parts(history)):
+    is_recorded = history.rows_of(recorded_steps(costs.cell, seen.trace))
+    work_ns = _work_ns(history)
+    if not is_recorded.any() or not (parts := _parts(history)):
         return
     # The typical step is one of those in which the cell spends its time.
     level_ns = np.sort(_levels_ns(history, parts))
