@@ -143,7 +143,7 @@ def test_a_million_steps_stay_small_and_keep_their_stalls(tmp_path):
         cell.run(2, (usual_ns + extra_ns) / MS)
         spans = (start_ns, cell.now_ns, cell.now_ns - start_ns, 0, MS + extra_ns)
         rows.append(ledger.StepRow(8 + 100 * at, 100, *spans, None, None, False, None, usual_ns))
-    profile = cell.profile(tmp_path, steps=ledger.StepLog("one turn", rows, [1], 0, 0))
+    profile = cell.profile(tmp_path, steps=ledger.StepLog(cell.meaning, rows, [1], 0, 0))
     html = profile._repr_html_()
     assert len(html) < 200_000
     steps = viewer_columns(html)["cell"]["course"]["steps"]
