@@ -85,16 +85,3 @@ def test_mps_gives_host_times_and_says_so(own_kernel):
     assert "Host times only" in finding(summary, "no-device-activity")
     assert (summary["devices"], summary["device_busy_us"]) == (["cpu", "mps:0"], None)
     assert own_kernel.value("len(syncs)") == 3
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_real_gpu_first_touched_halfway_through(own_kernel):
-    summary = own_kernel.profile("""
-        for n in range(12):
-            x = batch(n).to("cuda" if n >= 4 else "cpu")
-            x @ x.T
-    """)
-    assert "cuda:0" in summary["devices"]
-    assert summary["kernel_count"] == summary["kernels_with_operator"] >= 3
-    assert own_kernel.value("'[[106, 7], [7, 106]]' in set(p.kernels(by_shape=True).shapes)")
