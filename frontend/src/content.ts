@@ -120,7 +120,7 @@ export interface Content {
   dtypeNames: Record<string, string>;
   deviceUnknown: boolean;
   sorts: Record<
-    "name" | "shapes" | "dtypes" | "owner" | "kind" | "counts" | "colour" | "note",
+    "name" | "shapes" | "dtypes" | "owner" | "kind" | "counts" | "isUntimed" | "colour" | "note",
     Column
   >;
   block: PackedBlock;

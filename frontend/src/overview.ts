@@ -27,9 +27,10 @@ function breakdown(state: State): Child {
   if (!durationUs.length) return null;
   const steps = [...durationUs.keys()].slice(0, MOST_STEPS);
   const longest = Math.max(...steps.map((step) => durationUs[step])) || 1;
-  const unsplit = [{ label: "Host time", colour: "#8c939c", us: durationUs }];
+  const unsplit = [{ label: "Device times unknown", colour: "#8c939c", us: durationUs }];
   const rows = steps.map((step) => {
-    const pieces = (parts.length ? parts : unsplit).map(({ label, colour, us }) =>
+    const isSplit = parts.some(({ us }) => !Number.isNaN(us[step]));
+    const pieces = (isSplit ? parts : unsplit).map(({ label, colour, us }) =>
       piece(
         us[step] / longest,
         colour,

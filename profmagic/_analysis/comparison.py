@@ -11,7 +11,6 @@ import numpy as np
 
 from profmagic._analysis import noise
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.memory import peak_bytes
 from profmagic._analysis.report import Report
 from profmagic._analysis.steps import PARTS
 from profmagic._analysis.tables import Table, records
@@ -113,7 +112,7 @@ class Difference:
 
     @property
     def peak_bytes(self) -> dict[str, tuple[int | None, int | None]]:
-        first, second = (peak_bytes(each.digest.curves) for each in (self.a, self.b))
+        first, second = (each.digest.peak_bytes for each in (self.a, self.b))
         return {device: (first.get(device), second.get(device)) for device in first | second}
 
     def main_change(self, table: Table) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
 from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.editing import cut_to
+from profmagic._trace.extents import untimed_steps
 from profmagic._trace.holdings import holdings
 from profmagic._trace.model import Holdings, Ints, Trace
 
@@ -35,6 +36,15 @@ class Digest:
         """An opened file may hold more than its steps."""
         trace = self.trace
         return self if trace.run or not len(trace.steps) else Digest(cut_to(trace, trace.steps))
+
+    @cached_property
+    def of_timed_steps(self) -> Digest | None:
+        """Only the steps in which all device work has its times. None if there is no such step."""
+        is_untimed = untimed_steps(self.as_steps)
+        if not is_untimed.any():
+            return self
+        steps = self.as_steps.steps.take(np.flatnonzero(~is_untimed))
+        return Digest(cut_to(self.trace, steps)) if len(steps) else None
 
     @cached_property
     def step_of_slice(self) -> Ints:
@@ -77,6 +87,10 @@ class Digest:
     @cached_property
     def curves(self) -> list[memory.Curve]:
         return memory.curves(self.trace)
+
+    @cached_property
+    def peak_bytes(self) -> dict[str, int]:
+        return memory.peak_bytes(self.trace, self.curves)
 
     @cached_property
     def holdings(self) -> Holdings:

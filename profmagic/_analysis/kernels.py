@@ -46,7 +46,7 @@ def launch_delays_us(trace: Trace, rows: Ints) -> Floats:
     slices = trace.slices
     launch = slices.launch[rows]
     delay_ns = np.maximum(slices.start_ns[rows] - slices.end_ns[launch], 0)
-    return np.where(launch == NONE, np.nan, delay_ns / 1000)
+    return np.where((launch == NONE) | slices.flagged(Flag.UNTIMED)[rows], np.nan, delay_ns / 1000)
 
 
 def launch_columns(trace: Trace, rows: Ints) -> Table:
@@ -67,10 +67,13 @@ def launch_columns(trace: Trace, rows: Ints) -> Table:
 def kernel_table(trace: Trace, by_shape: bool = False) -> Table:
     slices = trace.slices
     rows = np.flatnonzero(slices.kind == Kind.KERNEL)
-    name, duration_ns = slices.name[rows], slices.duration_ns[rows]
+    name = slices.name[rows]
     owner = owners(trace, rows)
     signature, distinct = signatures(trace)
-    groups = Groups.by(name, owner, signature[rows]) if by_shape else Groups.by(name)
+    # Calls of unknown length get rows of their own, so that the others' figures stay true.
+    is_untimed = slices.flagged(Flag.UNTIMED)[rows]
+    duration_ns = np.where(is_untimed, np.nan, slices.duration_ns[rows])
+    groups = Groups.by(name, is_untimed, *([owner, signature[rows]] if by_shape else []))
     names = texts(trace.names, name[groups.first])
     short = {each: short_name(each) for each in set(names)}
     table: Table = {"name": names, "short_name": np.array([short[each] for each in names], object)}

@@ -26,7 +26,15 @@ def device_share_unknown(trace: Trace) -> float:
     return 0 if idle_has_causes(trace) and not trace.device_work_unknown else np.nan
 
 
-def sums_by(owner: Ints, values: Ints, count: int) -> Floats:
+def launched_work(trace: Trace) -> tuple[Ints, Floats]:
+    """For all device work: the host's slice that caused it or NONE, and its length or NaN."""
+    slices = trace.slices
+    is_untimed = slices.flagged(Flag.UNTIMED)
+    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK) | is_untimed)
+    return scopes.host_side(trace, work), np.where(is_untimed, np.nan, slices.duration_ns)[work]
+
+
+def sums_by(owner: Ints, values: Ints | Floats, count: int) -> Floats:
     """Leaves out the values whose owner is NONE."""
     return np.bincount(owner + 1, values, count + 1)[1:].astype(np.float64)
 
@@ -40,8 +48,7 @@ def line_table(trace: Trace, curve: Curve | None) -> Table:
     group_of = np.full(len(slices), NONE)
     group_of[rows] = groups.of_row
 
-    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK)) if len(rows) else rows
-    cause = scopes.host_side(trace, work)
+    cause, work_ns = launched_work(trace) if len(rows) else (rows, np.zeros(0))
     launcher = follow(group_of, scopes.line_at(trace, scopes.middle_ns(trace, cause)))
     allocated, at_peak = np.full((2, len(lines)), np.nan)
 
@@ -56,8 +63,7 @@ def line_table(trace: Trace, curve: Curve | None) -> Table:
         "line": np.array([each.cell_line or NONE for each in lines], np.int64),
         "source": np.array([each.source for each in lines], object),
         "total_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
-        "device_us": sums_by(launcher, slices.duration_ns[work], len(lines)) / 1000
-        + device_share_unknown(trace),
+        "device_us": sums_by(launcher, work_ns, len(lines)) / 1000 + device_share_unknown(trace),
         "allocated_bytes": allocated,
         "at_peak_bytes": at_peak,
     }

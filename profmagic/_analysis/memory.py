@@ -14,7 +14,7 @@ from profmagic._trace.holdings import free_rows
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.locations import Location
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import NONE, Floats, Holdings, Ints, Kind, Purpose, Trace
+from profmagic._trace.model import HOST, NONE, Flag, Floats, Holdings, Ints, Kind, Purpose, Trace
 from profmagic._trace.nesting import enclosing, nearest
 
 EARLIER = "(allocated earlier)"
@@ -44,7 +44,7 @@ class Curve:
 
 
 def curves(trace: Trace) -> list[Curve]:
-    """Accelerators first."""
+    """Accelerators first, by their peaks."""
     memory, found = trace.memory, []
     for index in np.unique(memory.device).tolist():
         rows = np.flatnonzero(memory.device == index)
@@ -54,11 +54,30 @@ def curves(trace: Trace) -> list[Curve]:
             found.append(Curve(name, totalled, memory.allocated_bytes[totalled], absolute=True))
         else:
             found.append(Curve(name, rows, np.cumsum(memory.change_bytes[rows]), absolute=False))
-    return sorted(found, key=lambda curve: curve.device == trace.devices[0].name)
+    return sorted(found, key=lambda curve: (curve.device == HOST, -curve.level_bytes.max()))
 
 
-def peak_bytes(found: list[Curve]) -> dict[str, int]:
-    return {curve.device: int(curve.level_bytes[curve.peak]) for curve in found if curve.absolute}
+def reserved_under_graphs(trace: Trace) -> dict[str, int | None]:
+    """For the devices that replayed graphs, whose memory is only ever seen as reserved."""
+    slices, memory = trace.slices, trace.memory
+    replaying = {
+        trace.lanes[at].device for at in np.unique(slices.lane[slices.flagged(Flag.GRAPH)])
+    }
+    return {
+        device.name: int(
+            memory.reserved_bytes[memory.device == index].max(initial=device.reserved_bytes or 0)
+        )
+        or None
+        for index, device in enumerate(trace.devices)
+        if index and device.name in replaying
+    }
+
+
+def peak_bytes(trace: Trace, found: list[Curve]) -> dict[str, int]:
+    """Accelerators first, the highest first."""
+    peaks = {curve.device: int(curve.level_bytes[curve.peak]) for curve in found if curve.absolute}
+    peaks |= {name: size for name, size in reserved_under_graphs(trace).items() if size}
+    return dict(sorted(peaks.items(), key=lambda each: (each[0] == HOST, -each[1])))
 
 
 def memory_table(trace: Trace, held: Holdings) -> Table:

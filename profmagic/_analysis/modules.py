@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from profmagic._analysis.lines import device_share_unknown, own_durations_ns, sums_by
+from profmagic._analysis.lines import device_share_unknown, launched_work, own_durations_ns, sums_by
 from profmagic._analysis.memory import Curve, allocating_modules, allocating_operators
 from profmagic._analysis.tables import Groups, Table, texts
 from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Kind, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import subtree_sums
 
 
@@ -20,8 +20,8 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
     groups = Groups.by(slices.name[rows])
     first = rows[groups.first]
 
-    def summed(module: Ints, values: Ints) -> Floats:
-        own = sums_by(module, values, len(slices)).astype(np.int64)
+    def summed(module: Ints, values: Ints | Floats) -> Floats:
+        own = sums_by(module, values, len(slices))
         return groups.sum(subtree_sums(slices.parent, own)[rows]) if len(rows) else np.zeros(0)
 
     nodes = np.flatnonzero(scopes.backward_nodes(trace)) if len(rows) else rows
@@ -29,9 +29,8 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
     is_hidden = groups.sum(_hides_its_backward(trace, rows, nodes)) > 0
     backward_unknown = np.where(is_hidden & (backward_ns == 0), np.nan, 0)
 
-    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK)) if len(rows) else rows
-    cause = scopes.host_side(trace, work)
-    module, work_ns = scopes.module_of(trace, cause), slices.duration_ns[work]
+    cause, work_ns = launched_work(trace) if len(rows) else (rows, np.zeros(0))
+    module = scopes.module_of(trace, cause)
     is_backward = scopes.forward_of(trace, cause) != NONE
     device_unknown = device_share_unknown(trace)
     allocated, kept = _memory(trace, curve if len(rows) else None)
@@ -41,8 +40,9 @@ def module_table(trace: Trace, curve: Curve | None) -> Table:
         "calls": groups.count(),
         "forward_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
         "backward_us": backward_ns / 1000 + backward_unknown,
-        "forward_device_us": summed(module, work_ns * ~is_backward) / 1000 + device_unknown,
-        "backward_device_us": summed(module, work_ns * is_backward) / 1000
+        "forward_device_us": summed(module, np.where(is_backward, 0, work_ns)) / 1000
+        + device_unknown,
+        "backward_device_us": summed(module, np.where(is_backward, work_ns, 0)) / 1000
         + (device_unknown + backward_unknown),
         "allocated_bytes": summed(*allocated) if allocated else np.full(len(first), np.nan),
         "at_peak_bytes": summed(*kept) if kept else np.full(len(first), np.nan),

@@ -8,6 +8,7 @@ import numpy as np
 
 from profmagic._analysis import flops
 from profmagic._analysis.tables import Groups, Table, largest_first, texts
+from profmagic._trace import scopes
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import nearest, self_times, subtree_sums
@@ -22,6 +23,7 @@ class Costs:
     self_ns: Ints
     self_device_ns: Ints
     device_ns: Ints
+    is_untimed: Mask  # Its own device time is unknown, or that of something that it calls.
 
 
 def counted_operators(trace: Trace) -> Mask:
@@ -51,7 +53,15 @@ def costs(trace: Trace) -> Costs:
     self_ns = self_times(slices)
     for own in (self_ns, self_device_ns):
         np.add.at(own, call[merged], own[merged])
-    return Costs(counted & ~merged, call, self_ns, self_device_ns, device_ns)
+    return Costs(
+        counted & ~merged, call, self_ns, self_device_ns, device_ns, _has_untimed_work(trace)
+    )
+
+
+def _has_untimed_work(trace: Trace) -> Mask:
+    causes = np.append(trace.untimed, scopes.host_side(trace, trace.untimed))
+    counts = np.bincount(causes[causes != NONE], minlength=len(trace.slices))
+    return np.asarray((subtree_sums(trace.slices.parent, counts) if len(causes) else counts) > 0)
 
 
 def signatures(trace: Trace) -> tuple[Ints, list[tuple[str, str | None]]]:
@@ -74,7 +84,8 @@ def operator_table(trace: Trace, cost: Costs, by_shape: bool) -> Table:
     name = slices.name[rows]
     signature, distinct = signatures(trace)
     groups = Groups.by(name, signature[rows]) if by_shape else Groups.by(name)
-    unknown = np.nan if trace.device_work_unknown else 0
+    is_unknown = (groups.sum(cost.is_untimed[rows]) > 0) | trace.device_work_unknown
+    unknown = np.where(is_unknown, np.nan, 0)
     table: Table = {"name": texts(trace.names, name[groups.first])}
     if by_shape:
         table |= shape_columns(distinct, signature[rows][groups.first])

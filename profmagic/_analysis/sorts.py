@@ -40,7 +40,7 @@ def sorts(trace: Trace, costs: Costs) -> Sorts:
     counts = (costs.is_call | is_work).astype(np.int8)
     keys = (slices.name, slices.kind, slices.flags, counts, signature, slices.config, owner)
     return Sorts(
-        Groups.by(*keys),
+        Groups.by(*keys, costs.is_untimed),
         signature,
         shapes,
         owner,

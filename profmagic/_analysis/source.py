@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from profmagic._analysis.lines import device_share_unknown
+from profmagic._analysis.lines import device_share_unknown, launched_work
 from profmagic._analysis.memory import Curve
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.sites import Sites
@@ -13,7 +13,7 @@ from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Floats, Ints, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Mask, Trace
 from profmagic._trace.nesting import nearest
 
 PUBLIC_COLUMNS = ("file", "function", "line", "source", "calls", "total_us", "self_us", "device_us")
@@ -45,10 +45,9 @@ def site_table(trace: Trace, cell: WholeCell | None, curve: Curve | None) -> Tab
         sizes = np.maximum(trace.memory.change_bytes[events], 0)
         return sites.sums(stays.at(trace.memory.time_ns[events]), sizes)
 
-    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
-    cause = scopes.host_side(trace, work)
+    cause, work_ns = launched_work(trace)
     launcher = np.where(cause == NONE, NONE, stays.at(scopes.middle_ns(trace, cause)))
-    device_us = sites.sums(launcher, slices.duration_ns[work]) / 1000
+    device_us = sites.sums(launcher, work_ns) / 1000
     table |= {
         "window_us": (window_us := time_us(steps)),
         "with_hot_loops_us": _with_hot_loops_in_their_callers(sites, window_us),
@@ -96,6 +95,8 @@ def source_table(cell: WholeCell | None, by_site: Table) -> Table:
     groups = Groups.by(sites.column("function"), sites.column("line"))
     locations = [sites.location(site) for site in groups.first.tolist()]
     self_ns, calls = sites.column("self_ns"), np.array([each.calls for each in sites.all], float)
+    device_us = by_site["device_us"]
+    is_untimed = np.isnan(device_us) & ~np.isnan(by_site["window_us"])
     return {
         "file": np.array([each.file for each in locations], object),
         "function": np.array([each.function for each in locations], object),
@@ -106,4 +107,5 @@ def source_table(cell: WholeCell | None, by_site: Table) -> Table:
         "self_us": groups.sum(self_ns) / 1000,
         "estimated_us": groups.sum(sites.column("estimated_ns")) / 1000,
         **{column: groups.sum_of_known(values) for column, values in by_site.items()},
+        "device_us": groups.sum_of_known(device_us) + np.where(groups.sum(is_untimed), np.nan, 0),
     }

@@ -1,8 +1,4 @@
-"""How long each step took, and what the time went on.
-
-A device runs behind its host, so a step lasts from the previous step's completion to its own:
-the later of its end on the host and the end of the work that it launched.
-"""
+"""How long each step took, and what the time went on."""
 
 from __future__ import annotations
 
@@ -12,19 +8,21 @@ import numpy as np
 
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.tables import Table
+from profmagic._trace.extents import extents_ns, untimed_steps
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import DEVICE_WORK, NONE, ON_DEVICE, Flag, Ints, Kind, Steps, Trace
+from profmagic._trace.model import DEVICE_WORK, NONE, ON_DEVICE, Flag, Kind, Steps, Trace
 
 PARTS = ("compute_us", "communication_us", "copy_us", "data_us", "host_wait_us", "other_us")
 
 
 @dataclass(frozen=True)
 class StepTime:
-    """Medians. Steps that compiled count only if all did."""
+    """Medians. Steps that compiled or lost device times count only if all did."""
 
     recorded_us: float | None
     unrecorded_us: float | None
     unrecorded_count: int
+    recorded_count: int
 
 
 def as_one_step(trace: Trace) -> Trace:
@@ -36,22 +34,6 @@ def as_one_step(trace: Trace) -> Trace:
     work = work if work.any() else ~work
     span = (0, int(slices.start_ns[work].min()), int(slices.end_ns[work].max()))
     return replace(trace, steps=Steps.of([span]))
-
-
-def extents_ns(trace: Trace) -> tuple[Ints, Ints]:
-    """When each step's time begins and ends."""
-    slices, steps = trace.slices, trace.steps
-    work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
-    step, end_ns = trace.step_rows()[work], steps.end_ns.copy()
-    np.maximum.at(end_ns, step[step != NONE], slices.end_ns[work[step != NONE]])
-    end_ns = np.maximum.accumulate(end_ns)
-    begin_ns = np.maximum(steps.start_ns, np.append(0, end_ns)[:-1])
-    if np.any(step == 0):
-        # The step before the first is known only by the work that it left on the device.
-        own_ns = slices.start_ns[work[step == 0]].min()
-        left_over = work[(step == NONE) & (slices.start_ns[work] < own_ns)]
-        begin_ns[0] = max(begin_ns[0], min(slices.end_ns[left_over].max(initial=0), own_ns))
-    return begin_ns, end_ns
 
 
 def step_table(trace: Trace) -> Table:
@@ -74,7 +56,8 @@ def step_table(trace: Trace) -> Table:
         before_ns, claimed_ns = claimed_ns, claimed.within(begin_ns, end_ns)
         parts[part] = (claimed_ns - before_ns) / 1000
     parts["other_us"] = (end_ns - begin_ns - claimed_ns) / 1000
-    unknown = np.nan if trace.device_work_unknown or _work_is_unclassified(trace) else 0
+    is_unknown = untimed_steps(trace) | trace.device_work_unknown | _work_is_unclassified(trace)
+    unknown = np.where(is_unknown, np.nan, 0)
     table |= {part: values + unknown for part, values in parts.items()}
     if not idle_has_causes(trace):
         table["host_wait_us"] = table["host_wait_us"] + np.nan
@@ -109,10 +92,11 @@ def _device_causes(trace: Trace) -> dict[str, Intervals]:
     launched_ns = np.minimum(slices.end_ns[cause[queued]], slices.start_ns[queued])
     waiting = Intervals.covering(launched_ns, slices.start_ns[queued])
     waiting |= Intervals.of(slices, slices.flagged(Flag.WAITS_FOR_DEVICE))
+    copies = slices.of_kind(Kind.COPY, Kind.MEMSET) | slices.flagged(Flag.COPIES)
     causes = {
-        "compute_us": Intervals.of(slices, kernels & ~talking),
+        "compute_us": Intervals.of(slices, kernels & ~talking & ~copies),
         "communication_us": Intervals.of(slices, kernels & talking),
-        "copy_us": Intervals.of(slices, slices.of_kind(Kind.COPY, Kind.MEMSET)),
+        "copy_us": Intervals.of(slices, copies),
         "data_us": Intervals.of(slices, slices.flagged(Flag.DATA_LOADING)),
     }
     return causes | {"host_wait_us": waiting.gaps()} if idle_has_causes(trace) else causes
@@ -126,12 +110,14 @@ def idle_has_causes(trace: Trace) -> bool:
 
 
 def step_time(trace: Trace, table: Table) -> StepTime:
-    durations, clean = table["duration_us"], table["compile_us"] == 0
-    durations = durations[clean] if clean.any() else durations
+    is_clean = table["compile_us"] == 0
+    choices = (is_clean & ~untimed_steps(trace), is_clean)
+    durations = table["duration_us"][next(filter(np.any, choices), ~is_clean)]
     # Step 0 pays for whatever starts lazily.
     unrecorded = [us for step, us in trace.run.unrecorded_steps_us if step] if trace.run else []
     return StepTime(
         float(np.median(durations)) if len(durations) else None,
         float(np.median(unrecorded)) if unrecorded else None,
         len(unrecorded),
+        len(durations),
     )

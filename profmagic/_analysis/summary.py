@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from profmagic._analysis.memory import peak_bytes
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import records
 from profmagic._analysis.whole_cell import WholeCell
@@ -76,7 +75,7 @@ def summary(report: Report) -> dict[str, Any]:
         **(dict.fromkeys(device_totals) if trace.device_work_unknown else device_totals),
         "top_operators": records(digest.operators, *top, most=_TOP),
         "top_kernels": records(digest.kernels, *top, most=_TOP),
-        "peak_memory_bytes": peak_bytes(digest.curves),
+        "peak_memory_bytes": digest.peak_bytes,
         "findings": [finding_record(finding) for finding in report.findings],
         "other_traces": list(report.other_traces),
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from profmagic._trace.model import NONE, Floats, Ints
+from profmagic._trace.model import NONE, Floats, Ints, Mask
 
 Table = dict[str, NDArray[Any]]
 """An unknown number is NaN, and unknown text is None."""
@@ -23,7 +23,7 @@ class Groups:
     of_row: Ints
 
     @classmethod
-    def by(cls, *keys: Ints) -> Groups:
+    def by(cls, *keys: Ints | Mask) -> Groups:
         order = np.lexsort(keys[::-1])
         opens = np.zeros(len(order), bool)
         opens[:1] = True

@@ -196,6 +196,7 @@ class RunKeeper:
                 **outcome.versions,
             },
             devices=outcome.devices,
+            reserved_bytes=selection.segments[-1].reserved_bytes if selection.segments else {},
             rank=rank,
             world_size=world_size,
             step_signal=selection.candidate.signal if selection.candidate else "cell",

@@ -34,8 +34,10 @@ class Intake:
         self._make_way, self._calls, self._follower = make_way, CallEvents(cell), gate.follower
         self.faults, self.activities = gate.faults, controller.recorder.clerk.activities
         finder = controller.finder
-        self.hooks = cell and CellHooks(
-            cell, finder.muted, finder.quick, self._from_the_cell, self.repeats
+        self.hooks = (
+            CellHooks(cell, finder.muted, finder.quick, self._from_the_cell, self.repeats)
+            if cell
+            else None
         )
         # The events that have come since the window, by whatever is quickest for their source.
         self.repeating: dict[Hashable, events.Event] = {}

@@ -63,6 +63,8 @@ def _no_steps(options: Options) -> Note | None:
 
 
 def work_elsewhere(work: Elsewhere) -> Note | None:
+    if work.has_replicas:
+        return Note("unrecorded-work", "replicas")
     if not (work.threads or work.process_seconds or work.forks):
         return None
     return Note(

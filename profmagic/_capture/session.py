@@ -141,11 +141,14 @@ class Session:
         self._gate.state = GateState.SAVING
         self._follower.pause()
         self._stop.cancel()
+        choice = self._chooser.note()
         try:
             if active.session is self:
                 self._gate.failing_safely(self._end_the_ledger)
             with self.faults:
                 self._show_status()
+                if self._program.has_run_tensorflow():
+                    choice = Note("no-operators", "tensorflow")
             self._gate.failing_safely(self._controller.stand_down)
         finally:
             if active.session is self:
@@ -153,15 +156,15 @@ class Session:
             self._undo.close()
             self._program.forget()
         elsewhere = self._bystanders.report() if self._bystanders else None
-        self._outcomes.store_final(error, elsewhere, self._chooser.note(), self.faults)
+        self._outcomes.store_final(error, elsewhere, choice, self.faults)
         self._gate.state = GateState.CLOSED
 
     def _end_the_ledger(self) -> None:
         self._follower.close()
         self._controller.catch_up()
-        if self._recorder.live and self._controller.can_switch():
-            self._recorder.finish_step()
-        self._clerk.end(may_ask_the_device=self._controller.can_switch())
+        if self._controller.can_switch():
+            self._recorder.drain()
+        self._clerk.end()
 
     def note_fork(self) -> None:
         if self._bystanders is not None:

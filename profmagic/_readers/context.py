@@ -106,6 +106,7 @@ def _on_one_clock(
     """Each line with its time, and each call's path, class, start and end."""
     notes: list[tuple[int, int]] = []
     calls: list[tuple[int, int, int, int]] = []
+    paused_ns = None
     for file in facts.files:
         if (own := context.get(file.name)) and {file.first_mark, file.last_mark} <= {*trace.marks}:
             zero_ns = trace.marks[file.first_mark]
@@ -114,10 +115,11 @@ def _on_one_clock(
             titles = [(number_of(path), number_of(kind)) for path, kind in own.modules]
             # A call that was under way when recording paused goes on in the next file.
             paused = (
-                {call[0]: at for at, call in enumerate(calls) if call[3] == zero_ns}
+                {call[0]: at for at, call in enumerate(calls) if call[3] == paused_ns}
                 if file.continues
                 else {}
             )
+            paused_ns = trace.marks[file.last_mark]
             for row, start_ns, end_ns in own.calls:
                 if start_ns == 0 and (at := paused.pop(titles[row][0], None)) is not None:
                     calls[at] = (*calls[at][:3], zero_ns + end_ns)

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from profmagic._readers import soundness
 from profmagic._readers.torch_names import ELEMENT_TYPES
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import Interner, follow
@@ -48,7 +49,7 @@ class Draft:
     """Times are nanoseconds on the recorder's clock.
 
     It takes profmagic's marks out, sets the origin, orders the lanes and drops the empty ones,
-    sorts and nests the slices, and gives device work its operator.
+    sorts and nests the slices, gives device work its operator, and checks that work's times.
     """
 
     def __init__(
@@ -146,6 +147,9 @@ class Draft:
         is left out, and a column of Slices that is not given is blank.
         """
         steps = Steps.of(_each_once(self._steps))
+        if "launch" in columns:  # Before the origin is set, which a false time would move.
+            working = {lane.device for lane in self._lanes} - {HOST}
+            soundness.drop_impossible_times(columns, list(self.names), working == {"cuda:0"})
         starts = (columns["start_ns"], memory["time_ns"], steps.start_ns)
         origin_ns = min((int(each.min()) for each in starts if len(each)), default=0)
         for times_ns in (*starts, columns["end_ns"], steps.end_ns):
@@ -160,6 +164,7 @@ class Draft:
         slices = nested(Slices.of(len(self.order), **columns))
         columns.clear()
         _attach_device_work(slices)
+        soundness.flag_lost_work(slices, list(self.names))
         names = Interner[str]()
         renamed = names.column(map(unarmoured, self.names))
         return Trace(

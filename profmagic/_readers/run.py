@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from profmagic._readers import host_memory
+from profmagic._readers import host_memory, soundness
 from profmagic._readers.context import with_scopes
 from profmagic._readers.limits import Unreadable
 from profmagic._trace.context import Context
@@ -15,7 +15,7 @@ from profmagic._trace.editing import cut_to, joined
 from profmagic._trace.facts import RunFacts, TraceFile
 from profmagic._trace.holdings import AT_THE_END, Census, explained, holdings
 from profmagic._trace.ledger import Ledger
-from profmagic._trace.model import NONE, Device, Flag, Slices, Steps, Trace
+from profmagic._trace.model import DEVICE_WORK, NONE, Device, Flag, Slices, Steps, Trace
 
 
 def assemble(
@@ -52,7 +52,8 @@ def assemble(
     held = holdings(trace, stretch, [_censuses(trace, files, context) for files in stretches])
     refusals = tuple(explained(trace, held, each) for each in trace.refusals[-1:])
     trace = replace(trace, holdings=held, refusals=refusals)
-    return _without_stale_notes(cut_to(trace, steps) if spans else replace(trace, steps=steps))
+    trace = cut_to(trace, steps) if spans else replace(trace, steps=steps)
+    return _without_stale_notes(soundness.checked_against_the_ledger(trace))
 
 
 def _as_one_span(slices: Slices) -> list[tuple[int, int, int]]:
@@ -72,14 +73,28 @@ def _without_stale_notes(trace: Trace) -> Trace:
 
 
 def on_one_clock(files: list[TraceFile], traces: list[Trace]) -> Trace:
-    """Joins the files, without the pauses in which the program stood still."""
+    """Joins the files, without the pauses in which the program and its device stood still."""
     shifts = [0]
     for (before, earlier), (file, later) in pairwise(zip(files, traces, strict=True)):
         gap_ns = later.origin_ns - earlier.origin_ns
         if file.continues and before.last_mark in earlier.marks and file.first_mark in later.marks:
-            gap_ns = earlier.marks[before.last_mark] - later.marks[file.first_mark]
+            work_ns = earlier.slices.end_ns[earlier.slices.of_kind(*DEVICE_WORK)]
+            done_ns = int(work_ns.max(initial=earlier.marks[before.last_mark]))
+            gap_ns = done_ns - later.marks[file.first_mark]
         shifts.append(shifts[-1] + gap_ns)
-    return joined(traces, shifts)
+    return joined(list(map(_without_our_waits, files, traces)), shifts)
+
+
+def _without_our_waits(file: TraceFile, trace: Trace) -> Trace:
+    """Those for the device, at a stop. They would pass for the program's if it goes on."""
+    slices = trace.slices
+    is_ours = slices.flagged(Flag.WAITS_FOR_DEVICE)
+    is_ours &= slices.start_ns > trace.marks.get(file.last_mark, np.inf)
+    if not is_ours.any():
+        return trace
+    kept = np.flatnonzero(~is_ours & ~np.append(is_ours, False)[slices.launch])
+    sequence = None if trace.sequence is None else trace.sequence[kept]
+    return replace(trace, slices=slices.take(kept), sequence=sequence)
 
 
 def _without_idle_threads(trace: Trace) -> Slices:
@@ -102,7 +117,8 @@ def _devices(trace: Trace, facts: RunFacts) -> list[Device]:
         if key in devices or not any_traced:
             known = devices.get(key, Device(used.name, traced=False))
             devices[key] = known._replace(name=used.name, model=known.model or used.model)
-    return list(devices.values())
+    reserved = facts.reserved_bytes
+    return [each._replace(reserved_bytes=reserved.get(each.name)) for each in devices.values()]
 
 
 def _censuses(trace: Trace, files: list[TraceFile], context: Context) -> list[Census]:

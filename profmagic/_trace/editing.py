@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from profmagic._trace import scopes
 from profmagic._trace.interning import Interner, follow, lookup
 from profmagic._trace.locations import Location
 from profmagic._trace.model import (
+    DEVICE_WORK,
     NONE,
     ON_DEVICE,
     Device,
@@ -109,9 +111,9 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
     """
     trace = replace(trace, steps=spans)
     slices = trace.slices
+    every = np.arange(len(slices))
     on_device = slices.of_kind(*ON_DEVICE)
-    # The device is synchronised at a window's edges, so work that has lost its launch can be
-    # placed by its own time.
+    # Work that has lost its launch can only be placed by its own time.
     unlaunched = on_device & (slices.launch == NONE) & (slices.operator == NONE)
     inside = np.where(unlaunched, spans.at(slices.start_ns), trace.step_rows()) != NONE
 
@@ -125,19 +127,28 @@ def cut_to(trace: Trace, spans: Steps) -> Trace:
         slices.of_kind(Kind.LABEL, Kind.PYTHON) & ~inside & (slices.start_ns < start_ns)
     ) & _holds_an_operator(slices, start_ns, end_ns)
 
+    # Work of earlier steps that the device is still doing is drawn, and not counted.
+    is_work = slices.of_kind(*DEVICE_WORK)
+    earlier = is_work & ~inside & (slices.end_ns > start_ns) & np.any(is_work & inside)
+    earlier &= unlaunched | (follow(slices.start_ns, scopes.host_side(trace, every)) < start_ns)
+    start_ns = np.where(earlier, np.maximum(slices.start_ns, start_ns), start_ns)
+
+    flags = np.where(clipped, slices.flags | Flag.CLIPPED.value, slices.flags)
     zero_ns = int(spans.start_ns[0])
     slices = replace(
         slices,
         start_ns=start_ns - zero_ns,
         end_ns=end_ns - zero_ns,
-        flags=np.where(clipped, slices.flags | Flag.CLIPPED.value, slices.flags),
+        kind=np.where(earlier, Kind.DEVICE_OTHER, slices.kind).astype(np.int8),
+        flags=np.where(earlier, Flag.EARLIER.value, flags).astype(np.int32),
+        operation=np.where(earlier, NONE, slices.operation),
     )
     events = np.flatnonzero(spans.at(trace.memory.time_ns) != NONE)
     memory = trace.memory.take(events)
     return replace(
         trace,
         origin_ns=trace.origin_ns + zero_ns,
-        slices=slices.take(np.flatnonzero(inside | entering)),
+        slices=slices.take(np.flatnonzero(inside | entering | earlier)),
         memory=replace(memory, time_ns=memory.time_ns - zero_ns),
         holdings=None if trace.holdings is None else trace.holdings.take(events),
         refusals=tuple(each._replace(time_ns=each.time_ns - zero_ns) for each in trace.refusals),

@@ -79,6 +79,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     options: dict[str, Any]
     versions: dict[str, str]
     devices: list[UsedDevice]  # The accelerators that the cell used.
+    reserved_bytes: dict[str, int] = {}  # By their allocators, at the end of the recorded steps.
     rank: int | None = None
     world_size: int | None = None
     step_signal: StepSignal

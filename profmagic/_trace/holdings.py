@@ -14,7 +14,20 @@ from msgspec.structs import astuple
 from profmagic._trace.context import Tensors
 from profmagic._trace.interning import follow, lookup
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import NONE, Flag, Holdings, Ints, Kind, Memory, Purpose, Refusal, Trace
+from profmagic._trace.meanings import WorkKind
+from profmagic._trace.model import (
+    NONE,
+    Flag,
+    Holdings,
+    Ints,
+    Kind,
+    Mask,
+    Memory,
+    Purpose,
+    Refusal,
+    Trace,
+)
+from profmagic._trace.nesting import enclosing
 
 AT_THE_END = _NEVER = np.iinfo(np.int64).max
 
@@ -49,7 +62,7 @@ def holdings(trace: Trace, stretch: Ints, censuses: list[list[Census]]) -> Holdi
             rows = np.flatnonzero((memory.device == device) & (stretch == index))
             if len(rows) and np.all(memory.address[rows] != NONE) and (taken or phases.tell):
                 name = trace.devices[device].name
-                found.purpose[rows], found.held_bytes[rows] = _of(memory, rows, phases, taken, name)
+                found.purpose[rows], found.held_bytes[rows] = _of(trace, rows, phases, taken, name)
     return found
 
 
@@ -86,13 +99,16 @@ class _Phases:
 
 
 def _of(
-    memory: Memory, rows: Ints, phases: _Phases, censuses: list[Census], device: str
+    trace: Trace, rows: Ints, phases: _Phases, censuses: list[Census], device: str
 ) -> tuple[Ints, Ints]:
+    memory = trace.memory
     time_ns, change = memory.time_ns[rows], memory.change_bytes[rows]
     freed_at = free_rows(memory, rows)
     made = np.flatnonzero(freed_at != NONE)
     purpose = np.full(len(rows), Purpose.OTHER)
     purpose[made] = phases.purposes(time_ns[made], np.append(time_ns, _NEVER)[freed_at[made]])
+    lasting = made[freed_at[made] == len(rows)]
+    purpose[lasting[_are_workspaces(trace, rows[made], rows[lasting])]] = Purpose.OTHER
 
     blocks = [
         (address % 2**63, census.time_ns, its_purpose, size)
@@ -118,6 +134,19 @@ def _of(
     if not censuses:
         held[:, [Purpose.PARAMETERS, Purpose.OPTIMIZER]] = NONE
     return purpose, held
+
+
+def _are_workspaces(trace: Trace, allocations: Ints, lasting: Ints) -> Mask:
+    """For those of the allocations that are never freed. A matrix product first allocates its
+    result. What else it leaves behind is cuBLAS's, which keeps a workspace for each thread."""
+    memory, time_ns = trace.memory, trace.memory.time_ns[lasting]
+    is_product = trace.slices.of_kind(Kind.OPERATOR) & trace.meaning_is(
+        lambda meaning: meaning.work == WorkKind.MATMUL
+    )
+    product = enclosing(trace.slices, is_product, memory.lane[lasting], time_ns, time_ns)
+    before = np.searchsorted(allocations, lasting) - 1
+    is_second = memory.time_ns[allocations[before]] >= follow(trace.slices.start_ns, product)
+    return np.asarray((product != NONE) & (before >= 0) & is_second & (memory.device[lasting] != 0))
 
 
 def _events_around(memory: Memory, rows: Ints, address: Ints, time_ns: Ints) -> tuple[Ints, Ints]:

@@ -64,6 +64,10 @@ class Flag(IntFlag):
     RESERVES_MEMORY = 16384  # The allocator asks the device for memory, or gives some back.
     FLOAT32 = 32768  # A kernel whose name says that it computes in float32.
     BUILDS_GRAPH = 65536  # A forward operator that autograd noted for a backward pass.
+    UNTIMED = 131072  # Device work without true times, or a call whose device work is missing.
+    EARLIER = 262144  # Device work that was launched before the steps, and is not counted.
+    COPIES = 524288  # A kernel that only copies, or waits for a copy.
+    LAUNCHES = 1048576  # A call that always launches a kernel, or a graph of them.
 
 
 class Purpose(IntEnum):
@@ -114,6 +118,7 @@ class Device(NamedTuple):
     traced: bool = True  # False: the program used it, but its work was not recorded.
     compute_capability: tuple[int, int] | None = None
     process_peak_bytes: int | None = None  # Sampled, with all that is outside the allocator.
+    reserved_bytes: int | None = None  # By the allocator, when a run's recording stopped.
 
 
 class Refusal(NamedTuple):
@@ -361,12 +366,17 @@ class Trace:
         """Whether an accelerator worked unseen, so that device totals would be false."""
         return any(not device.traced for device in self.accelerators)
 
-    def step_rows(self) -> Ints:
-        """Each slice's row in `steps`. Device work belongs to the step that launched it."""
+    @property
+    def untimed(self) -> Ints:
+        """The rows that stand for device work of unknown length."""
+        return np.flatnonzero(self.slices.flagged(Flag.UNTIMED))
+
+    def step_rows(self, rows: Ints | slice = slice(None)) -> Ints:
+        """These slices' rows in `steps`. Device work belongs to the step that launched it."""
         slices = self.slices
-        by_start = self.steps.at(slices.start_ns)
+        by_start = self.steps.at(slices.start_ns[rows])
         cause = np.where(slices.launch == NONE, slices.operator, slices.launch)
         if np.all(cause == NONE):  # The format does not say what launched what.
             return by_start
-        by_cause = np.where(cause == NONE, NONE, by_start[cause])
-        return np.where(slices.of_kind(*ON_DEVICE), by_cause, by_start)
+        by_cause = np.where(cause[rows] == NONE, NONE, self.steps.at(slices.start_ns[cause[rows]]))
+        return np.where(slices.of_kind(*ON_DEVICE)[rows], by_cause, by_start)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Mask, Slices
@@ -86,8 +88,11 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
     return found
 
 
-def subtree_sums(parent: Ints, values: Ints) -> Ints:
-    """Each row's value plus those of all rows inside it."""
+def subtree_sums(parent: Ints, values: NDArray[Any]) -> NDArray[Any]:
+    """Each row's value plus those of all rows inside it. A NaN spoils only its own sums."""
+    if (is_unknown := np.isnan(values)).any():
+        sums = subtree_sums(parent, np.nan_to_num(values))
+        return np.where(subtree_sums(parent, is_unknown), np.nan, sums)
     # A row's descendants follow it directly, up to its last child's last descendant.
     last = np.arange(len(parent))
     children = np.flatnonzero(parent != NONE)
@@ -95,7 +100,7 @@ def subtree_sums(parent: Ints, values: Ints) -> Ints:
     while not np.array_equal(further := last[last], last):
         last = further
     through = np.cumsum(values)
-    return through[last] - through + values
+    return np.asarray(through[last] - through + values)
 
 
 def self_times(slices: Slices) -> Ints:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from profmagic._trace.model import NONE, Flag, Kind, Trace
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind, Trace
 from profmagic._views.rows import lay_out
 
 _HOST_PID = 1000
@@ -129,6 +129,8 @@ def _slices(trace: Trace) -> Iterator[dict[str, Any]]:
             )
         if kind == Kind.KERNEL and slices.flags[row] & Flag.COMMUNICATION.value:
             args["Collective name"] = "collective"
+        if kind in DEVICE_WORK and slices.flags[row] & Flag.UNTIMED.value:
+            args["finished"] = False
         if slices.size_bytes[row] != NONE:
             args["bytes"] = int(slices.size_bytes[row])
         name, span = (

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profmagic._analysis.memory import Curve, peak_bytes, purpose_columns
+from profmagic._analysis.memory import Curve, purpose_columns, reserved_under_graphs
 from profmagic._analysis.report import Report
 from profmagic._analysis.steps import idle_has_causes
 from profmagic._trace import wording
+from profmagic._trace.extents import extents_ns
 from profmagic._trace.model import Ints
 
 
@@ -77,6 +78,7 @@ _PREDICATES = {
     "Loading data": "{share} of the time is spent loading data",
     "Python and other": "{share} of the time is outside any operator",
 }
+_NOTABLY_MORE = 1.02
 _STATUS = {
     "error": "The cell failed",
     "interrupted": "The cell was interrupted",
@@ -107,9 +109,10 @@ def parts(report: Report) -> list[Part]:
 
 
 def shares(report: Report) -> list[tuple[Part, float]]:
+    """Of the steps whose parts are known."""
     table = report.digest.breakdown
-    total = table["duration_us"].sum()
-    return [(part, float(table[part.column].sum() / total)) for part in parts(report)]
+    total = table["duration_us"][~np.isnan(table["compute_us"])].sum()
+    return [(part, float(np.nansum(table[part.column]) / total)) for part in parts(report)]
 
 
 def memory_parts(report: Report, curve: Curve, rows: Ints) -> list[tuple[Part, Ints]]:
@@ -141,6 +144,10 @@ def verdict(report: Report) -> str:
         predicate = predicate.replace(
             "the device", "some device" if part.label == "Compute" else "every device"
         )
+    is_known = ~np.isnan(report.digest.breakdown["compute_us"])
+    if not is_known.all():
+        known = wording.step_numbers(report.digest.steps["step"][is_known].tolist())
+        predicate = f"{predicate} in {known}; the others lack device times"
     return f"{opening}, and {predicate}."
 
 
@@ -174,7 +181,11 @@ def time_figure(report: Report) -> Figure:
     if not report.digest.is_stepped or time.recorded_us is None:
         value = wording.duration(durations[0]) if len(durations) else "unknown"
         return Figure("Duration", value, "", "How long the recorded work took, less any compiling.")
-    detail = f"median of {len(durations)}" if len(durations) > 1 else ""
+    detail = f"median of {time.recorded_count}" if len(durations) > 1 else ""
+    host_us = float(np.median(report.digest.steps["host_us"]))
+    if len(durations) == 1 and host_us > time.recorded_us * _NOTABLY_MORE:
+        detail = f"{wording.duration(host_us)} on the host; earlier work held the device for the "
+        detail += f"first {wording.duration(_earlier_work_us(report))}"
     if time.unrecorded_us and time.unrecorded_count >= 3:
         inflation = time.recorded_us / time.unrecorded_us - 1
         added = f"; recording added {inflation:.0%}" if inflation >= 0.005 else ""
@@ -188,18 +199,26 @@ def time_figure(report: Report) -> Figure:
     )
 
 
+def _earlier_work_us(report: Report) -> float:
+    return float(extents_ns(report.trace)[0][0] - report.trace.steps.start_ns[0]) / 1000
+
+
 def memory_figure(report: Report) -> Figure:
-    curves = report.digest.curves
+    peaks = report.digest.peak_bytes
     help = "The most memory that tensors took at one time during the recording."
-    if not curves:
-        return Figure("Peak memory", "not recorded", "", help)
-    main = curves[0]
-    peak = peak_bytes([main]).get(main.device)
-    if peak is None:
+    if not peaks and report.digest.curves:
         return Figure("Peak memory", "unknown", "the trace has only changes", help)
-    # Torch's own host totals start from nothing.
-    partial = main.device == "cpu" and report.trace.run is None and report.trace.source == "kineto"
-    detail = f"on {main.device}, new tensors only" if partial else f"on {main.device}"
+    if not peaks:
+        return Figure("Peak memory", "not recorded", "", help)
+    device, peak = next(iter(peaks.items()))
+    detail = f"on {device}"
+    if reserved_under_graphs(report.trace).get(device):
+        detail = f"reserved on {device}"
+        help = "What the allocator has taken from the device. CUDA graphs hide how much is in use."
+    elif device == "cpu" and report.trace.run is None and report.trace.source == "kineto":
+        detail += ", new tensors only"  # Torch's own host totals start from nothing.
+    others = len(peaks.keys() - {"cpu"}) > 1
+    detail += f", the highest of {len(peaks.keys() - {'cpu'})} devices" if others else ""
     return Figure("Peak memory", wording.size(peak), detail, help)
 
 

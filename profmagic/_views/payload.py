@@ -207,6 +207,7 @@ class Payloads:
             **{key: interned(each[at] for each in identities) for at, key in enumerate(keys)},
             "kind": kinds,
             "counts": self._sorts.calls[rows],
+            "isUntimed": self.report.digest.costs.is_untimed[rows].astype(np.int8),
             "colour": np.fromiter(colours, np.int32, len(rows)),
             "note": interned(notes),
         }
@@ -218,6 +219,7 @@ class Payloads:
         if table.kind in (Kind.OPERATOR, Kind.KERNEL):
             belongs |= (kind == Kind.LABEL) & (table.kind == Kind.OPERATOR)
             belongs &= self._sorts.calls[rows] == 1
+        belongs &= (kind != Kind.KERNEL) | ~self.report.digest.costs.is_untimed[rows]
         found = table.row_of_key
         places = [
             found.get(key[:width], found.get(key[:1], NONE)) for key in self._identities(sorts)
@@ -273,6 +275,7 @@ def _launch_note(report: Report, config: int, flags: int) -> str | None:
     for flag, text in (
         (Flag.TENSOR_CORES, "tensor cores"),
         (Flag.CLIPPED, "reaches beyond the recorded time"),
+        (Flag.EARLIER, "launched before these steps, and not in the tables"),
         (Flag.COMPILING, "part of compiling, and not in the tables"),
     ):
         notes += [text] if flags & flag.value else []

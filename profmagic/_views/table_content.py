@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -63,8 +64,9 @@ def _tree(
     id: str, columns: dict[str, str], by_name: Table, by_shape: Table, by: str, most_rows: int
 ) -> TreeTable:
     tops = np.argsort(-by_name[by], kind="stable")[:most_rows]
-    row_of_name = {name: row for row, name in enumerate(by_name["name"][tops])}
-    parent = np.array([row_of_name.get(name, NONE) for name in by_shape["name"]], np.int32)
+    # Kernels of unknown length have rows of their own, under the same name.
+    row_of_top = {key: row for row, key in enumerate(_names(by_name, tops))}
+    parent = np.array([row_of_top.get(key, NONE) for key in _names(by_shape)], np.int32)
     leaves = np.argsort(-by_shape[by], kind="stable")
     leaves = leaves[parent[leaves] != NONE][:most_rows]
 
@@ -77,16 +79,21 @@ def _tree(
     identity = [
         by_shape[key][leaves] for key in ("name", "shapes", "dtypes", "operator") if key in by_shape
     ]
-    rows = {key: len(tops) + row for row, key in enumerate(zip(*identity, strict=True))}
+    keys = [*zip(by_name["name"][tops]), *zip(*identity, strict=True)]
+    is_timed = ~np.isnan(both("total_us"))
     return TreeTable(
         id,
         columns,
         {key: both(key) for key in columns},
         np.concatenate([np.full(len(tops), NONE), parent[leaves]]),
         by,
-        rows | {(name,): row for name, row in row_of_name.items()},
+        {key: row for row, key in enumerate(keys) if is_timed[row]},
         len(by_shape["name"]) - len(leaves),
     )
+
+
+def _names(table: Table, rows: Ints | slice = slice(None)) -> Iterator[tuple[str, bool]]:
+    return zip(table["name"][rows], np.isnan(table["total_us"][rows]).tolist(), strict=True)
 
 
 def content(table: TreeTable, strings: Interner[str], row_of_sort: Ints) -> dict[str, Any]:

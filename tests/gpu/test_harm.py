@@ -1,23 +1,27 @@
 """Failures stay the program's own, and its threads and children come to no harm."""
 
 import re
+from itertools import dropwhile
 
 import pytest
 from support import ids
 
 
-def failure(reply):
-    """Its type, its message up to the first figure, and the lines that the traceback points at."""
+def failure(reply, cell):
+    """Its type, its message up to the first figure, and the traceback's lines from the cell's on.
+
+    Those before are IPython's, and come with any cell magic.
+    """
     message = re.findall(rf"^{reply.error}: (\D*)", reply.traceback, re.MULTILINE)[-1:]
     lines = re.findall(r"^-+> *\d+ +(.*)", reply.traceback, re.MULTILINE)
-    return reply.error, message, [each for each in lines if "run_cell_magic" not in each]
+    return reply.error, message, list(dropwhile(lambda line: line not in cell, lines))
 
 
 def compare_failures(check, ours, alone, cell):
     theirs, found = alone.attempt(cell), ours.attempt(f"%%profile -o p --quiet\n{cell}")
     summary = ours.value("p.summary()")
     check.same("It fails without us", theirs.status, "error")
-    check.same("The error", failure(found), failure(theirs))
+    check.same("The error", failure(found, cell), failure(theirs, cell))
     check.same("Status", summary["status"], "error")
     check.same("We take the blame", "recording-failed" in ids(summary), False)
     return summary

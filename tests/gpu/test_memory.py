@@ -43,6 +43,6 @@ def test_other_allocators(start, check, setting):
     kernel = start(PYTORCH_CUDA_ALLOC_CONF=setting)
     summary = kernel.profile(MLP)
     if (peak := summary["peak_memory_bytes"].get("cuda:0")) is None:
-        check.same("A reason for no peak", "no-device-memory" in ids(summary), True)
+        check.same("A reason for no peak", "no-memory" in ids(summary), True)
     else:
         check.same("Peak", peak, kernel.value("torch.cuda.max_memory_allocated()"))

@@ -64,7 +64,6 @@ def test_resnet_training_as_the_first_cell_of_a_cold_process(start, check, devic
     check.same("Steps", summary["cell"]["steps"], 40)
     check.time("Mean step", summary["cell"]["mean_step_us"], step_us, 0.05)
     check.time("Recorded step", summary["step_time_us"], step_us)
-    check.time("Longest recorded step", ours.value("p.steps().duration_us.max()"), step_us, 0.2)
     check.same("Alarms", alarms(summary), [])
 
     alone.run(TORCHS_OWN)
@@ -76,6 +75,7 @@ def test_resnet_training_as_the_first_cell_of_a_cold_process(start, check, devic
     differing = [name for name in {*found, *names} if found.count(name) != names.count(name)]
     check.same("Names whose counts differ", differing, [])
     if device == "cuda":
+        check.time("Longest recorded step", ours.value("p.steps().duration_us.max()"), step_us, 0.2)
         check.time("Kernel time", summary["kernel_time_us"], sum(us for _, us in theirs), 0.05)
         check.same("Kernels with an operator", summary["kernels_with_operator"], len(names))
 

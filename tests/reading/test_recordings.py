@@ -64,8 +64,29 @@ def test_the_figures_are_exact(name):
     for device, pool in pools.items():
         assert memory[memory.device == device].change_bytes.sum() == pool["net_bytes"]
     steps = profile.steps()
+    alarms = {"kernels-missing", "device-times-damaged"} & set(ids(summary))
+    if "cudagraphs" in name:  # Its driver reported one or two kernels of each graph.
+        assert alarms == {"kernels-missing"}
+        assert steps[PARTS].isna().all(axis=None)
+        return
+    assert not alarms
     assert steps[PARTS].sum(axis=1).tolist() == close(steps.duration_us.tolist())
     assert (steps[PARTS] >= 0).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "others_ms"),
+    [("cuda_a100_train_cudagraphs_2023.json.gz", 216), ("cuda_v100_train_nccl_2022.json.gz", 117)],
+)
+def test_a_first_step_leaves_out_the_devices_earlier_work(name, others_ms):
+    assert load(name).steps().duration_us[0] == pytest.approx(others_ms * 1000, rel=0.02)
+
+
+def test_the_header_says_why_the_timeline_has_a_longer_step():
+    text = repr(load("cuda_h100_qwen_infer_memory_stacks_2025.json.gz"))
+    assert (
+        "35.2 ms (47.2 ms on the host; earlier work held the device for the first 14.2 ms)" in text
+    )
 
 
 @pytest.mark.parametrize("name", TRACES)

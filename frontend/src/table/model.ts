@@ -66,12 +66,13 @@ export class TableModel {
     this.callsInRange = sums && added(sums.calls, 1);
     this.inRange = sums && new Map();
     for (const column of sums ? columns.filter(({ format }) => !isText(format)) : []) {
-      const isKnown = sums && column.sums && !Number.isNaN(column.values[0]);
-      const unknown = () => new Float64Array(parent.length).fill(Number.NaN);
       const scale = column.format === "time" ? 1000 : 1;
+      const redone = sums && column.sums && added(sums[column.sums], scale);
       this.inRange?.set(
         column,
-        isKnown && column.sums ? added(sums[column.sums], scale) : unknown(),
+        Float64Array.from(column.values, (whole, row) =>
+          redone && !Number.isNaN(whole) ? redone[row] : Number.NaN,
+        ),
       );
     }
   }

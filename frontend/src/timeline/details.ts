@@ -30,7 +30,7 @@ export function hoverText(state: State, slice: number): Child[] {
   const owner = content.strings[content.sorts.owner[sort]];
   return [
     el("b", {}, state.nameOf(sort)),
-    el("div", {}, duration(block.durationNs[slice]), owner && ` · ${owner}`),
+    el("div", {}, lengthOf(state, slice), owner && ` · ${owner}`),
     el("div", "muted", inputsOf(state, sort)),
   ];
 }
@@ -78,9 +78,11 @@ function sliceDetails(state: State): Child[] {
     content.steps.areReal && block.step[i] !== NONE
       ? ` · step ${content.steps.number[block.step[i]]}`
       : "";
-  const deviceTime = content.deviceUnknown
-    ? "not recorded"
+  const measured = sorts.isUntimed[sort]
+    ? "unknown"
     : block.deviceNs[i] > 0 && duration(block.deviceNs[i]);
+  const deviceTime = content.deviceUnknown ? "not recorded" : measured;
+  const isTimed = onHost || !sorts.isUntimed[sort];
   const delayNs =
     block.launch[i] === NONE ? NONE : Math.max(0, block.startNs[i] - block.endNs[block.launch[i]]);
   const owner = sorts.owner[sort];
@@ -97,11 +99,11 @@ function sliceDetails(state: State): Child[] {
     el(
       "div",
       "facts",
-      fact("Duration", "From its start to its end.", duration(block.durationNs[i])),
+      fact("Duration", "From its start to its end.", lengthOf(state, i)),
       onHost &&
         fact("Self", "Without what it calls.", duration(block.durationNs[i] - block.childrenNs[i])),
       onHost && fact("Device", "The device work that it and its callees launched.", deviceTime),
-      fact("Start", "From the start of the recording.", instant(block.startNs[i], 1000)),
+      isTimed && fact("Start", "From the start of the recording.", instant(block.startNs[i], 1000)),
       fact("Inputs", "The operator's tensor inputs.", inputsOf(state, sort)),
       fact(
         "Launched by",
@@ -112,7 +114,7 @@ function sliceDetails(state: State): Child[] {
       fact(
         "Launch delay",
         "From the launch to the start on the device.",
-        delayNs !== NONE && duration(delayNs),
+        isTimed && delayNs !== NONE && duration(delayNs),
       ),
       fact(
         "Launches",
@@ -230,4 +232,10 @@ export function makeDetails(state: State): HTMLElement {
   state.on(["selection", "range", "sums", "block"], render);
   render();
   return element;
+}
+
+function lengthOf({ block, content }: State, slice: number): string {
+  const sort = block.sort[slice];
+  const isUntimed = content.sorts.isUntimed[sort] && block.durationNs[slice] === 0;
+  return isUntimed ? "unknown" : duration(block.durationNs[slice]);
 }

@@ -21,26 +21,36 @@ from profmagic._analysis.findings import (
     waiting,
 )
 from profmagic._analysis.findings.cell.costs import Costs
+from profmagic._analysis.findings.evidence import on_timed_steps
 from profmagic._trace.facts import Finding
 from profmagic._trace.notes import Note
 
 _RULES = (
     recording.no_operators,
     recording.no_device_activity,
+    recording.kernels_missing,
+    recording.device_times_damaged,
     recording.no_shapes,
     recording.compile_in_window,
     recording.lines_incomplete,
-    waiting.host_sync,
-    waiting.launch_bound,
-    waiting.pageable_copy,
-    waiting.exposed_communication,
-    shapes.fp32_matmul,
-    shapes.unaligned_shapes,
-    shapes.varying_shapes,
+    *map(
+        on_timed_steps,
+        (
+            waiting.host_sync,
+            waiting.launch_bound,
+            waiting.pageable_copy,
+            waiting.exposed_communication,
+            shapes.fp32_matmul,
+            shapes.bf16_matmul,
+            shapes.unaligned_shapes,
+            shapes.varying_shapes,
+        ),
+    ),
     memory.out_of_memory,
+    memory.graph_memory,
     *mistakes.RULES,
 )
-_WITHOUT_A_LEDGER = (waiting.input_bound, memory.memory_growth)
+_WITHOUT_A_LEDGER = (on_timed_steps(waiting.input_bound), memory.memory_growth)
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _URGENCY = ("error", "warning", "info")
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import wraps
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +16,15 @@ from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.locations import TOP_LEVEL, Location
 from profmagic._trace.model import NONE, Ints, Kind, Mask, Trace
+from profmagic._trace.notes import Note
 
 WARNING_SHARE = 0.1
 """Of a step. A smaller saving is worth knowing of, but no fault."""
 
 _LIBRARY_FRAME = re.compile(r"<|(.*[/\\])?torch[/\\]|.*contextlib\.py")
+
+
+Rule = Callable[[Digest], Note | None]
 
 
 class Place(NamedTuple):
@@ -66,6 +72,11 @@ class Scale:
 
     def count(self, total: int) -> int:
         return max(round(total / self.steps), 1)
+
+
+def on_timed_steps(rule: Rule) -> Rule:
+    """For a rule that weighs the device's time, and would take lost work for idling."""
+    return wraps(rule)(lambda seen: seen.of_timed_steps and rule(seen.of_timed_steps))
 
 
 def in_steps(seen: Digest, rows: Ints) -> Ints:

@@ -34,6 +34,13 @@ _ASKED = re.compile(
 _PURPOSES = ("parameters", "gradients", "optimizer state", "activations")  # In Purpose's order.
 
 
+def graph_memory(seen: Digest) -> Note | None:
+    for device, reserved in memory.reserved_under_graphs(seen.trace).items():
+        if reserved or device in seen.peak_bytes:
+            return Note("graph-memory", device=device, reserved=reserved)
+    return None
+
+
 def memory_growth(seen: Digest) -> Note | None:
     if seen.trace.is_noted("memory-inflated") or len(seen.trace.steps) < _LEAST_STEPS:
         return None
@@ -100,7 +107,7 @@ def out_of_memory(seen: Digest) -> Note | None:
     if refusal and run:
         refused = place_at(trace, np.array([refusal.time_ns]), np.ones(1, np.int64))
         place = refused if not place.line or refused.line == place.line else place
-    device, peak = next(iter(memory.peak_bytes(seen.curves[:1]).items()), (None, None))
+    device, peak = next(iter(seen.peak_bytes.items()), (None, None))
     held, parts, largest = None, {}, None
     if refusal and refusal.allocated_bytes != NONE:
         device, held = refusal.device, refusal.allocated_bytes

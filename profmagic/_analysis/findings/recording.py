@@ -5,11 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import place_at, place_of_site, ran_no_operator
+from profmagic._analysis.findings.evidence import (
+    main_name,
+    place_at,
+    place_of_site,
+    ran_no_operator,
+)
 from profmagic._analysis.whole_cell import WholeCell
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import SOMEWHERE_IN_CELL
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind
 from profmagic._trace.notes import Note
 
 
@@ -45,6 +50,46 @@ def no_device_activity(seen: Digest) -> Note | None:
     ):
         return Note("no-device-activity", "unsorted")
     return None
+
+
+def kernels_missing(seen: Digest) -> Note | None:
+    trace, slices = seen.trace, seen.trace.slices
+    lost = trace.untimed[slices.kind[trace.untimed] == Kind.RUNTIME]
+    if not len(lost):
+        return None
+    return Note(
+        "kernels-missing",
+        "in-graphs" if np.isin(lost, slices.launch).all() else "launches",
+        lost=len(lost),
+        launches=len(np.union1d(lost, slices.launch[slices.launch != NONE])),
+        slice_name=main_name(trace, lost),
+        is_cut_off=trace.damaged,
+        steps=_steps_of(seen, lost),
+        has_others=seen.of_timed_steps,
+    )
+
+
+def device_times_damaged(seen: Digest) -> Note | None:
+    trace, slices = seen.trace, seen.trace.slices
+    is_work = slices.of_kind(*DEVICE_WORK)
+    damaged = trace.untimed[is_work[trace.untimed]]
+    if not len(damaged):
+        return None
+    return Note(
+        "device-times-damaged",
+        "impossible",
+        damaged=len(damaged),
+        work=int(is_work.sum()),
+        slice_name=main_name(trace, damaged),
+        steps=_steps_of(seen, damaged),
+        has_others=seen.of_timed_steps,
+    )
+
+
+def _steps_of(seen: Digest, rows: Ints) -> list[int] | None:
+    steps = np.unique(seen.trace.step_rows(rows))
+    numbers = seen.trace.steps.number[steps[steps != NONE]].tolist() if seen.is_stepped else []
+    return numbers or None
 
 
 def no_shapes(seen: Digest) -> Note | None:

@@ -84,12 +84,33 @@ def fp32_matmul(seen: Digest) -> Note | None:
     )
 
 
+def bf16_matmul(seen: Digest) -> Note | None:
+    trace, scale = seen.trace, Scale(seen)
+    if not trace.accelerators or device_peaks.fast_types(trace.accelerators[0]) != ("float16",):
+        return None
+    device, (kernels, product) = trace.accelerators[0], _kernels_by_product(seen)
+    rows = kernels[_have_type(trace, product, "bfloat16")]
+    spent_us = Intervals.of(trace.slices, rows).total_ns / 1000
+    if scale.share(spent_us) < _LEAST_FLOAT32_SHARE:
+        return None
+    return Note(
+        "bf16-matmul",
+        saving=scale.of(spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device))),
+        place=place_of(trace, rows),
+        slice_name=main_name(trace, rows),
+        spent=scale.of(spent_us),
+        device=device.model or device.name,
+        gain=device_peaks.most_gain_from_16_bits(device),
+        in_torch=in_torch(trace),
+    )
+
+
 def unaligned_shapes(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     if not trace.accelerators or not trace.accelerators[0].compute_capability:
         return None
     kernels, product = _kernels_by_product(seen)
-    is_half = _have_type(trace, product, "float16", "bfloat16")
+    is_half = _have_type(trace, product, *device_peaks.fast_types(trace.accelerators[0]))
     kernels, product = kernels[is_half], product[is_half]
     groups = Groups.by(slices.name[product], slices.inputs[product], slices.flags[product])
     first = product[groups.first]
@@ -104,8 +125,7 @@ def unaligned_shapes(seen: Digest) -> Note | None:
     culprit = np.array([max(odd & set(each), default=NONE) for each in sizes], int)[groups.of_row]
     rows, culprit = kernels[culprit != NONE], culprit[culprit != NONE]
     spent_us = Intervals.of(slices, rows).total_ns / 1000
-    has_matrix_units = device_peaks.fast_types(trace.accelerators[0])
-    if scale.share(spent_us) < _LEAST_UNALIGNED_SHARE or not has_matrix_units:
+    if scale.share(spent_us) < _LEAST_UNALIGNED_SHARE:
         return None
     size = heaviest(culprit, slices.duration_ns[rows])
     return Note(

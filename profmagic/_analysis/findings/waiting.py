@@ -13,8 +13,8 @@ from profmagic._analysis.findings.evidence import (
     main_name,
     place_of,
 )
-from profmagic._analysis.steps import extents_ns
 from profmagic._trace import scopes
+from profmagic._trace.extents import extents_ns
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from profmagic._capture.backends.device_clock import Stamp
 from profmagic._capture.options import Options
 from profmagic._capture.source.activities import Activities
 from profmagic._capture.source.modules import ModuleLog
@@ -152,12 +153,15 @@ class Devices:
         """What tensors hold now on the accelerators in use. It must be quick, and never wait."""
         return None
 
-    def stamp(self) -> object | None:
-        """Something that completes with the device's work so far. None: time it on the host."""
-        return None
+    def reserved_bytes(self) -> dict[str, int]:
+        """What the allocator has taken from each accelerator in use."""
+        return {}
 
-    def between_us(self, first: Any, second: Any) -> float | None:
-        """The time between two stamps; None if that is unknown, or not known yet."""
+    def stamp(self) -> Stamp | None:
+        """It completes with the device's work so far. None: time that on the host.
+
+        Call only while nothing is being captured.
+        """
         return None
 
 

@@ -26,6 +26,7 @@ class Book:
         self.is_paused = True  # The program waits for profmagic.
         self.shares: Shares | None = None  # While they are set, time goes to them and not `site`.
         self.notes: WindowNotes | None = None
+        self.waits = 0  # For the device.
         self._last_stay_ns = 0
         self._before_awaiting: tuple[Site, Shares | None] = (self.site, None)
         self._cpu: tuple[int, int] | None = None  # When the CPU's clock was last read, and it.
@@ -83,6 +84,7 @@ class Book:
         """In a pause, time passes for the program again, though on none of its lines."""
         self.is_paused = not awaits
         if awaits:
+            self.waits += 1
             self._before_awaiting = self.site, self.shares
         site, shares = (self._tree.nowhere, None) if awaits else self._before_awaiting
         self.move_to(site)  # The wait is no part of a fetch that is under way.

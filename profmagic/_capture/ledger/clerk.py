@@ -51,17 +51,11 @@ class Clerk:
         finally:
             log.add(book.set_awaiting, False)
 
-    def end(self, may_ask_the_device: bool) -> None:
-        """Call while paused, as soon as the program has ended."""
-        if may_ask_the_device:
-            self.steps.catch_up()
-        if may_ask_the_device and self.steps.await_the_device:
-            with self.awaiting_the_device():
-                self.steps.devices.synchronize()
-            self.steps.catch_up()
-        self.steps.devices = Devices()
+    def end(self) -> None:
+        """Call while paused, as soon as the program and its work on the device have ended."""
         self._end = self.steps.read()
         self.steps.catch_up(is_last=True)
+        self.steps.devices = Devices()
         self.follower.book.close()
 
     def unrecorded_steps_us(self, candidate: Candidate) -> list[tuple[int, float]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from profmagic._capture.backends.device_clock import Stamp
 from profmagic._capture.ledger.book import Book
 from profmagic._capture.ledger.tree import Site
 from profmagic._trace.facts import StepSignal
@@ -30,6 +31,8 @@ class Reading:
     step_ns = 0  # Also without what trainers do between steps.
     data_ns = 0
     aside_ns = 0  # Compiling, and what trainers do between steps.
+    waits = 0  # Times that profmagic has waited for the device, and so emptied its queue.
+    device_stamp: Stamp | None = None
     fetched = trained_on = 0  # Samples.
     inputs = (Inputs(), Inputs())  # Without gradients, and with them.
     memory: tuple[int | None, int | None] = (None, None)  # Allocated, and the process's.
@@ -58,7 +61,7 @@ class Readings:
         reading.data_ns = totals_ns[_DATA]
         reading.step_ns = totals_ns[_OTHER] + totals_ns[_DATA]
         reading.aside_ns = reading.program_ns - reading.step_ns
-        reading.inputs = self._inputs
+        reading.inputs, reading.waits = self._inputs, book.waits
         reading.fetched, reading.trained_on = self._fetched, self._trained_on
 
     def note_batch(self, samples: int) -> None:

@@ -14,6 +14,7 @@ class StepRows:
         self.first = self.last = first  # Where the first step began, and the last one ended.
         self.steps_with_samples = 0
         self._has_a_loader = False
+        self._lag_ns = 0  # How far the device was behind the host when the last step ended.
         self._rows: list[StepRow] = []
         self._open: list[StepRow] = []  # They will share a row.
         self._steps_in_a_row, self._most_rows = 1, MOST_STEP_ROWS
@@ -31,8 +32,9 @@ class StepRows:
             loaded = end.fetched - begin.fetched
         self._has_a_loader |= loaded > 0
         samples = loaded if self._has_a_loader else _rows_of_the_input(step, begin, end)
-        if device_ns is not None:  # The device's clock also ran while the step stood still.
-            device_ns = max(device_ns - (end.aside_ns - begin.aside_ns), 0)
+        if device_ns is not None:
+            device_ns = self._without_pauses(begin, end, device_ns)
+            is_disturbed |= end.waits != begin.waits
         self.last = end
         self.steps_with_samples += step.steps if samples else 0
         row = StepRow(
@@ -55,6 +57,15 @@ class StepRows:
 
     def all(self) -> list[StepRow]:
         return [*self._rows, StepRow.of(self._open)] if self._open else self._rows
+
+    def _without_pauses(self, begin: Reading, end: Reading, device_ns: int) -> int:
+        """The device's clock ran on while the step stood still. That cost nothing for as long as
+        the device had work left."""
+        host_ns = end.time_ns - begin.time_ns
+        ours_ns = host_ns - (end.program_ns - begin.program_ns)
+        hidden_ns = min(ours_ns, self._lag_ns) if end.waits == begin.waits else 0
+        self._lag_ns = max(self._lag_ns + device_ns - host_ns, 0)
+        return max(device_ns - (end.aside_ns - begin.aside_ns) - (ours_ns - hidden_ns), 0)
 
     def _place(self, row: StepRow) -> None:
         if self._open and self._open[0].is_disturbed != row.is_disturbed:

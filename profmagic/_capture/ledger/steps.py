@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from profmagic._capture.backends.device_clock import Stamp, between_us
 from profmagic._capture.backends.protocol import Devices
 from profmagic._capture.ledger.follower import Follower
 from profmagic._capture.ledger.readings import Reading, Readings
@@ -27,7 +28,6 @@ _LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE = 300_000, 0.1
 class _Ended(NamedTuple):
     step: Step
     is_disturbed: bool
-    stamps: tuple[object, object] | None
 
 
 class StepTimes:
@@ -53,15 +53,20 @@ class StepTimes:
         self._follower.log.add(self._readings.fill_in, reading)
         return reading
 
+    def read_at_an_edge(self, signal: StepSignal | None) -> Reading:
+        """Of a step, perhaps. Call where it is safe to ask the device."""
+        reading = self.read(signal)
+        reading.device_stamp = self.devices.stamp()
+        return reading
+
     def note_input(self, call: tuple[int | None, bool]) -> None:
         self._follower.log.add(self._readings.note_input, call)
 
     def note_batch(self, samples: int) -> None:
         self._follower.log.add(self._readings.note_batch, samples)
 
-    def add(self, step: Step, is_disturbed: bool, stamps: tuple[object, object] | None) -> None:
-        """Call where it is safe to ask the device."""
-        self._waiting.append(_Ended(step, is_disturbed, stamps))
+    def add(self, step: Step, is_disturbed: bool) -> None:
+        self._waiting.append(_Ended(step, is_disturbed))
         if len(self._waiting) >= self._next_batch:
             self.catch_up()
 
@@ -84,23 +89,21 @@ class StepTimes:
 
     def catch_up(self, is_last: bool = False) -> None:
         self._follower.catch_up()
+        may_ask = not self.devices.is_capturing()
         while self._waiting:
-            step, is_disturbed, stamps = self._waiting[0]
-            device_us = self.devices.between_us(*stamps) if stamps else None
+            step, is_disturbed = self._waiting[0]
+            begin, end = step.begin.reading, step.end.reading
+            stamps = _stamps(begin, end)
+            device_us = between_us(*stamps) if stamps and may_ask else None
             if stamps and device_us is None and not is_last and len(self._waiting) < _MOST_WAITING:
                 break
             self._waiting.popleft()
-            begin, end = step.begin.reading, step.end.reading
             if begin and end and end.time_ns:  # An interrupt may have cost a reading.
                 if step.candidate not in self._rows:
                     self._rows[step.candidate] = StepRows(begin)
                 device_ns = None if device_us is None else round(device_us * 1000)
                 self._rows[step.candidate].add(step, begin, end, device_ns, is_disturbed)
         self._next_batch = len(self._waiting) + _BATCH
-
-    @property
-    def await_the_device(self) -> bool:
-        return bool(self._waiting)
 
     def log(self, candidate: Candidate, end: Reading, are_samples_known: bool) -> StepLog | None:
         """As far as it has caught up."""
@@ -118,3 +121,8 @@ class StepTimes:
         last = replace(last, duration_ns=last.duration_ns + wait_ns, end_ns=last.end_ns + wait_ns)
         rows = [*rows[:-1], last]
         return replace(log, rows=rows, after_ns=after_ns - wait_ns, host_clock="awaited")
+
+
+def _stamps(begin: Reading | None, end: Reading | None) -> tuple[Stamp, Stamp] | None:
+    first, second = (each.device_stamp if each else None for each in (begin, end))
+    return (first, second) if first and second and first.clock is second.clock else None

@@ -18,6 +18,7 @@ _HOUSEKEEPERS = frozenset(
         *("pydevd", "rich", "tensorboard", "threading", "torch", "tornado", "tqdm", "wandb", "zmq"),
     }
 )
+_REPLICAS = "torch.nn.parallel."
 _LEAST_THREAD_S = 0.001
 _LEAST_SAMPLED_S = 0.03  # The system counts a living thread's or process's time in 10 ms ticks.
 
@@ -27,6 +28,7 @@ class Elsewhere(NamedTuple):
     thread_seconds: float
     process_seconds: float
     forks: int
+    has_replicas: bool  # Of a model, which nn.DataParallel runs on threads.
 
 
 class Bystanders:
@@ -37,7 +39,7 @@ class Bystanders:
         self._local = threading.local()
         self._threads_before = self._thread_seconds()
         self._children_before = self._children_seconds()
-        self._excusing = False
+        self._excusing = self._has_replicas = False
         self._watching = threading.getprofile() is None
         if self._watching:
             threading.setprofile(self._on_new_thread)
@@ -69,11 +71,13 @@ class Bystanders:
             sum(seconds for _, seconds in busy),
             children if children >= _LEAST_SAMPLED_S else 0,
             self.forks,
+            self._has_replicas,
         )
 
     def _on_new_thread(self, *_: object) -> None:
         sys.setprofile(None)
         thread = threading.current_thread()
+        self._has_replicas |= _module_of(thread).startswith(_REPLICAS)
         if not self._excusing and _is_the_programs(thread, on_it=True):
             self._local.end = _ThreadEnd(thread.name, self._ended)
 
@@ -109,5 +113,9 @@ class _ThreadEnd:
 def _is_the_programs(thread: threading.Thread, on_it: bool = False) -> bool:
     if thread is threading.current_thread() and not on_it:
         return False
+    return _module_of(thread).partition(".")[0] not in _HOUSEKEEPERS
+
+
+def _module_of(thread: threading.Thread) -> str:
     work = getattr(thread, "_target", None) or getattr(thread, "function", None) or type(thread)
-    return str(getattr(work, "__module__", "")).partition(".")[0] not in _HOUSEKEEPERS
+    return str(getattr(work, "__module__", ""))

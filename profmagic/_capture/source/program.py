@@ -42,15 +42,19 @@ class Program:
             return self.cell.namespace
         return _variables_in(self._frame) if self._frame else {}
 
-    def uses(self) -> Counter[str]:
+    def uses(self, has_run: bool = False) -> Counter[str]:
         """A score for each framework."""
         if self.cell:
-            return usage.score(mentions.in_tree(self.cell.tree), self.variables())
+            return usage.score(mentions.in_tree(self.cell.tree), self.variables(), has_run)
         if self._frame is None:
             return Counter()
         block, variables = _block_at(self._frame, self._line), self.variables()
-        in_block = usage.score(mentions.in_tree(block), variables) if block else None
+        in_block = usage.score(mentions.in_tree(block), variables, has_run) if block else None
         return in_block or usage.score(mentions.in_code(self._frame.f_code), variables)
+
+    def has_run_tensorflow(self) -> bool:
+        uses = self.uses(has_run=True) if "tensorflow" in sys.modules else Counter()
+        return [name for name, _ in uses.most_common(1)] == ["tensorflow"]
 
     def loop_is_plain(self, line: int, has_run: bool) -> bool:
         """Whether no name in one of the cell's loops could compute with a framework."""

@@ -24,6 +24,7 @@ _LIBRARIES = {
     "diffusers peft sentence_transformers ppq",
     "jax": "jax jaxlib flax optax equinox haiku numpyro",
     "paddle": "paddle paddlenlp paddleocr paddlex",
+    "tensorflow": "tensorflow tf_keras",  # It has no back end, and is only pointed to its own.
 }
 _FRAMEWORK_OF = {name: each for each, names in _LIBRARIES.items() for name in names.split()}
 # Programs of every framework borrow these to load their data.
@@ -31,6 +32,8 @@ _DATA_ONLY = (
     "torch.utils.data",
     "torchvision.datasets",
     "torchvision.transforms",
+    "tensorflow.data",
+    "tensorflow.python.data",
     "paddle.io",
     "paddle.vision.datasets",
     "paddle.vision.transforms",

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from time import perf_counter_ns
-from typing import Any
 
-from profmagic._capture.backends.protocol import Backend
+from profmagic._capture.ledger.readings import Reading
 from profmagic._capture.options import Options
 from profmagic._capture.process.signals import signals_deferred
 from profmagic._capture.source.program import Program
@@ -22,7 +21,7 @@ from profmagic._trace.facts import StepSignal
 
 # A window starts a recording of its own if what went before has used this much of the budget.
 _SHARE_BEFORE_THE_WINDOW = 0.25
-_MOST_DEFERRED = 3 * 128
+_MOST_DEFERRED = 128
 _OF_LOOPS = {events.LoopEntered, events.LoopTurned}
 # The others could end a step, and are dropped where that is not safe, as in a backward pass.
 _ALWAYS_FOLLOWED = {events.RecordingBegan, events.LineBegan, events.LoopEntered, events.LoopLeft}
@@ -61,7 +60,7 @@ class Controller:
         self.state = State.NO_PROFILER
         self._times = recorder.clerk.steps
         self._hears_calls = False
-        self._deferred: list[Any] = []  # An event, its reading, its device stamp, and so on.
+        self._deferred: list[tuple[events.Event, Reading]] = []
         self._loop_began_ns = 0  # Of the latest outermost one.
         self.first_segment = 0  # Those before it are another back end's.
         self.whole_cell_overran = False
@@ -119,23 +118,21 @@ class Controller:
         Following many together costs a fraction, since the program's work empties the processor's
         caches between any two.
         """
-        backend = self.recorder.backend
         if len(self._deferred) >= _MOST_DEFERRED or not self.can_switch():
             return False
-        stamp = backend.devices.stamp() if backend else None
-        self._deferred += event, self._times.read(_SIGNALS.get(type(event))), stamp
+        self._deferred.append((event, self._times.read_at_an_edge(_SIGNALS.get(type(event)))))
         return True
 
     def catch_up(self) -> None:
         if not self._deferred:
             return
-        deferred, self._deferred, recorder = iter(self._deferred), [], self.recorder
+        deferred, self._deferred, recorder = self._deferred, [], self.recorder
         recorder.clerk.follower.catch_up()
         offset_ns = recorder.clerk.follower.book.zero_ns - recorder.own_ns
-        for event, reading, stamp in zip(deferred, deferred, deferred, strict=True):
+        for event, reading in deferred:
             boundary, ended = self.finder.feed(event, offset_ns + reading.time_ns)
             if boundary is not None:
-                mark = recorder.unnamed_mark(stamp)
+                mark = recorder.mark()
                 boundary.reading, boundary.marks = reading, Marks(mark, mark)
             for step in ended:
                 self._count(step)
@@ -144,7 +141,8 @@ class Controller:
         if self.recorder.live and (wait_ns := self.recorder.finish_step()) is not None:
             for step in ended:
                 self._times.note_wait(step.candidate, wait_ns)
-        boundary.reading, mark = self._times.read(signal), self._mark()
+        read = self._times.read_at_an_edge if self.can_switch() else self._times.read
+        boundary.reading, mark = read(signal), self._mark()
         boundary.marks = Marks(mark, mark)
 
     def _mark(self) -> Mark | None:
@@ -157,9 +155,7 @@ class Controller:
         begin = step.begin.marks and step.begin.marks.beginning
         end = step.end.marks and step.end.marks.ending
         ran_alone = bool(begin and end and begin.stretch == end.stretch and end.name is None)
-        is_stamped = ran_alone and begin.device_stamp is not None and end.device_stamp is not None
-        stamps = (begin.device_stamp, end.device_stamp) if is_stamped else None
-        self._times.add(step, not ran_alone, stamps)
+        self._times.add(step, not ran_alone)
         if step.candidate.is_done:
             return True
         tally = self.tallies[step.candidate]
@@ -231,10 +227,12 @@ class Controller:
             return False
         opening = self._opening_a_window(boundary) if boundary and self.recorder.live else None
         is_right = self.recorder.live == self._is_wanted()
-        if is_right and not opening and self.budget.share_used < 1:
+        restarts = bool(opening and self._needs_a_fresh_start(opening))
+        restarts = restarts and backend.profiler.can_resume()
+        if is_right and not restarts and self.budget.share_used < 1:
             return False
         with self._program_waiting():
-            self._switch(backend, opening)
+            self._switch(restarts)
         return True
 
     def _opening_a_window(self, boundary: Boundary) -> Candidate | None:
@@ -249,19 +247,17 @@ class Controller:
             return True
         return any(self.tallies[each].needs_profiler() for each in self.finder.contenders())
 
-    def _switch(self, backend: Backend, opening: Candidate | None) -> None:
+    def _switch(self, restarts: bool) -> None:
         recorder = self.recorder
         continues = recorder.live
         if recorder.live and not self._is_wanted():
             recorder.stop()
             self._on_stop()  # This may find a loop idle, so that more is wanted.
-        elif opening and self._needs_a_fresh_start(opening) and backend.profiler.can_resume():
+        elif restarts:
             recorder.stop()
             continues, self.state = False, State.RESTING
         elif self.budget.share_used >= 1:
             recorder.stop()
-        elif opening:
-            backend.devices.synchronize()
         if not recorder.live:
             if self._is_wanted():
                 self._start(continues)

@@ -27,7 +27,6 @@ class Mark(NamedTuple):
     stretch: int  # Changes whenever recording starts or ends.
     name: str | None = None
     segment: int = -1
-    device_stamp: object | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Segment:
     cost_bytes: int
     export: Export
     devices: list[UsedDevice]
+    reserved_bytes: dict[str, int]  # By device, when it stopped.
     # These are by Python's clock.
     notes: WindowNotes
     modules: ModuleCalls
@@ -65,7 +65,7 @@ class Recorder:
         self._stretch = 0
         self._anchors: list[tuple[str, int]] = []
         self._names = map(str, count())
-        self._first_mark = ""
+        self._first_mark = self._last_mark = ""
         self._continues = False
 
     def now_ns(self) -> int:
@@ -74,13 +74,10 @@ class Recorder:
     def mark(self) -> Mark:
         """While recording, call `finish_step` first."""
         if self.backend is None or not self.live:
-            return self.unnamed_mark(self.backend.devices.stamp() if self.backend else None)
+            return Mark(self._stretch)
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
         return Mark(self._stretch, self._put_mark(self.backend), len(self.segments))
-
-    def unnamed_mark(self, device_stamp: object | None) -> Mark:
-        return Mark(self._stretch, device_stamp=device_stamp)
 
     def finish_step(self) -> int | None:
         """Waits for the work so far, if the profiler needs that. Returns how long that took."""
@@ -91,11 +88,24 @@ class Recorder:
             self.backend.profiler.finish_step()
         return perf_counter_ns() - began_ns
 
+    def drain(self) -> None:
+        """Waits for all of the program's work. A recording must stop before the program goes on."""
+        if (backend := self.backend) is None:
+            return
+        if self.live and not self._last_mark:
+            self.finish_step()
+            self._last_mark = self._put_mark(backend)
+        with self.clerk.awaiting_the_device():
+            backend.devices.synchronize()
+
     def start(self, spent_bytes: int, continues: bool) -> None:
         """`continues` says that the program has stood still since the last stop."""
         backend = self.backend
         assert backend is not None
-        backend.devices.synchronize()
+        if self.segments:
+            self.drain()
+        else:  # What is queued is not this program's.
+            backend.devices.synchronize()
         backend.devices.note_allocations()
         backend.profiler.start(continues)
         self.live, self._continues = True, continues
@@ -105,21 +115,21 @@ class Recorder:
         self.budget.watch(spent_bytes)
         self._put_anchor(backend)
         self.clerk.follower.begin_notes()
-        self._first_mark = self._put_mark(backend)
+        self._first_mark, self._last_mark = self._put_mark(backend), ""
 
     def stop(self) -> None:
         backend = self.backend
         assert backend is not None
         stretch, index = self._stretch, len(self.segments)
-        self.live, self._stretch = False, stretch + 1
         self.budget.rest()
-        self.finish_step()
-        last_mark = self._put_mark(backend)
+        try:
+            self.drain()
+        finally:
+            self.live, self._stretch = False, stretch + 1
         notes = self.clerk.follower.take_notes()
         self._put_anchor(backend)
         anchors, self._anchors = self._anchors, []
         backend.calls.log_modules(False)
-        backend.devices.synchronize()
         path = self._folder() / f"segment-{index}.json"
         with self.while_stopping():
             export = backend.profiler.stop(path)
@@ -132,10 +142,11 @@ class Recorder:
             stretch,
             self._continues,
             self._first_mark,
-            last_mark,
+            self._last_mark,
             export.cost_bytes or cost_of_file(path),
             export,
             backend.devices.used_since_noted(),
+            backend.devices.reserved_bytes(),
             notes,
             log.take(self._program.variables()) if log else ModuleCalls(),
             anchors,

@@ -147,7 +147,9 @@ def _add_tasks(draft: Draft, tasks: list[Task], calls: list[int]) -> None:
             lanes[task.device or 0, task.lane],
             task.start_ns,
             task.start_ns + duration_ns,
-            flags=Flag.COMMUNICATION if task.is_collective else Flag(0),
+            flags=Flag.COMMUNICATION
+            if task.is_collective or vocabulary.EXPERT_EXCHANGE.search(task.name)
+            else Flag(0),
             inputs=task.inputs,
             operation=task.operator_type if task.operator == NONE else None,
         )

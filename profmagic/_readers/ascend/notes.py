@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._readers.ascend.contents import Contents
+from profmagic._readers.ascend.vocabulary import EXPERT_EXCHANGE
 from profmagic._trace.model import NONE, Flag, Kind, Mask, Trace
 from profmagic._trace.notes import Note
 
@@ -48,4 +49,6 @@ def kernels_missing(trace: Trace, counted: int) -> Note | None:
 
 def _compute_kernels(trace: Trace) -> Mask:
     slices = trace.slices
-    return np.asarray((slices.kind == Kind.KERNEL) & ~slices.flagged(Flag.COMMUNICATION))
+    on_the_cores = np.array([bool(EXPERT_EXCHANGE.search(name)) for name in trace.names], bool)
+    is_collective = slices.flagged(Flag.COMMUNICATION) & ~on_the_cores[slices.name]
+    return np.asarray((slices.kind == Kind.KERNEL) & ~is_collective)

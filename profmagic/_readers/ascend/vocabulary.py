@@ -14,6 +14,8 @@ from profmagic._trace.model import Flag, Inputs, Kind
 COLLECTIVES = frozenset({"HCCL", "COMMUNICATION"})
 COLLECTIVE_LANE = "Communication"
 COLLECTIVE_TRANSFER = "SDMA"  # A program's own copies are SDMA_SQE or MEMCPY_ASYNC.
+# These run on the AI cores and are listed as compute, but exchange tokens between ranks.
+EXPERT_EXCHANGE = re.compile(r"MoeDistribute(Dispatch|Combine)")
 STEP_NAME = torch_names.STEP_NAME
 
 LAUNCH = re.compile(

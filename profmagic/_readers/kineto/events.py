@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from profmagic._trace.model import NONE
+from profmagic._readers.kineto.vocabulary import kind_of
+from profmagic._trace.model import DEVICE_WORK, NONE
 
 # Bounded so that nanoseconds and their sums fit in 64 bits.
 _Count = Annotated[int, Meta(ge=-(2**62), le=2**62)]
@@ -88,7 +89,11 @@ def _lenient(raw: Raw) -> Event:
     try:
         values = {key: value for key, value in _RAW_FIELDS.decode(raw).items() if _given(value)}
         args = values.pop("args", None)
-        event = _ONE.decode(msgspec.json.encode(values))
+        times = {key: values.pop(key) for key in ("ts", "dur") if key in values}
+        event, is_timed = _ONE.decode(msgspec.json.encode(values)), False
+        # A device's clock can fail, and the work is real all the same.
+        with suppress(*([msgspec.ValidationError] if kind_of(event.cat) in DEVICE_WORK else [])):
+            event, is_timed = _ONE.decode(msgspec.json.encode(values | times)), True
     except msgspec.ValidationError:
         return Event(ph=UNUSABLE)
     if args is not None and bytes(args).startswith(b"{"):
@@ -96,6 +101,8 @@ def _lenient(raw: Raw) -> Event:
             key: value for key, value in _RAW_FIELDS.decode(args).items() if _fits(key, value)
         }
         event.args = _args(fitting)
+    if not is_timed:
+        event.args = msgspec.structs.replace(event.args, finished=False)
     return event
 
 

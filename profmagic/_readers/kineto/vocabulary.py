@@ -54,10 +54,15 @@ MEMORY_DEVICES = {
 _FAMILIES = {each: each for each in ("xpu", "mtia", "hpu", "npu", "tpu", "mps")}
 _FAMILIES["privateuse1"] = "privateuseone"
 
+_LAUNCH = re.compile(r"(cuda|cu|hip)\w*(Launch(Cooperative)?Kernel|GraphLaunch)")
 _COLLECTIVE = re.compile(
     r"^(nccl|rccl|msccl|oneccl|nvshmem)|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
     r"|cross_device_reduce",
     re.IGNORECASE,
+)
+# Mixture-of-experts libraries send tokens to the experts' ranks, and fetch the results.
+_EXPERT_EXCHANGE = re.compile(
+    r"deep_ep(::|\d+)(intra|inter)node|Ep(Dispatch|Combine)\w*Kernel|moeA2A(Dispatch|Combine)"
 )
 # Matrix instruction shapes and the libraries' words for them, from Volta and CDNA on.
 _TENSOR_CORES = re.compile(
@@ -66,8 +71,8 @@ _TENSOR_CORES = re.compile(
     r"|^fmha_cutlass[FB]_b?f16|xmma_\w*_(b?f16|tf32|e4m3|e5m2|i8)"
 )
 _NO_TENSOR_CORES = re.compile(
-    r"_simt_|_ffma_|^(maxwell|pascal|volta|turing|ampere)_(fp16_)?(sgemm|scudnn|[cg]+emm)"
-    r"|^sgemm_|implicit_convolve_sgemm"
+    r"_simt_|_ffma_|^sgemm_|implicit_convolve_sgemm|magma_sgemm"
+    r"|^(_\d+x_cudnn_)?(maxwell|pascal|volta|turing|ampere)_(fp16_)?(sgemm|scudnn|[cg]+emm)"
 )
 
 
@@ -94,6 +99,8 @@ def flags_of(kind: Kind, name: str) -> Flag:
     if kind in (Kind.OPERATOR, Kind.LABEL):
         flags = torch_names.flags_of(name)
     elif kind == Kind.RUNTIME:
+        if _LAUNCH.match(name):
+            flags |= Flag.LAUNCHES
         if "GraphLaunch" in name:
             flags |= Flag.GRAPH
         if "Synchronize" in name:
@@ -106,12 +113,12 @@ def flags_of(kind: Kind, name: str) -> Flag:
         if "DtoH" in name:
             flags |= Flag.TO_HOST
     elif kind == Kind.KERNEL:
-        if _COLLECTIVE.search(function_name(name)):
+        if _COLLECTIVE.search(function_name(name)) or _EXPERT_EXCHANGE.search(name):
             flags |= Flag.COMMUNICATION
         if _NO_TENSOR_CORES.search(name):
             flags |= Flag.NO_TENSOR_CORES
             # BLAS marks single precision with an "s", as in sgemm; fp16_sgemm has 16-bit inputs.
-            if "_s" in name and "16_s" not in name:
+            if "_s" in name and "16_s" not in name and "float16" not in name:
                 flags |= Flag.FLOAT32
         elif _TENSOR_CORES.search(name):
             flags |= Flag.TENSOR_CORES

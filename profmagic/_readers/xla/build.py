@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from profmagic._readers.draft import Draft
-from profmagic._readers.xla import notes
-from profmagic._readers.xla.gpu import add_gpu
+from profmagic._readers.xla import notes, tensorflow
+from profmagic._readers.xla.gpu import add_gpu, step_spans
 from profmagic._readers.xla.host import Host
 from profmagic._readers.xla.planes import Event, Plane, Space, Stats, whole
 from profmagic._readers.xla.programs import Programs
@@ -59,11 +59,22 @@ def build(space: Space) -> Trace:
             add_tpu(draft, plane, device, host, programs)
         else:
             add_gpu(draft, plane, device, host, programs, is_alone=len(used) == 1)
+    if not host.has_steps:
+        gpus = (plane for device, plane in on_devices if device.startswith("cuda"))
+        _add_steps(draft, [span for plane in gpus for span in step_spans(plane, host)])
     _add_memory(draft, host.memory, space)
 
     trace = _with_true_devices(draft.finish(), host)
     trace = replace(trace, origin_ns=trace.origin_ns + space.epoch_ns)
-    return trace.with_notes(*notes.about(trace, space, host.handed_off))
+    return trace.with_notes(*notes.about(trace, space, host))
+
+
+def _add_steps(draft: Draft, spans: list[tuple[int, int, int]]) -> None:
+    """The time between two steps belongs to the second, or a wait for data would be in neither."""
+    ends_ns: dict[int, int] = {}
+    for number, start_ns, end_ns in sorted(spans, key=lambda span: span[1]):
+        draft.step(number, min(start_ns, ends_ns.get(number - 1, start_ns)), end_ns)
+        ends_ns[number] = end_ns
 
 
 def _meaning_of(name: str) -> Meaning:
@@ -73,7 +84,9 @@ def _meaning_of(name: str) -> Meaning:
             return Meaning(work)
     if name.startswith("dot"):
         return Meaning(WorkKind.MATMUL)
-    return Meaning(WorkKind.CONVOLUTION) if name.startswith("convolution") else Meaning()
+    if name.startswith("convolution"):
+        return Meaning(WorkKind.CONVOLUTION)
+    return tensorflow.meaning_of(name) or Meaning()
 
 
 def _device(name: str, plane: Plane | None) -> Device:

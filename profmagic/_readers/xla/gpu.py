@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from profmagic._readers.draft import Draft
 from profmagic._readers.kineto.vocabulary import flags_of
+from profmagic._readers.xla import tensorflow
 from profmagic._readers.xla.host import Host, Launch
-from profmagic._readers.xla.planes import Event, Plane, whole
-from profmagic._readers.xla.programs import Operation, Programs
+from profmagic._readers.xla.planes import Event, Plane, step_number, whole
+from profmagic._readers.xla.programs import COPY, Operation, Programs
 from profmagic._trace.model import NONE, Flag, Inputs, Kind, Lane, LaunchConfig
 
 _MAIN_SHARE = 0.8  # Of an operation's time, for one kernel to be the one that did its work.
@@ -39,7 +40,7 @@ def add_gpu(
             correlation = whole(event.stats, "correlation_id")
             launch = None if correlation is None else host.launches.get(correlation)
             # XProf's tools add lines that sum up the streams.
-            kind = _kind(event) if line.name.startswith("Stream") else Kind.DEVICE_OTHER
+            kind = _kind(event, line.name) if line.name.startswith("Stream") else Kind.DEVICE_OTHER
             if kind == Kind.KERNEL:
                 kernels.append(_Kernel(event, lane, launch, _operation(event, programs)))
             else:
@@ -61,20 +62,39 @@ def add_gpu(
                 event.end_ns,
                 flags=_flags(event.name, bool(operation and operation.is_collective)),
                 inputs=_inputs(operation, with_work=is_once and event.name == worker),
-                config=_config(str(event.stats["kernel_details"])),
+                config=_config(str(event.stats.get("kernel_details"))),
                 operation=operation.name if operation else None,
             )
             draft.link(row, launch=launch.row if launch else NONE)
 
 
-def _kind(event: Event) -> Kind:
+def step_spans(plane: Plane, host: Host) -> list[tuple[int, int, int]]:
+    """The steps that TensorFlow marks on a device, each from the launch of its first work."""
+    streams = (line for line in plane.lines if line.name.startswith("Stream"))
+    events = [each for line in plane.lines if line.name == "Steps" for each in line.events()]
+    launched_ns = {
+        each.start_ns: launch.start_ns
+        for line in (streams if events else ())
+        for each in line.events()
+        if (launch := host.launches.get(whole(each.stats, "correlation_id") or NONE))
+    }
+    return [
+        (number, min(each.start_ns, launched_ns.get(each.start_ns, each.start_ns)), each.end_ns)
+        for each in events
+        if (number := step_number(each.stats)) is not None
+    ]
+
+
+def _kind(event: Event, line: str) -> Kind:
     if "kernel_details" in event.stats:
         return Kind.KERNEL
     if "memset_details" in event.stats or event.name.startswith("Memset"):
         return Kind.MEMSET
     if "memcpy_details" in event.stats or event.name.startswith(("Memcpy", "Copy")):
         return Kind.COPY
-    return Kind.DEVICE_OTHER
+    # TensorFlow's JSON has no details.
+    is_launched = "Compute" in line and "correlation_id" in event.stats
+    return Kind.KERNEL if is_launched else Kind.DEVICE_OTHER
 
 
 def _add_other(draft: Draft, event: Event, kind: Kind, lane: int, launch: Launch | None) -> None:
@@ -97,6 +117,8 @@ def _add_other(draft: Draft, event: Event, kind: Kind, lane: int, launch: Launch
 
 def _operation(event: Event, programs: Programs) -> Operation | None:
     name = str(event.stats.get("hlo_op") or "")
+    if not name and (own_type := tensorflow.operator_behind(event.stats)):
+        return Operation(own_type.type, "", own_type.inputs)
     if not name.startswith("command_buffer"):
         return programs.operation(event.stats, name) if name else None
     # A whole captured graph is given as the operation. Its inputs are not this kernel's.
@@ -144,6 +166,7 @@ def _inputs(operation: Operation | None, with_work: bool) -> Inputs | None:
 def _flags(name: str, is_collective: bool) -> Flag:
     # XLA names a kernel after what it fuses, so "reduce_scatter_fusion" need be no collective.
     flags = flags_of(Kind.KERNEL, name) & ~Flag.COMMUNICATION
+    flags |= Flag.COPIES if COPY.match(name) else Flag(0)
     return flags | Flag.COMMUNICATION if is_collective or _LIBRARY_COLLECTIVE.match(name) else flags
 
 

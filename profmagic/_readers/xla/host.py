@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from profmagic._readers.draft import Draft
 from profmagic._readers.kineto.vocabulary import flags_of
-from profmagic._readers.xla import planes
+from profmagic._readers.xla import planes, tensorflow
 from profmagic._readers.xla.planes import Event, Line, whole
 from profmagic._readers.xla.programs import Programs
 from profmagic._trace.facts import WAIT
@@ -32,6 +32,8 @@ _INTERNAL = re.compile(
     r"(\[\d+\] )?([A-Z]\w+|tpu|xla)::|Wait for \w+ holds|PJRT_|DevicePut|shard_args|ArrayImpl\."
     r"|ExecuteReplicated\.|ParseArguments|np\.asarray\(jax|trace_to_jaxpr|Batched[A-Z]|batched_"
 )
+# TensorFlow and older JAX name a launch after its kernel.
+_NO_KERNEL = re.compile(r"(cu|cuda|hip)[A-Z]|Mem[a-z]+|Copy|DoEnqueueProgram|Generic|UnifiedMemory")
 _WORKER = re.compile(r"tf_|py_xla_|pjrt|tfrt|switchto|EventFD|Host Threads|futex|xla-")
 _POOL = Lane("XLA's thread pool", "thread", HOST, Thread("", "pool"))
 _NO_FLAGS = Flag(0)
@@ -56,7 +58,11 @@ class Host:
         self.program_starts_ns: dict[str, list[int]] = defaultdict(list)  # By thread.
         self.memory: list[tuple[Event, int]] = []  # With the lane.
         self.handed_off: list[tuple[int, int]] = []  # When operators ran on beyond their slices.
-        self.launched_kernels = False
+        self.launched_kernels = self.is_tensorflow = False
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._numbered)
 
     def add_thread(self, line: Line) -> None:
         events = planes.outer_first(line.events())
@@ -101,7 +107,7 @@ class Host:
             around.append((event, kind))
             if kind == Kind.OPERATOR:
                 unended[id(event)] = event
-            elif stats and (step := whole(stats, planes.STEP_NUMBER)) is not None:
+            elif stats and (step := planes.step_number(stats)) is not None:
                 self._numbered.append((step, event, lane))
             else:
                 self._add_range(event, kind, lane, line.id)
@@ -112,6 +118,13 @@ class Host:
         self._add_unended()
 
     def _add_operator(self, event: Event, lane: int, flags: Flag = _NO_FLAGS) -> None:
+        if "hlo_op" not in event.stats and (own := tensorflow.operator_in(event)):
+            span = event.start_ns, event.end_ns
+            self._draft.add(
+                own.type, Kind.OPERATOR, lane, *span, flags=own.flags, inputs=own.inputs
+            )
+            self.is_tensorflow = True
+            return
         operation = self._programs.operation(event.stats, str(event.stats["hlo_op"]))
         self._draft.add(
             event.name,
@@ -125,21 +138,23 @@ class Host:
 
     def _add_range(self, event: Event, kind: Kind, lane: int, thread: str) -> None:
         start_ns, end_ns, name, stats = event
-        row = self._draft.add(name, kind, lane, start_ns, end_ns, flags=_flags(kind, name))
+        flags = _flags(kind, name)
+        row = self._draft.add(name, kind, lane, start_ns, end_ns, flags=flags)
+        self.is_tensorflow = self.is_tensorflow or tensorflow.EXECUTOR.match(name) is not None
         if name.endswith(":XLA GPU module"):
             self.program_starts_ns[thread].append(start_ns)
         elif kind != Kind.RUNTIME:
             return
         elif (correlation := whole(stats, "correlation_id")) is not None:
             self.launches[correlation] = Launch(row, thread, start_ns)
-            self.launched_kernels |= "LaunchKernel" in name or "GraphLaunch" in name
+            self.launched_kernels |= Flag.LAUNCHES in flags
         elif (run := whole(stats, "run_id")) is not None:
             self.enqueued[run, whole(stats, "device_ordinal")] = row
 
     def _add_steps(self) -> None:
         step_name = planes.name_of_steps(event.name for _, event, _ in self._numbered)
         for number, event, lane in sorted(self._numbered, key=lambda each: each[1].start_ns):
-            if event.name != step_name:
+            if planes.without_number(event.name) != step_name:
                 self._draft.add(event.name, Kind.LABEL, lane, event.start_ns, event.end_ns)
             else:
                 self._draft.step(number, event.start_ns, event.end_ns)
@@ -179,7 +194,7 @@ def _is_xla(event: Event, kind: Kind | None) -> bool:
 def _kind(event: Event, within_xla: bool) -> Kind:
     if "correlation_id" in event.stats or event.name == "DoEnqueueProgram":
         return Kind.RUNTIME
-    if "hlo_op" in event.stats:
+    if "hlo_op" in event.stats or tensorflow.operator_in(event):
         return Kind.OPERATOR
     return _kind_by_name(event.name, within_xla)
 
@@ -194,5 +209,7 @@ def _kind_by_name(name: str, within_xla: bool) -> Kind:
 @lru_cache(4096)
 def _flags(kind: Kind, name: str) -> Flag:
     if kind == Kind.RUNTIME:
-        return flags_of(kind, name)
+        return flags_of(kind, name) if _NO_KERNEL.match(name) else Flag.LAUNCHES
+    if tensorflow.LOADING.match(name):
+        return Flag.DATA_LOADING
     return Flag.COMPILING if _COMPILING.match(name) else _NO_FLAGS

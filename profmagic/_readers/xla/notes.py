@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from profmagic._readers.xla.host import WAITING
+from profmagic._readers.xla.host import WAITING, Host
 from profmagic._readers.xla.planes import Space
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Kind, Trace
@@ -16,51 +15,53 @@ from profmagic._trace.notes import Note
 # The exporter keeps a million events (five, in some versions), and then drops some more.
 _NEAR_THE_CAP = 950_000
 _NOTABLE_SHARE = 0.1
-_COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
 
 
-def about(trace: Trace, space: Space, handed_off: list[tuple[int, int]]) -> Iterator[Note]:
+def about(trace: Trace, space: Space, host: Host) -> Iterator[Note]:
+    is_tf = host.is_tensorflow
     found = (
-        _no_operators(trace),
-        _no_device_activity(trace),
-        _no_shapes(trace, space),
-        _no_memory(trace, space),
+        _no_operators(trace, is_tf),
+        _no_device_activity(trace, is_tf),
+        _no_shapes(trace, space, is_tf),
+        _no_memory(trace, space, is_tf),
         _capped(trace, space),
         _complaints(space),
-        _compiled(trace),
+        _compiled(trace, is_tf),
         _not_awaited(trace),
         _awaited(trace),
         _copies_as_kernels(trace),
-        _handed_off(trace, handed_off, trace.origin_ns - space.epoch_ns),
+        _handed_off(trace, host.handed_off, trace.origin_ns - space.epoch_ns),
     )
     return filter(None, found)
 
 
-def _no_operators(trace: Trace) -> Note | None:
+def _no_operators(trace: Trace, is_tf: bool) -> Note | None:
     if trace.slices.of_kind(Kind.OPERATOR, *DEVICE_WORK).any():
         return None
-    return Note("no-operators", "xla")
+    return Note("no-operators", "xla", is_tf=is_tf)
 
 
-def _no_device_activity(trace: Trace) -> Note | None:
+def _no_device_activity(trace: Trace, is_tf: bool) -> Note | None:
     unseen = [device.name for device in trace.accelerators if not device.traced]
-    return Note("no-device-activity", "xla", devices=unseen) if unseen else None
+    return Note("no-device-activity", "xla", devices=unseen, is_tf=is_tf) if unseen else None
 
 
-def _no_shapes(trace: Trace, space: Space) -> Note | None:
+def _no_shapes(trace: Trace, space: Space, is_tf: bool) -> Note | None:
     slices = trace.slices
     operations = slices.of_kind(Kind.OPERATOR) | (slices.operation != NONE)
     if not operations.any() or np.any(slices.inputs[operations] != NONE):
         return None
+    if is_tf:
+        return Note("no-shapes", "tensorflow")
     return Note("no-shapes", "xla-json" if space.is_json else "xla", is_ours=bool(trace.marks))
 
 
-def _no_memory(trace: Trace, space: Space) -> Note | None:
+def _no_memory(trace: Trace, space: Space, is_tf: bool) -> Note | None:
     if space.is_json:
-        return Note("no-memory", "xla-json", is_ours=bool(trace.marks))
+        return Note("no-memory", "xla-json", is_ours=bool(trace.marks), is_tf=is_tf)
     if len(trace.memory) or trace.accelerators or not trace.slices.of_kind(Kind.OPERATOR).any():
         return None
-    return Note("no-memory", "xla-cpu")
+    return None if is_tf else Note("no-memory", "xla-cpu")
 
 
 def _capped(trace: Trace, space: Space) -> Note | None:
@@ -75,7 +76,7 @@ def _complaints(space: Space) -> Note | None:
     return Note("collection-cut-short", "xla", log=" ".join(dict.fromkeys(space.complaints)))
 
 
-def _compiled(trace: Trace) -> Note | None:
+def _compiled(trace: Trace, is_tf: bool) -> Note | None:
     compiling = Intervals.of(trace.slices, trace.slices.flagged(Flag.COMPILING))
     if not compiling.total_ns:
         return None
@@ -85,11 +86,12 @@ def _compiled(trace: Trace) -> Note | None:
         edges_ns = np.sort(list(trace.marks.values()))
         if len(edges_ns) > 1 and not compiling.within(edges_ns[:1], edges_ns[-1:])[0]:
             return None
-        return Note("compile-in-window", "xla", took_us=None, steps=None)
+        return Note("compile-in-window", "xla", took_us=None, steps=None, is_tf=is_tf)
     return Note(
         "compile-in-window",
         "xla",
         took_us=compiling.total_ns / 1000,
+        is_tf=is_tf,
         steps=steps.number[compiling.within(steps.start_ns, steps.end_ns) > 0].tolist(),
         span_ns=(int(compiling.start_ns[0]), int(compiling.end_ns[0])),
     )
@@ -117,9 +119,8 @@ def _awaited(trace: Trace) -> Note | None:
 def _copies_as_kernels(trace: Trace) -> Note | None:
     slices = trace.slices
     kernels = slices.of_kind(Kind.KERNEL)
-    is_copy = np.array([_COPY.match(name) is not None for name in trace.names], bool)[slices.name]
     duration_ns = slices.duration_ns
-    share = duration_ns[kernels & is_copy].sum() / max(duration_ns[kernels].sum(), 1)
+    share = duration_ns[slices.flagged(Flag.COPIES)].sum() / max(duration_ns[kernels].sum(), 1)
     if share < _NOTABLE_SHARE:
         return None
     return Note("copies-as-kernels", share=share, nearly_all=share > 0.99)

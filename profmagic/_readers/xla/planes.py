@@ -21,6 +21,7 @@ USED_STATS = frozenset(
     | {"hlo_category", "flops", "model_flops", "bytes_accessed"}
     | {"device_offset_ps", "device_duration_ps"}
     | {"allocator_name", "index_on_host", "bytes_allocated", "allocation_bytes", "addr"}
+    | {"is_eager", "shape", "level 0", "tf_op", "annotation", "step_name"}  # TensorFlow's.
 )
 
 
@@ -73,7 +74,18 @@ def outer_first(events: list[Event]) -> list[Event]:
     return sorted(events, key=lambda event: (event.start_ns, -event.end_ns))
 
 
+def step_number(stats: Stats) -> int | None:
+    """TensorFlow's grouped profiles have only a name, such as "train 7"."""
+    if "step_name" in stats and STEP_NUMBER not in stats:
+        stats = {STEP_NUMBER: str(stats["step_name"]).rpartition(" ")[2]}
+    return whole(stats, STEP_NUMBER)
+
+
+def without_number(name: str) -> str:
+    return name.rstrip("0123456789 ")
+
+
 def name_of_steps(names: Iterable[str]) -> str | None:
     """Of the ranges with step numbers, the commonest are the steps; others may be epochs."""
-    counts = Counter(names)
+    counts = Counter(map(without_number, names))
     return max(sorted(counts), key=counts.__getitem__, default=None)

@@ -15,6 +15,7 @@ from profmagic._readers.xla.planes import Stats
 from profmagic._readers.xla.schema import Malformed, parsed
 from profmagic._trace.model import Inputs
 
+COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
 CONTROL_FLOW = frozenset({"while", "conditional", "call"})
 COLLECTIVE = re.compile(
     r"(async-|ragged-)?(all-reduce|all-gather|all-to-all|reduce-scatter|collective-)"

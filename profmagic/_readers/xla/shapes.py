@@ -61,6 +61,11 @@ def of_message(shape: Any) -> Shape:
     return Shape(_BY_NUMBER.get(shape.type, f"type {shape.type}"), list(shape.sizes))
 
 
+def named(dtype: str, sizes: list[int]) -> Shape:
+    """By XLA's name for the type."""
+    return Shape(_BY_NAME.get(dtype, dtype), sizes)
+
+
 def as_inputs(operands: list[Shape]) -> Inputs:
     shapes, dtypes = [each.sizes for each in operands], [each.dtype for each in operands]
     return Inputs(json.dumps(shapes), json.dumps(dtypes))
@@ -86,7 +91,7 @@ def of_text(instruction: str) -> tuple[str, list[Shape] | None]:
             levels[-1].append(Shape(_TUPLE, [each.sizes for each in members]))
         elif _SIZES.fullmatch(token[2]):
             sizes = [int(each) for each in token[2].split(",") if each]
-            levels[-1].append(Shape(_BY_NAME.get(token[1], token[1]), sizes))
+            levels[-1].append(named(token[1], sizes))
         else:
             break  # A size that is known only as the program runs.
     return opcode[1], None

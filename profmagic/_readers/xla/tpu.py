@@ -11,7 +11,7 @@ from profmagic._readers.draft import Draft
 from profmagic._readers.xla import planes, shapes
 from profmagic._readers.xla.host import Host
 from profmagic._readers.xla.planes import Event, Plane, Stats, nanoseconds, whole
-from profmagic._readers.xla.programs import COLLECTIVE, CONTROL_FLOW, Programs
+from profmagic._readers.xla.programs import COLLECTIVE, CONTROL_FLOW, COPY, Programs
 from profmagic._trace.facts import FENCE
 from profmagic._trace.model import NONE, Flag, Inputs, Kind, Lane
 
@@ -87,7 +87,8 @@ def _facts(name: str, stats: Stats, programs: Programs) -> _Facts:
         moved = None if flops is None else whole(stats, "bytes_accessed")
         inputs = inputs._replace(of_kernel=True, flops=flops, moved_bytes=moved)
     is_collective = any(COLLECTIVE.match(each) for each in (opcode, category))
-    return _Facts(opcode in CONTROL_FLOW, Flag.COMMUNICATION if is_collective else Flag(0), inputs)
+    flags = Flag.COMMUNICATION if is_collective else Flag.COPIES if COPY.match(name) else Flag(0)
+    return _Facts(opcode in CONTROL_FLOW, flags, inputs)
 
 
 class _Clock:

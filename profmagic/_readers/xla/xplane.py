@@ -173,7 +173,7 @@ def _remove_steps(host: Any) -> None:
     ]
     step_name = planes.name_of_steps(title for *_, title in numbered)
     for line, index, position, title in reversed(numbered):
-        if title == step_name:
+        if planes.without_number(title) == step_name:
             del line.events[index]
         else:
             del line.events[index].stats[position]

@@ -22,6 +22,7 @@ COLUMNS = 400
 """The cell is cut into this many equal spans."""
 
 RECORDED = "#f0c020"
+DEVICE_MEMORY = "Device memory"
 
 
 class Track(NamedTuple):
@@ -104,7 +105,7 @@ class Course:
         """Those that were read at all. The accelerator's come before the host's."""
         ledger = self._cell.ledger
         tracks = (
-            self._memory("Device memory", "allocated_bytes", "#77aadd"),
+            self._memory(DEVICE_MEMORY, "allocated_bytes", "#77aadd"),
             self._memory("Process memory", "process_bytes", "#44bb99"),
             self._load("GPU load", "gpu_share", "share", "#bbcc33", 1),
             self._load("CPU load", "cpu_cores", "cores", "#ee8866", min(ledger.cores or 1, 2)),

@@ -12,9 +12,10 @@ from profmagic._analysis.tables import Table
 from profmagic._analysis.whole_cell import WholeCell, recorded_steps
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
+from profmagic._trace.model import HOST
 from profmagic._views import headline
 from profmagic._views.cell import account, lines
-from profmagic._views.cell.course import Course, Track
+from profmagic._views.cell.course import DEVICE_MEMORY, Course, Track
 from profmagic._views.headline import Figure, Part
 
 _LEAST_SHARE = 0.005  # Of the cell. A part or a line with less is not listed.
@@ -128,6 +129,11 @@ class CellWords:
         peaks = [each for each in self.course.tracks if each.unit == "bytes"]
         if not peaks:
             return Figure("Peak memory", "unknown", "in the whole cell", help)
+        # The readings fall between steps, when a step's activations are gone.
+        on_devices = [size for name, size in self.report.digest.peak_bytes.items() if name != HOST]
+        if on_devices and (peaks[0].label != DEVICE_MEMORY or on_devices[0] > peaks[0].overall):
+            figure = headline.memory_figure(self.report)
+            return figure._replace(detail=f"{figure.detail}, in the recorded steps")
         detail = f"{peaks[0].label.lower()} in the whole cell"
         return Figure("Peak memory", wording.size(peaks[0].overall), detail, help)
 

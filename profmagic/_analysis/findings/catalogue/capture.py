@@ -56,6 +56,14 @@ ENTRIES: Entries = {
         "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
         "the cell's thread once (num_workers=0), or use profmagic.profile() inside each process.",
     ),
+    ("unrecorded-work", "replicas"): Entry(
+        "warning",
+        "The forward pass of nn.DataParallel was not recorded",
+        "It runs on a thread for each GPU, where operators, modules and lines cannot be followed. "
+        "Its kernels are counted, but have no operator or shapes.",
+        "To see inside it, profile model.module on one GPU. For speed, use "
+        "DistributedDataParallel.",
+    ),
     ("memory-inflated", ""): Entry(
         "warning",
         "Recording shapes kept tensors alive",
@@ -109,6 +117,14 @@ ENTRIES: Entries = {
         )
         for cause, evidence in _OTHER_PROFILERS.items()
     },
+    ("no-operators", "tensorflow"): Entry(
+        "info",
+        "TensorFlow's operators are not recorded",
+        "The cell's time, lines and memory are here, but %%profile does not drive TensorFlow's "
+        "profiler. It does open what that writes.",
+        'Run a few steps inside `with tf.profiler.experimental.Profile("logs"):`, and then '
+        "`%profile_open logs`.",
+    ),
     ("backend-chosen", ""): Entry(
         "info",
         "Recorded with the profiler of {framework}",

@@ -12,7 +12,48 @@ _HOW_TO_FINISH = (
     "aclFinalize and exit by itself.]"
 )
 
+_UNKNOWN = (
+    " So the device's time is unknown[ in {steps:steps}], and in the operators, lines and modules "
+    "that this touches. The totals of kernel time and busy time leave that work out."
+    "[{has_others:if} The split of a step and the findings rest on the other steps."
+    "| A step may have taken longer than is shown.]"
+)
+_RECORD_AGAIN = (
+    "Record again, with fewer steps and no other profiler running. If it recurs, restart the "
+    "kernel, and try another version of the framework or the driver."
+)
+
 ENTRIES: Entries = {
+    ("kernels-missing", "launches"): Entry(
+        "warning",
+        "Kernels are missing from the recording",
+        "{lost:,} of {launches:,} launches have no kernel." + _UNKNOWN,
+        f"[{{is_cut_off:if}}Copy the file again, since it is damaged.|{_RECORD_AGAIN}]",
+    ),
+    ("kernels-missing", "in-graphs"): Entry(
+        "warning",
+        "Most kernels of the replayed graphs are missing from the recording",
+        "Around {lost:count(replay)} the device seems to stand still for longer than their "
+        "kernels run, although work is waiting. Some drivers report only a part of a graph."
+        + _UNKNOWN,
+        "Record with a newer driver and CUDA, or once with the graphs turned off.",
+    ),
+    ("device-times-damaged", "impossible"): Entry(
+        "warning",
+        "Some of the device's times cannot be true",
+        "{damaged:,} of {work:,} kernels and copies have no start, start before their launch, or "
+        "end after something that had to wait for them. The profiler wrote them so, and copying "
+        "the file again will not help." + _UNKNOWN,
+        _RECORD_AGAIN,
+    ),
+    ("device-times-damaged", "against-the-ledger"): Entry(
+        "warning",
+        "The trace does not agree with the device's own clock",
+        "The recorded steps took {ledger_us:duration} by that clock, and only {trace_us:duration} "
+        "in the trace, which has lost work or mistimed it. Its device times are left unknown. The "
+        "figures for the whole cell do not rest on them.",
+        _RECORD_AGAIN,
+    ),
     ("trace-repaired", ""): Entry(
         "info",
         "The trace was not valid JSON and was repaired",

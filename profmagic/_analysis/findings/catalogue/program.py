@@ -109,6 +109,24 @@ ENTRIES: Entries = {
         '[{has_tf32:if} torch.set_float32_matmul_precision("high") gains part of that.]'
         "|Use mixed precision, with {dtype}.]",
     ),
+    ("bf16-matmul", ""): Entry(
+        "by saving",
+        "This GPU has no matrix units for bfloat16",
+        "Matrix products and convolutions in bfloat16 take {spent:share}. The {device} runs them "
+        "no faster than float32, and its peak is {gain:.0f} times as high in float16.",
+        '[{in_torch:if}Use float16: torch.autocast("cuda", dtype=torch.float16), with a GradScaler '
+        "for training.|Use float16, with loss scaling for training.] Its range is smaller, so "
+        "watch for overflow.",
+    ),
+    ("graph-memory", ""): Entry(
+        "info",
+        "[{reserved:if}The peak is the memory that is reserved, since CUDA graphs hide what is "
+        "allocated|The peak leaves out the memory of CUDA graphs]",
+        "A replayed graph works in a pool of its own, where no allocation is seen. So the memory "
+        "timeline of {device} is too low.[ The allocator has reserved {reserved:size} there, which "
+        "includes those pools and whatever it has cached.]",
+        "To see what the memory is for, record once without the graphs.",
+    ),
     ("unaligned-shapes", ""): Entry(
         "by saving",
         "Matrix sizes do not suit the tensor cores",

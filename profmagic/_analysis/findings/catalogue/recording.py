@@ -5,6 +5,7 @@ from profmagic._analysis.findings.catalogue.files import FOR_THE_XPLANE
 from profmagic._analysis.findings.catalogue.template import Entries, Entry
 
 _XLA_WAIT = "jax.block_until_ready() on the results (in torch_xla, torch_xla.sync(wait=True))"
+_WAIT = f"[{{is_tf:if}}.numpy() on a result|{_XLA_WAIT}]"
 _NO_PADDLE_OPERATORS = Entry(
     "warning",
     "No operators were recorded",
@@ -56,9 +57,10 @@ ENTRIES: Entries = {
     ("no-operators", "xla"): Entry(
         "warning",
         "No operators were recorded",
-        "No XLA operation ran while recording. A call returns before its work is done, and "
-        "stopping the profiler does not wait for it. Plain Python and NumPy are not XLA.",
-        f"Profile the cell that runs the model, and end it with {_XLA_WAIT}.",
+        "No [{is_tf:if}TensorFlow|XLA] operation ran while recording. A call returns before its "
+        "work is done, and stopping the profiler does not wait for it. Plain Python and NumPy are "
+        "not traced.",
+        f"Profile the cell that runs the model, and end it with {_WAIT}.",
     ),
     ("no-operators", "npu"): Entry(
         "info",
@@ -99,7 +101,7 @@ ENTRIES: Entries = {
         "The program used the device, but the profile holds none of its work, so device times are "
         "unknown. Likely causes: recording stopped before the work ran, the file is cut off, or "
         "the tracing library (CUPTI, ROCm's or libtpu) is missing or held by another profiler.",
-        f"Call {_XLA_WAIT} before recording stops. Close other profilers and restart the kernel.",
+        f"Call {_WAIT} before recording stops. Close other profilers and restart the kernel.",
     ),
     ("no-device-activity", "cann-silent"): Entry(
         "error",
@@ -160,6 +162,13 @@ ENTRIES: Entries = {
         "Shapes and FLOPs come from the compiled programs, which this file lacks.",
         "Record with enable_hlo_proto on, and without --no-shapes.",
     ),
+    ("no-shapes", "tensorflow"): Entry(
+        "info",
+        "Shapes were not recorded",
+        "No operator in this profile has its input shapes.",
+        "Nothing, unless you need them. Only some versions of TensorFlow record them; "
+        "model.summary() lists each layer's.",
+    ),
     ("no-shapes", "xla-json"): Entry(
         "info",
         "Shapes were not recorded",
@@ -187,7 +196,7 @@ ENTRIES: Entries = {
     ("no-memory", "xla-json"): Entry(
         "info",
         "This is the JSON form of the profile, which has less in it",
-        "It leaves out memory, asynchronous operations, and all shapes but a TPU's.",
+        "It leaves out memory[{is_tf:if}|, asynchronous operations, and all shapes but a TPU's].",
         FOR_THE_XPLANE,
     ),
     ("no-memory", "xla-cpu"): Entry(
@@ -209,9 +218,9 @@ ENTRIES: Entries = {
         "Code was compiled while recording",
         "[Compiling took {took_us:duration}[{steps:if} in {steps:steps}]|XLA compiled a function]. "
         "That time is left out of the step figures; tracing in Python is not.",
-        "Run it once before recording, or record later steps. Each new shape compiles again: "
-        "jax.config.update('jax_explain_cache_misses', True) says why (in torch_xla, "
-        "PT_XLA_DEBUG_LEVEL=2).",
+        "Run it once before recording, or record later steps. Each new shape compiles again"
+        "[{is_tf:if}|: jax.config.update('jax_explain_cache_misses', True) says why (in torch_xla, "
+        "PT_XLA_DEBUG_LEVEL=2)].",
     ),
     ("lines-incomplete", ""): Entry(
         "info",
@@ -237,9 +246,10 @@ ENTRIES: Entries = {
     ),
     ("copies-as-kernels", ""): Entry(
         "info",
-        "Part of what counts as compute is copying",
+        "Part of the kernel time is copying",
         "[{nearly_all:if}Nearly all|{share:.0%}] of the kernel time is in operations that copy, or "
-        "wait for a copy, such as copy-done. XLA lists them among the kernels.",
+        "wait for a copy, such as copy-done. XLA lists them among the kernels, and so do the "
+        "tables here. In the split of a step they count as copies.",
         "Look for offloading to the host, resharding and changes of layout.",
     ),
     ("operators-timed-in-part", ""): Entry(

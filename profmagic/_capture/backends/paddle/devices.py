@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from functools import cache, partial
 from typing import Any
 
 import paddle
 from paddle.base import core
 
+from profmagic._capture.backends.device_clock import DeviceClock, Stamp
 from profmagic._capture.backends.protocol import Devices
 from profmagic._faults import tolerating
 from profmagic._trace.facts import UsedDevice
@@ -79,16 +81,10 @@ class PaddleDevices(Devices):
             if (device := self._current()) and not self.is_capturing():
                 _DEVICE.synchronize(device)
 
-    def stamp(self) -> object | None:
-        with tolerating(*_DEVICE_FAULTS):
-            if self._current() and not self.is_capturing():
-                event: Any = _DEVICE.Event(enable_timing=True)
-                event.record()
-                return event  # type: ignore[no-any-return]
-        return None
+    def stamp(self) -> Stamp | None:
+        return _clock(device).stamp() if (device := self._current()) else None
 
-    def between_us(self, first: Any, second: Any) -> float | None:
-        with tolerating(*_DEVICE_FAULTS):
-            if first is not None and first.query() and second.query():
-                return float(first.elapsed_time(second)) * 1000 or None
-        return None
+
+@cache
+def _clock(device: str) -> DeviceClock:
+    return DeviceClock(partial(_DEVICE.Event, device, enable_timing=True), *_DEVICE_FAULTS)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from functools import cache, partial
 from time import monotonic
 from typing import Any
 
 import torch
 
+from profmagic._capture.backends.device_clock import DeviceClock, Stamp
 from profmagic._capture.backends.protocol import Devices
 from profmagic._faults import tolerating
 from profmagic._trace.facts import UsedDevice
@@ -34,7 +35,10 @@ def why_absent(family: str) -> str | None:
 
 
 class TorchDevices(Devices):
-    """Touching a device that the program has not used would give it a costly context."""
+    """Touching a device that the program has not used would give it a costly context.
+
+    After a device fault every call fails. The program must hear of it from one of its own.
+    """
 
     def __init__(self, asked: str) -> None:
         self._family = present_family(asked)
@@ -43,7 +47,6 @@ class TorchDevices(Devices):
         self._allocations: dict[int, int] = {}
         self._holding: list[int] = []  # The devices that have held tensors.
         self._next_search_at = 0.0
-        self._times_steps = False
         # Tracing starts whether or not the device is in use yet, since the cell may turn to it.
         activity = getattr(torch.profiler.ProfilerActivity, str(self._family).upper(), None)
         traceable = asked != "cpu" and activity in torch.autograd._supported_activities()
@@ -58,33 +61,31 @@ class TorchDevices(Devices):
         if not self._is_initialized():
             return []
         indexes = range(self._module.device_count())
-        return [index for index in indexes if self._module.memory_reserved(index)]
+        return list(filter(self._has_a_context, indexes))
+
+    def _has_a_context(self, index: int) -> bool:
+        if self._family == "cuda" and hasattr(torch._C, "_cuda_hasPrimaryContext"):
+            return bool(torch._C._cuda_hasPrimaryContext(index))
+        return index in self._holding or bool(self._module.memory_reserved(index))
 
     def is_capturing(self) -> bool:
-        if not self._is_initialized():
-            return False
-        # Asking would itself make a context on a device that has none.
-        has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
-        if (
-            self._family == "cuda"
-            and has_context
-            and not has_context(self._module.current_device())
-        ):
-            return False
-        return bool(getattr(self._module, "is_current_stream_capturing", lambda: False)())
+        with tolerating(RuntimeError):
+            if self._is_initialized() and self._has_a_context(self._module.current_device()):
+                return bool(getattr(self._module, "is_current_stream_capturing", lambda: False)())
+        return False
 
     def synchronize(self) -> None:
-        # After a device fault every call fails. The program will hear of it from its own.
-        with suppress(RuntimeError):
+        with tolerating(RuntimeError):
             if self.is_capturing():
                 return
             for index in self._in_use():
                 self._module.synchronize(*([] if self._family == "mps" else [index]))
 
     def _allocation_counts(self) -> dict[int, int]:
-        if self._family == "mps":
-            return {}
-        stats = {index: self._module.memory_stats(index) for index in self._in_use()}
+        stats = {}
+        with tolerating(RuntimeError):
+            if self._family != "mps":
+                stats = {index: self._module.memory_stats(index) for index in self._in_use()}
         return {index: each.get("allocation.all.allocated", 0) for index, each in stats.items()}
 
     def note_allocations(self) -> None:
@@ -94,22 +95,19 @@ class TorchDevices(Devices):
         """A device that only holds an earlier cell's model is not in use by this one."""
         if self._family == "mps":
             return [UsedDevice("mps:0", "Apple GPU") for _ in self._in_use()]
-        counts = {}
-        with suppress(RuntimeError):  # After a device fault.
-            counts = self._allocation_counts()
         used = [
             index
-            for index, count in counts.items()
-            if not count or count != self._allocations.get(index)
+            for index, count in self._allocation_counts().items()
+            if count != self._allocations.get(index)
+            or (not count and self._module.memory_reserved(index))  # It keeps no count.
         ]
-        self._times_steps = bool(counts) and self._module.current_device() in counts
         return [
             UsedDevice(f"{self._family}:{index}", self._module.get_device_name(index))
             for index in used
         ]
 
     def allocated_bytes(self) -> int | None:
-        with tolerating(RuntimeError):  # After a device fault.
+        with tolerating(RuntimeError):
             if self._family == "mps":
                 return self._module.current_allocated_memory() or None
             if self._is_initialized() and hasattr(self._module, "memory_stats_as_nested_dict"):
@@ -129,15 +127,24 @@ class TorchDevices(Devices):
         self._holding = list(held)
         return sum(held.values()) if held else None
 
-    def stamp(self) -> object | None:
-        if not self._times_steps or self.is_capturing():
-            return None
-        event = self._module.Event(enable_timing=True)
-        event.record()
-        return event  # type: ignore[no-any-return]
+    def reserved_bytes(self) -> dict[str, int]:
+        with tolerating(RuntimeError):
+            indexes = self._in_use() if self._can_be_asked else []
+            return {
+                f"{self._family}:{each}": self._module.memory_reserved(each) for each in indexes
+            }
+        return {}
 
-    def between_us(self, first: Any, second: Any) -> float | None:
-        with suppress(RuntimeError):
-            if first is not None and first.query() and second.query():
-                return float(first.elapsed_time(second)) * 1000
+    def stamp(self) -> Stamp | None:
+        with tolerating(RuntimeError):
+            if self._is_initialized():
+                if self._has_a_context(index := self._module.current_device()):
+                    return _clock(self._module, index).stamp()
+                for index in self._holding:
+                    return _clock(self._module, index).stamp(self._module.current_stream(index))
         return None
+
+
+@cache
+def _clock(module: Any, index: int) -> DeviceClock:
+    return DeviceClock(partial(module.Event, enable_timing=True), RuntimeError)
