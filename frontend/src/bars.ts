@@ -9,16 +9,16 @@ export function barRow(
   label: string | Child[],
   value: string,
   pieces: HTMLElement[],
-  act: () => void,
+  act?: () => void,
 ): HTMLElement {
   const row = el(
-    "button",
-    { type: "button", class: "bar-row" },
+    act ? "button" : "div",
+    { ...(act && { type: "button" }), class: "bar-row" },
     el("span", {}, ...[label].flat()),
     el("span", "bar", ...pieces),
     el("span", "number", value),
   );
-  row.addEventListener("click", act);
+  if (act) row.addEventListener("click", act);
   return row;
 }
 

@@ -91,6 +91,25 @@ export interface MemoryContent {
   live: TableContent;
 }
 
+/** Some of the work, as sums for the given rows of the table of kernels, or of operators. */
+export interface Part {
+  label: string;
+  rows: Column;
+  sums: Sums;
+}
+
+export interface WorkContent {
+  kindsTitle: string;
+  kinds: (Part & { us: number; share: number })[];
+  utilisation: string | null;
+  phases: (Part & { hostUs: number; deviceUs: number | null })[];
+  whatIf: {
+    title: string;
+    rows: { label: string; us: number; value: string }[];
+    refusal: string | null;
+  } | null;
+}
+
 export interface Content {
   title: string;
   verdict: string;
@@ -125,6 +144,7 @@ export interface Content {
   >;
   block: PackedBlock;
   tables: [operators: TableContent, kernels: TableContent, modules: TableContent];
+  work: WorkContent;
   listing: { source: string[]; rowOfLine: Column; table: TableContent };
   memory: MemoryContent[];
   strings: string[];

@@ -7,6 +7,7 @@ import { findingCards } from "./findings";
 import { duration, percent } from "./format";
 import { MemoryChart } from "./memory/chart";
 import { legendItem } from "./memory/panel";
+import type { Column } from "./payload";
 import type { State } from "./state";
 import { TableModel } from "./table/model";
 import { spanOfStep } from "./timeline/axis";
@@ -15,12 +16,18 @@ import { tellingRows } from "./timeline/minimap";
 import { highlightWhere } from "./timeline/search";
 import { type Strip, StripPainter } from "./timeline/strips";
 import type { Tooltip } from "./tooltip";
+import { kinds, phases, whatIf } from "./work";
 
 const MOST_STEPS = 7;
 const MOST_OPERATORS = 7;
 const MOST_LINES = 3;
 
-const sum = (values: ArrayLike<number>) => Array.from(values).reduce((a, b) => a + b, 0);
+/** Of the steps whose parts are known. */
+function shareOf(us: Column, durationUs: Column): number {
+  const known = [...us.keys()].filter((step) => !Number.isNaN(us[step]));
+  const sum = (values: Column) => known.reduce((total, step) => total + values[step], 0);
+  return sum(us) / sum(durationUs);
+}
 
 function breakdown(state: State): Child {
   const { parts, durationUs, number, areReal } = state.content.steps;
@@ -58,7 +65,7 @@ function breakdown(state: State): Child {
       ...parts.map((part) =>
         legendItem(
           part.colour,
-          `${part.label} ${percent(sum(part.us) / sum(durationUs))}`,
+          `${part.label} ${percent(shareOf(part.us, durationUs))}`,
           part.help,
         ),
       ),
@@ -151,6 +158,11 @@ function timelinePreview(state: State): Child {
   return opener(state, "Timeline", surface.canvas);
 }
 
+function aboutTheWork(state: State): Child[] {
+  const both = [kinds(state, overSteps(state)), phases(state, overSteps(state))];
+  return [both.some(Boolean) && el("div", "pair", ...both), whatIf(state)];
+}
+
 function wholeCell(state: State, cell: CellContent, tooltip: Tooltip): Child[] {
   const { firstFinding: first, window } = cell;
   const others = [...state.content.findings.keys()].filter((index) => index !== first);
@@ -167,6 +179,7 @@ function wholeCell(state: State, cell: CellContent, tooltip: Tooltip): Child[] {
       section(first === null ? "Findings" : "Other findings", "", findingCards(state, others)),
     window && el("div", "window heading", el("b", {}, window.title), window.verdict),
     window && el("div", "pair", breakdown(state), topRows(state)),
+    ...(window ? aboutTheWork(state) : []),
   ];
 }
 
@@ -188,6 +201,7 @@ export function overviewPanel(state: State, tooltip: Tooltip): HTMLElement {
       : [
           el("div", "pair", breakdown(state), topRows(state)),
           findingCards(state, [...findings.keys()]),
+          ...aboutTheWork(state),
           topLines(state),
         ]),
     previews.some(Boolean) &&

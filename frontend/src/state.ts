@@ -1,6 +1,6 @@
 // What the user is looking at. Every panel reads it, changes it and listens to it.
 import { arrowsOf, type Block, sumsIn, toBlock } from "./block";
-import { type Content, NONE, type PackedBlock, type Span, type Sums } from "./content";
+import { type Content, NONE, type PackedBlock, type Part, type Span, type Sums } from "./content";
 import { clamp } from "./dom";
 import { formatted } from "./format";
 import { currentTheme, type Theme } from "./theme";
@@ -23,6 +23,9 @@ export interface Highlight {
 const LEAST_SPAN_NS = 50;
 const SETTLE_MS = 120;
 
+export const shapesTab = ({ tables: [, kernels] }: Content) =>
+  kernels.parent.length ? "Kernel shapes" : "Shapes";
+
 export class State {
   /** The longest slices of the whole trace. */
   readonly overview: Block;
@@ -33,6 +36,8 @@ export class State {
   arrows: [from: number, to: number][] = [];
   range: Span | null = null;
   rangeSums: Sums | null = null;
+  /** The kind or phase that the table of shapes is narrowed to. */
+  part: Part | null = null;
   highlight: Highlight | null = null;
   theme: Theme = currentTheme();
   tab = "Overview";
@@ -131,6 +136,13 @@ export class State {
     this.frame([this.block.startNs[slice], this.block.endNs[slice]], 3);
   }
 
+  showPart(part: Part): void {
+    this.setRange(null);
+    this.part = part;
+    this.emit("sums");
+    this.showTab(shapesTab(this.content));
+  }
+
   setHighlight(highlight: Highlight | null): void {
     this.highlight = highlight;
     this.emit("highlight");
@@ -139,6 +151,7 @@ export class State {
   /** While a drag goes on, the range is only drawn. */
   setRange(range: Span | null, isFinal = true): void {
     this.range = range;
+    this.part = null;
     this.rangeSums = null;
     this.emit("range");
     if (!isFinal) return;

@@ -5,7 +5,7 @@ import { button, el, fill } from "./dom";
 import { linesPanel } from "./listing";
 import { memoryPanel } from "./memory/panel";
 import { overviewPanel } from "./overview";
-import { type Source, State } from "./state";
+import { type Source, State, shapesTab } from "./state";
 import cellCss from "./styles/cell.css";
 import frameCss from "./styles/frame.css";
 import overviewCss from "./styles/overview.css";
@@ -95,11 +95,12 @@ function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLE
           note: "Click a row to see its shapes, and to highlight it in the timeline.",
         }),
     ),
-    [hasKernels ? "Kernel shapes" : "Shapes"]: tableOr(
+    [shapesTab(state.content)]: tableOr(
       !hasKernels && !operators.parent.length,
       () =>
         new TableView(state, hasKernels ? kernels : operators, {
           flat: true,
+          followsPart: true,
           grouping: `Group by ${hasKernels ? "kernel" : "operator"}`,
           note: shapesNote,
         }),

@@ -26,6 +26,7 @@ _PEAKS = {
     r"\bL4$": Peak("NVIDIA's L4 datasheet", 300, 30.3, 60, 121),
     r"\bA40$": Peak("NVIDIA's A40 datasheet", 696, 37.4, 74.8, 149.7),
     r"\bV100-SXM2": Peak("NVIDIA's V100 datasheet (SXM2)", 900, 15.7, None, 125),
+    r"\bV100-DGXS": Peak("NVIDIA's DGX Station datasheet", 900, 15.7, None, 125),
     r"\bV100-PCIE": Peak("NVIDIA's V100 datasheet (PCIe)", 900, 14, None, 112),
     r"\bA100-(SXM4|PCIE)-40GB$": Peak("NVIDIA's A100 datasheet (40 GB)", 1555, 19.5, 156, 312),
     r"\bA100-SXM4-80GB$": Peak("NVIDIA's A100 datasheet (80 GB, SXM)", 2039, 19.5, 156, 312),

@@ -6,11 +6,25 @@ from functools import cached_property
 
 import numpy as np
 
-from profmagic._analysis import kernels, lines, memory, modules, operators, sorts, source, steps
+from profmagic._analysis import (
+    kernels,
+    kinds,
+    lines,
+    memory,
+    modules,
+    operators,
+    sorts,
+    source,
+    steps,
+)
 from profmagic._analysis.detours import Detour, detours
+from profmagic._analysis.named_scopes import scope_table
+from profmagic._analysis.phases import Phases
+from profmagic._analysis.replay import Outcome, Replay, outcomes
 from profmagic._analysis.steps import StepTime
 from profmagic._analysis.tables import Table
-from profmagic._analysis.whole_cell import WholeCell
+from profmagic._analysis.whole_cell import WholeCell, recorded_steps
+from profmagic._errors import ProfileError
 from profmagic._trace.editing import cut_to
 from profmagic._trace.extents import untimed_steps
 from profmagic._trace.holdings import holdings
@@ -78,11 +92,52 @@ class Digest:
 
     @cached_property
     def kernels(self) -> Table:
-        return kernels.kernel_table(self.trace)
+        return kernels.kernel_table(self.trace, self.category)
 
     @cached_property
     def kernels_by_shape(self) -> Table:
-        return kernels.kernel_table(self.trace, by_shape=True)
+        return kernels.kernel_table(self.trace, self.category, by_shape=True)
+
+    @cached_property
+    def category(self) -> Ints:
+        """For each slice."""
+        return kinds.categories(self.trace)
+
+    @cached_property
+    def kinds(self) -> Table:
+        return kinds.kind_table(self.trace, self.costs, self.category)
+
+    @cached_property
+    def utilisation(self) -> float | None:
+        steps_us = float(self.breakdown["duration_us"].sum())
+        return kinds.utilisation(self.trace, self.category, self.step_of_slice, steps_us)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return Phases(self.as_steps)
+
+    @cached_property
+    def replay(self) -> Replay | ProfileError:
+        """Or why there is none."""
+        if (timed := self.of_timed_steps or self) is not self:
+            return timed.replay
+        cell, trace = self.cell, self.as_steps
+        pace = cell.history.pace if cell and len(recorded_steps(cell, trace)) else None
+        has_workers = bool(cell and any(each.workers for each in cell.ledger.loaders))
+        try:
+            return Replay(trace, self.breakdown, self.costs, self.category, pace, has_workers)
+        except ProfileError as refusal:
+            return refusal.with_traceback(None)
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return outcomes(self.replay) if isinstance(self.replay, Replay) else []
+
+    @property
+    def ranks_by_device_time(self) -> bool:
+        """Not if the device waits for the host for longer than it computes."""
+        waited_us, busy_us = (np.nansum(self.breakdown[k]) for k in ("host_wait_us", "compute_us"))
+        return len(self.kernels["name"]) > 0 and not waited_us > busy_us
 
     @cached_property
     def curves(self) -> list[memory.Curve]:
@@ -145,6 +200,8 @@ class Digest:
 
     @cached_property
     def modules(self) -> Table:
+        if any(each.scope for each in self.trace.inputs):
+            return scope_table(self.trace)
         return modules.module_table(self.trace, next(iter(self.curves), None))
 
     @cached_property

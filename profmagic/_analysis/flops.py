@@ -3,20 +3,21 @@
 A multiply-add is two operations, and biases and softmax are left out, as in
 `torch.utils.flop_counter`. Only the operator that does the work has a figure, not the wrappers
 around it, so figures can be summed. Bytes are the least possible: each tensor moved once.
+An operator that failed has no figure.
 """
 
 from __future__ import annotations
 
 import json
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from profmagic._analysis.tables import Groups, Table
 from profmagic._trace.interning import follow
 from profmagic._trace.meanings import Meaning, WorkKind
-from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Slices, Trace
 from profmagic._trace.nesting import nearest
 
 _Shapes = list[list[int]]
@@ -36,12 +37,16 @@ def _cost(meaning: Meaning, shapes: _Shapes, scalars: list[str]) -> _Cost:
         return _product(*operands[:2])
     if meaning.work == WorkKind.ATTENTION:
         return _attention(operands, meaning.is_backward)
+    if meaning.work == WorkKind.RECURRENT:
+        return _recurrent(operands, scalars, meaning.is_backward)
     if meaning.is_backward:
         return _convolution_backward(shapes[0], operands, scalars)
     return _convolution(operands, scalars)
 
 
 def _product(left: list[int], right: list[int]) -> _Cost:
+    if left[-1] != right[-2] or left[:-2] != right[:-2]:
+        raise ValueError  # As the operator did.
     output = prod(left[:-1]) * right[-1]
     return 2 * output * left[-1], prod(left) + prod(right) + output
 
@@ -58,6 +63,8 @@ def _convolution(shapes: _Shapes, scalars: list[str]) -> _Cost:
         )
         reach = spread * (kernel - 1) + 1 - 2 * pad
         sizes.append((size - 1) * step + reach + more if transposed else (size - reach) // step + 1)
+    if data[1] != (weight[0] if transposed else weight[1] * groups) or min(sizes) < 1:
+        raise ValueError
     output = data[0] * (weight[1] * groups if transposed else weight[0]) * prod(sizes)
     positions = data[0] * prod(data[2:] if transposed else sizes)
     return 2 * positions * prod(weight), prod(data) + prod(weight) + output
@@ -81,6 +88,15 @@ def _attention(shapes: _Shapes, is_backward: bool) -> _Cost:
     return 2 * scores * (query[-1] + value[-1]), elements
 
 
+def _recurrent(shapes: list[Any], scalars: list[str], is_backward: bool) -> _Cost:
+    """Each position meets every weight matrix once. A GPU's library gets all layers in a list."""
+    data, is_listed = shapes[0], isinstance(shapes[1][0], list)
+    weights = sum(prod(each) for each in (shapes[1] if is_listed else shapes[1:3]) if each[1:])
+    for_weights = is_backward and (not is_listed or json.loads(scalars[-1].lower())[3])
+    passes = 1 + for_weights
+    return passes * 2 * prod(data[:-1]) * weights, passes * (prod(data) + weights)
+
+
 def _work(trace: Trace, row: int) -> tuple[float, float]:
     meaning = trace.meaning(trace.names[trace.slices.name[row]])
     inputs = trace.inputs[trace.slices.inputs[row]]
@@ -91,6 +107,9 @@ def _work(trace: Trace, row: int) -> tuple[float, float]:
         operations, elements = _cost(meaning, json.loads(inputs.shapes), scalars)
         dtypes = json.loads(inputs.dtypes or "[]")[meaning.first_operand :]
         element = trace.element_types.get(dtypes[0]) if dtypes else None
+        other = trace.element_types.get(dtypes[1]) if dtypes else None
+        if element and other and element.size_bytes != other.size_bytes:
+            raise ValueError  # It refuses operands of two types.
         return float(operations), float(elements) * (element.size_bytes if element else np.nan)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return np.nan, np.nan  # Older traces lack the scalars, and shapes can be missing.
@@ -116,8 +135,26 @@ def of_operators(trace: Trace, among: Mask) -> Work:
     each = [_work(trace, row) for row in rows[groups.first]]
     work = np.full((len(slices), 2), np.nan)
     work[rows] = np.array(each).reshape(-1, 2)[groups.of_row]
+    work[_ran_out_of_memory(trace, rows)] = np.nan
     work[is_repeat] = 0  # A dispatch mode runs the same operator again inside itself.
     return Work(work[:, 0], work[:, 1])
+
+
+def _ran_out_of_memory(trace: Trace, rows: Ints) -> Ints:
+    refused_ns = np.sort([each.time_ns for each in trace.refusals])
+    spans_ns = trace.slices.start_ns[rows], trace.slices.end_ns[rows]
+    return rows[np.searchsorted(refused_ns, spans_ns[0]) < np.searchsorted(refused_ns, spans_ns[1])]
+
+
+def nearest_with(slices: Slices, flops: Floats) -> Ints:
+    """For each slice: itself or the operator around it that has a figure, or NONE."""
+    return nearest(slices.parent, flops > 0)
+
+
+def stated_by_kernels(trace: Trace) -> Floats:
+    """For each slice: the FLOPs that were recorded with a kernel itself."""
+    is_own = np.array([each.of_kernel for each in trace.inputs] + [False])
+    return np.where(is_own, _stated(trace)[:, 0], np.nan)[trace.slices.inputs]
 
 
 def of_convolution_back_ends(trace: Trace, work: Work) -> Floats:

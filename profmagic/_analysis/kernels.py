@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from profmagic._analysis import flops
+from profmagic._analysis import flops, kinds
 from profmagic._analysis.operators import counted_operators, shape_columns, signatures
 from profmagic._analysis.tables import Groups, Table, largest_first, texts
 from profmagic._trace.interning import follow
@@ -64,7 +64,7 @@ def launch_columns(trace: Trace, rows: Ints) -> Table:
     }
 
 
-def kernel_table(trace: Trace, by_shape: bool = False) -> Table:
+def kernel_table(trace: Trace, category: Ints, by_shape: bool = False) -> Table:
     slices = trace.slices
     rows = np.flatnonzero(slices.kind == Kind.KERNEL)
     name = slices.name[rows]
@@ -95,8 +95,18 @@ def kernel_table(trace: Trace, by_shape: bool = False) -> Table:
         / groups.sum_of_known(timed),
         "launch_delay_us": groups.mean_of_known(each["launch_delay_us"]),
         "tensor_cores": each["tensor_cores"][groups.first],
+        "kind": texts(kinds.NAMES, _main(groups, category[rows], slices.duration_ns[rows])),
     }
     return largest_first(table, "total_us")
+
+
+def _main(groups: Groups, values: Ints, time_ns: Ints) -> Ints:
+    """Each group's value with the most time."""
+    parts = Groups.by(groups.of_row, values)
+    found = np.zeros(len(groups.first), np.int64)
+    longest_last = parts.first[np.argsort(parts.sum(time_ns), kind="stable")]
+    found[groups.of_row[longest_last]] = values[longest_last]
+    return found
 
 
 def _common(groups: Groups, values: NDArray[Any]) -> NDArray[Any]:

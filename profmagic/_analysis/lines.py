@@ -31,7 +31,14 @@ def launched_work(trace: Trace) -> tuple[Ints, Floats]:
     slices = trace.slices
     is_untimed = slices.flagged(Flag.UNTIMED)
     work = np.flatnonzero(slices.of_kind(*DEVICE_WORK) | is_untimed)
-    return scopes.host_side(trace, work), np.where(is_untimed, np.nan, slices.duration_ns)[work]
+    return causes(trace, work), np.where(is_untimed, np.nan, slices.duration_ns)[work]
+
+
+def causes(trace: Trace, work: Ints) -> Ints:
+    """A launch on another thread, as torch_npu's are, can come long after its operator."""
+    lane, operator = trace.slices.lane, trace.slices.operator[work]
+    cause = scopes.host_side(trace, work)
+    return np.where((operator != NONE) & (lane[operator] != lane[cause]), operator, cause)
 
 
 def sums_by(owner: Ints, values: Ints | Floats, count: int) -> Floats:

@@ -11,6 +11,8 @@ from profmagic._analysis.operators import Costs, signatures
 from profmagic._analysis.tables import Groups
 from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints, Trace
 
+SUMS = ("calls", "total_ns", "self_ns", "self_device_ns", "device_ns")
+
 
 @dataclass(frozen=True)
 class Sorts:
@@ -28,8 +30,7 @@ class Sorts:
     def sums(self, rows: Ints) -> dict[str, Floats]:
         """By sort, over the given slices."""
         some = Groups(self.groups.first, self.groups.of_row[rows])
-        names = ("calls", "total_ns", "self_ns", "self_device_ns", "device_ns")
-        return {name: some.sum(getattr(self, name)[rows]) for name in names}
+        return {name: some.sum(getattr(self, name)[rows]) for name in SUMS}
 
 
 def sorts(trace: Trace, costs: Costs) -> Sorts:

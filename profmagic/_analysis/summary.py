@@ -73,6 +73,7 @@ def summary(report: Report) -> dict[str, Any]:
         "devices": [device.name for device in trace.devices],
         "operator_count": int((slices.kind == Kind.OPERATOR).sum()),
         **(dict.fromkeys(device_totals) if trace.device_work_unknown else device_totals),
+        "flops_utilisation": digest.utilisation,
         "top_operators": records(digest.operators, *top, most=_TOP),
         "top_kernels": records(digest.kernels, *top, most=_TOP),
         "peak_memory_bytes": digest.peak_bytes,

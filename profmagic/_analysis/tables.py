@@ -61,7 +61,9 @@ def known(values: Ints) -> Floats:
 def largest_first(table: Table, column: str) -> Table:
     """Ties go by name and shapes, so that the order does not depend on the file's."""
     words = [
-        table[key].tolist() for key in ("name", "operator", "shapes", "dtypes") if key in table
+        table[key].tolist()
+        for key in ("name", "operator", "shapes", "dtypes", "kind")
+        if key in table
     ]
     keys = [[each or "" for each in row] for row in zip(*words, strict=True)]
     by_name = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)

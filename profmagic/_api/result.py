@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from math import inf
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profmagic._analysis import events, memory, source, summary, whole_cell
+from profmagic._analysis.replay import FACTORS
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
+from profmagic._errors import ProfileError
 from profmagic._store import roots
 from profmagic._views import text
 
@@ -66,6 +70,30 @@ class Profile:
     def steps(self) -> pd.DataFrame:
         """The recorded steps, each split into parts that add up to its duration."""
         return as_frame(self._report.digest.steps)
+
+    def kinds(self) -> pd.DataFrame:
+        """Kernels by kind of work; on a CPU, operators by their self time."""
+        return as_frame(self._report.digest.kinds)
+
+    def phases(self) -> pd.DataFrame:
+        """The steps' host time, and the device work that it launched, by phase."""
+        return as_frame(self._report.digest.phases.table)
+
+    def what_if(self, **factors: float) -> float:
+        """The mean recorded step in microseconds, if some times were multiplied by these factors.
+
+        The keywords are the kinds of `kinds()`, `copy`, `data` (the loader) and `host` (all other
+        host work): `what_if(data=0)`, `what_if(matmul=0.5)`. Raises ProfileError with the reason
+        if the recording cannot be replayed.
+        """
+        for name, factor in factors.items():
+            if name not in FACTORS:
+                raise ProfileError(f"what_if() has no {name!r}. Choose from {', '.join(FACTORS)}.")
+            if not isinstance(factor, Real) or not 0 <= factor < inf:
+                raise ProfileError(f"{name}={factor!r} is no factor. Give a number from 0 up.")
+        if isinstance(replay := self._report.digest.replay, ProfileError):
+            raise ProfileError(*replay.args)
+        return replay.step_us(replay.change(**factors))
 
     def memory(self) -> pd.DataFrame:
         """A row per allocation or free, with the device's totals afterwards."""

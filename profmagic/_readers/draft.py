@@ -9,6 +9,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from profmagic._readers import soundness
+from profmagic._readers.kinds import category_of
 from profmagic._readers.torch_names import ELEMENT_TYPES
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import Interner, follow
@@ -176,7 +177,7 @@ class Draft:
             memory=Memory(**memory),
             steps=steps,
             names=list(names),
-            meanings={name: self._meaning_of(name) for name in names},
+            meanings=self._meanings(slices),
             element_types=ELEMENT_TYPES,
             locations=list(self.locations),
             inputs=list(self.inputs),
@@ -188,6 +189,16 @@ class Draft:
                 each._replace(time_ns=each.time_ns - origin_ns) for each in self.refusals
             ),
         )
+
+    def _meanings(self, slices: Slices) -> dict[str, Meaning]:
+        is_work = np.zeros(len(self.names) + 1, bool)
+        is_work[slices.name[slices.of_kind(Kind.OPERATOR, Kind.KERNEL)]] = True
+        is_work[slices.operation] = True
+        found = {}
+        for name, has_a_kind in zip(map(unarmoured, self.names), is_work.tolist(), strict=False):
+            meaning = self._meaning_of(name)
+            found[name] = meaning._replace(category=category_of(name)) if has_a_kind else meaning
+        return found
 
     def _take_marks(self, columns: Table) -> dict[str, int]:
         """Returns the marks' times, and leaves their slices without a lane."""

@@ -30,6 +30,7 @@ ELEMENT_TYPES = {
 """Every reader spells types this way, so that the `dtypes` column is alike for all formats."""
 
 _ATTENTION = r"aten::_scaled_dot_product_(flash_attention(_for_cpu)?|(efficient|cudnn)_attention)"
+_RECURRENT = r"aten::(mkldnn_rnn_layer|_cudnn_rnn|miopen_rnn)"
 # The first pattern that matches the whole name decides.
 _MEANINGS = [
     (re.compile(pattern), meaning)
@@ -46,7 +47,13 @@ _MEANINGS = [
         ),
         _ATTENTION: Meaning(WorkKind.ATTENTION, 0),
         _ATTENTION + "_backward": Meaning(WorkKind.ATTENTION, 1, is_backward=True),
+        _RECURRENT: Meaning(WorkKind.RECURRENT, 0),
+        _RECURRENT + "_backward": Meaning(WorkKind.RECURRENT, 0, is_backward=True),
         r"(aten::(empty|new_empty|resize_)|empty_).*": Meaning(WorkKind.ALLOCATION),
+        r"aten::_(foreach|fused)_\w+|npu::\w*(fused|foreach)\w*": Meaning(WorkKind.MANY_TENSORS),
+        r"triton_\w+|Torch-Compiled Region.*|CompiledFunction\w*|## Call CompiledFx.*": Meaning(
+            WorkKind.COMPILED
+        ),
         r"aten::item": Meaning(WorkKind.VALUE_READ),
         r"torch::autograd::AccumulateGrad": Meaning(WorkKind.ACCUMULATION),
         r"aten::_is_any_true": Meaning(WorkKind.NAN_CHECK),
@@ -84,7 +91,7 @@ def item_bytes(dtype: str) -> int | None:
 
 def needs_scalars(name: str) -> bool:
     """Whether an operator's work depends on arguments that are not tensors."""
-    return name.startswith("aten::convolution")
+    return name.startswith(("aten::convolution", "aten::_cudnn_rnn_back", "aten::miopen_rnn_back"))
 
 
 def runs_compiled_code(name: str) -> bool:

@@ -34,13 +34,13 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     title: str
     evidence: str
     fix: str
-    # For a finding about the program: the most that fixing it could save in each step.
+    # For a finding about the program: an estimate of what fixing it would save in each step.
     saving_us: float | None = None
     line: int | None = None  # Of the cell.
     span_ns: tuple[int, int] | None = None  # Where the timeline shows it.
     slice_name: str | None = None  # The slices that show it.
     where: Location | None = None  # The innermost line of the user's that explains it.
-    cell_saving_us: float | None = None  # The most that fixing it could save in the whole cell.
+    cell_saving_us: float | None = None  # The same for the whole cell.
 
 
 class TraceFile(Struct, frozen=True):

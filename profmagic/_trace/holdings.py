@@ -17,7 +17,6 @@ from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import (
     NONE,
-    Flag,
     Holdings,
     Ints,
     Kind,
@@ -28,6 +27,7 @@ from profmagic._trace.model import (
     Trace,
 )
 from profmagic._trace.nesting import enclosing
+from profmagic._trace.passes import backward_passes
 
 AT_THE_END = _NEVER = np.iinfo(np.int64).max
 
@@ -69,21 +69,11 @@ def holdings(trace: Trace, stretch: Ints, censuses: list[list[Census]]) -> Holdi
 class _Phases:
     def __init__(self, trace: Trace) -> None:
         slices = trace.slices
-        is_backward = slices.flagged(Flag.BACKWARD)
         self.modules = Intervals.of(slices, slices.kind == Kind.MODULE)
-        nodes = Intervals.of(slices, is_backward)
-        # A backward pass is a run of nodes with no other operator between them.
-        others = slices.of_kind(Kind.OPERATOR) & ~slices.flagged(
-            Flag.BACKWARD | Flag.COMMUNICATION | Flag.FRAMING
-        )
-        others_ns = np.sort(slices.start_ns[others])
-        between = np.searchsorted(others_ns, nodes.start_ns[1:]) - np.searchsorted(
-            others_ns, nodes.end_ns[:-1]
-        )
-        count = len(nodes.start_ns)
-        self.pass_start_ns = np.append(nodes.start_ns[np.append(True, between)[:count] > 0], _NEVER)
-        self.pass_end_ns = np.append(nodes.end_ns[np.append(between, True)[:count] > 0], _NEVER)
-        self.tell = bool(count or self.modules.total_ns)
+        passes = backward_passes(slices)
+        self.pass_start_ns = np.append(passes.start_ns, _NEVER)
+        self.pass_end_ns = np.append(passes.end_ns, _NEVER)
+        self.tell = bool(len(passes.start_ns) or self.modules.total_ns)
 
     def purposes(self, made_ns: Ints, freed_ns: Ints) -> Ints:
         following = np.searchsorted(self.pass_end_ns, made_ns)

@@ -35,6 +35,11 @@ class Intervals:
             np.append(self.start_ns, other.start_ns), np.append(self.end_ns, other.end_ns)
         )
 
+    def without(self, other: Intervals) -> Intervals:
+        kept = (self.gaps() | other).gaps()
+        is_some = kept.end_ns > kept.start_ns
+        return Intervals(kept.start_ns[is_some], kept.end_ns[is_some])
+
     def gaps(self) -> Intervals:
         """All time from 0 on that this set leaves out."""
         return Intervals(np.append(0, self.end_ns), np.append(self.start_ns, 2**62))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 
@@ -10,6 +10,7 @@ class WorkKind(Enum):
     MATMUL = auto()
     CONVOLUTION = auto()
     ATTENTION = auto()
+    RECURRENT = auto()
     ALLOCATION = auto()  # Only fetches memory, for the operator around it.
     VALUE_READ = auto()  # Turns a tensor into a Python number.
     LOADING = auto()  # Makes a batch in the program's own process.
@@ -19,6 +20,24 @@ class WorkKind(Enum):
     EAGER_CALL = auto()  # Has a compiler's runtime do one piece of arithmetic.
     EAGER_PRODUCT = auto()  # The same, for a matrix product or a convolution.
     DISPATCH = auto()  # Reads the arguments of a compiled function.
+    MANY_TENSORS = auto()  # Updates a whole list of tensors with a few kernels.
+    COMPILED = auto()  # Runs code that a compiler has fused.
+    OTHER = auto()
+
+
+class Category(IntEnum):
+    """The kinds of `Profile.kinds()`."""
+
+    MATMUL = 0
+    CONVOLUTION = auto()
+    ATTENTION = auto()
+    RECURRENT = auto()
+    NORMALIZATION = auto()
+    ELEMENTWISE = auto()
+    REDUCTION = auto()
+    INDEXING = auto()
+    LAYOUT = auto()
+    COMMUNICATION = auto()
     OTHER = auto()
 
 
@@ -39,6 +58,7 @@ class Meaning(NamedTuple):
     first_operand: int | None = None
     is_backward: bool = False
     framework: str | None = None  # Whose operator it is, such as "torch".
+    category: Category = Category.OTHER
 
 
 class ElementType(NamedTuple):

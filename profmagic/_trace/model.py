@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, IntFlag
@@ -94,6 +95,13 @@ class Lane(NamedTuple):
     thread: Thread | None = None  # A host thread can have several lanes. A stream has none.
 
 
+class Scope(NamedTuple):
+    """The named part of a model that a compiled operation comes from."""
+
+    path: str
+    is_backward: bool
+
+
 class Inputs(NamedTuple):
     """An operator's arguments, as JSON text with one entry per argument."""
 
@@ -103,6 +111,7 @@ class Inputs(NamedTuple):
     of_kernel: bool = False  # Recorded with the kernel itself, not taken from its operator.
     flops: float | None = None  # Where the recording states them, or all that they follow from.
     moved_bytes: float | None = None
+    scope: Scope | None = None
 
 
 class LaunchConfig(NamedTuple):
@@ -326,6 +335,9 @@ class Trace:
     sequence: Ints | None = None
     refusals: tuple[Refusal, ...] = ()
     rank: int | None = None
+    # How long collectives waited for each other rank, where the format tells.
+    waits_for_ranks_ns: dict[int, int] = field(default_factory=dict)
+    shows_waits: bool = True  # Whether the calls in which the host waits for a device are in it.
     damaged: bool = False
     notes: tuple[Note, ...] = ()  # What reading it brought to light. `run` has the recorder's.
     run: RunFacts | None = None  # Present if profmagic recorded it.
@@ -356,6 +368,13 @@ class Trace:
 
     def doing(self, *kinds: WorkKind) -> Mask:
         return self.meaning_is(lambda meaning: meaning.work in kinds)
+
+    def have_type(self, rows: Ints, *dtypes: str) -> Mask:
+        """By the type of each slice's first tensor."""
+        types = (re.findall(r'"([^"]+)"', each.dtypes or "") for each in self.inputs)
+        known = self.element_types
+        fits = [next((known[t].name for t in each if t in known), None) in dtypes for each in types]
+        return np.array([*fits, False]).take(np.append(self.slices.inputs, NONE)[rows])
 
     @property
     def accelerators(self) -> list[Device]:

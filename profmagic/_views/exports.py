@@ -93,11 +93,10 @@ def _html(report: Report) -> Iterator[str]:
 
 
 def _csv(report: Report) -> Iterator[str]:
-    """Operators and kernels by shape, told apart by `kind`."""
-    tables = {
-        "operator": report.digest.operators_by_shape,
-        "kernel": report.digest.kernels_by_shape,
-    }
+    """Operators and kernels by shape, told apart by `kind`. A kernel's own kind is `work`."""
+    kernels = dict(report.digest.kernels_by_shape)
+    kernels["work"] = kernels.pop("kind")
+    tables = {"operator": report.digest.operators_by_shape, "kernel": kernels}
     columns = dict.fromkeys(name for table in tables.values() for name in table)
     text = io.StringIO()
     writer = csv.DictWriter(text, ["kind", *columns])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
 from profmagic._trace.facts import Finding
-from profmagic._views import headline
+from profmagic._views import headline, work
 from profmagic._views.cell.words import CellWords
 
 TOP_LINES = "Your lines with the most time in the whole cell"
@@ -81,6 +81,13 @@ class FirstScreen:
         peak = ("Tensors' peak", f"{memory.value} ({memory.detail})" if memory.detail else "")
         return [each for each in (peak, *self._splits()) if each[1]]
 
+    def what_if(self) -> tuple[str, Facts]:
+        """A heading, and the predictions."""
+        found = work.what_if(self.report)
+        if found is None:
+            return "", []
+        return found.refusal or found.title, [(each.label, each.value) for each in found.rows]
+
     def sums_note(self) -> str:
         count = len(self.report.trace.steps)
         covers = f"the {count:,} recorded steps" if self.report.trace.run else "the whole file"
@@ -94,4 +101,10 @@ class FirstScreen:
             for curve in report.digest.curves[:1]
             for part, level in headline.memory_parts(report, curve, curve.rows[[curve.peak]])
         )
-        return [("At the peak", ", ".join(held)), ("Time goes to", ", ".join(shares))]
+        kinds = (f"{kind} {share:.0%}" for kind, share in work.kind_shares(report))
+        return [
+            ("At the peak", ", ".join(held)),
+            ("Time goes to", ", ".join(shares)),
+            (work.kinds_title(report), ", ".join(kinds)),
+            ("Utilisation", work.utilisation(report) or ""),
+        ]

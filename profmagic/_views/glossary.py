@@ -17,6 +17,7 @@ COLUMNS = {
     "kernel": Column(
         "Kernel", "name", "A function that ran on the device. Hover for its full name."
     ),
+    "kind": Column("Kind", "word", "The kind of work: that of its operator, or else by its name."),
     "operator": Column("Launched by", "name", "The innermost operator that launched the kernel."),
     "shapes": Column(
         "Input shapes",
@@ -58,7 +59,7 @@ COLUMNS = {
         "Achieved",
         "rate",
         "Arithmetic operations per second, from the shapes. Known for matrix products, "
-        "convolutions and attention.",
+        "convolutions, attention and recurrent layers.",
     ),
     "grid": Column("Grid", "shapes", "How many blocks of threads were launched."),
     "block": Column("Block", "shapes", "How many threads each block has."),

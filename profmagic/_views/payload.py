@@ -14,7 +14,14 @@ from profmagic._trace import wording
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import NONE, Flag, Ints, Kind
 from profmagic._trace.names import short_name, short_path
-from profmagic._views import headline, memory_content, palette, scope_content, table_content
+from profmagic._views import (
+    headline,
+    memory_content,
+    palette,
+    scope_content,
+    table_content,
+    work_content,
+)
 from profmagic._views.cell import content as cell_content
 from profmagic._views.cell.lines import CallTree
 from profmagic._views.columns import pack
@@ -87,6 +94,9 @@ class Payloads:
             "sorts": self._sort_columns(sorts, strings),
             "block": self._block(block_rows, sorts, complete=len(shown) == len(trace.slices)),
             "tables": tables_content,
+            "work": work_content.content(
+                report, self._table_rows(tables[bool(trace.accelerators)], every_sort)
+            ),
             "listing": scope_content.listing(report) | {"table": lines},
             "memory": [
                 memory_content.content(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from profmagic._analysis import kinds
 from profmagic._analysis.device_peaks import Peak, peak_of
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
@@ -52,7 +53,7 @@ def roofline(report: Report, made: Any) -> str:
     device = escape(devices[0].model or devices[0].name) if devices else "this CPU"
     source = f"Peaks from {peak.source}" if peak else f"The peak of {device} is not known"
     made.update_layout(
-        title_text=f"Roofline. {source}",
+        title_text=f"Roofline. {source}<br><sup>{_left_out(report, table[time][rows].sum())}</sup>",
         showlegend=True,
         xaxis={
             "title": "Operations per byte, if each tensor moves once; a larger dot takes more time",
@@ -61,6 +62,18 @@ def roofline(report: Report, made: Any) -> str:
         yaxis=_log_axis([y for each in made.data for y in each.y], wording.rate),
     )
     return ""
+
+
+def _left_out(report: Report, shown_us: float) -> str:
+    digest = report.digest
+    whole_us = max(digest.kinds["total_us"].sum(), shown_us)
+    unknown = kinds.without_flops(report.trace, digest.costs, digest.category)
+    lacking = [
+        f"{name} ({wording.duration(us)})" for name, us in unknown.items() if us > whole_us / 100
+    ]
+    work = "kernel" if report.trace.accelerators else "operator"
+    text = f"It shows {shown_us / whole_us:.0%} of {work} time. Elementwise work is not counted."
+    return f"{text} The trace gives no FLOPs for {', '.join(lacking)}." if lacking else text
 
 
 def _log_axis(values: list[float], label: Callable[[float], str]) -> dict[str, Any]:

@@ -22,7 +22,8 @@ def lines(report: Report) -> TreeTable:
     columns = {"source": "statement", "total_us": "line_us"}
     columns |= {"device_us": "line_device_us"} if on_device else {}
     columns |= {key: key for key in ("allocated_bytes", "at_peak_bytes")}
-    by = "device_us" if np.nansum(table["device_us"]) else "total_us"
+    by_device = report.digest.ranks_by_device_time and np.nansum(table["device_us"])
+    by = "device_us" if by_device else "total_us"
     locations = map(Location.in_cell, table["line"].tolist(), table["source"])
     rows = {(each.title,): row for row, each in enumerate(locations)}
     return TreeTable("lines", columns, table, np.full(len(rows), NONE), by, rows, kind=Kind.LINE)
@@ -40,6 +41,12 @@ def listing(report: Report) -> dict[str, Any]:
     is_shown = (numbers > 0) & (numbers <= len(source))
     row_of_line[numbers[is_shown] - 1] = np.flatnonzero(is_shown)
     return {"source": source, "rowOfLine": row_of_line}
+
+
+def ranks_modules_by_device(report: Report) -> bool:
+    table = report.digest.modules
+    is_the_limit = report.digest.ranks_by_device_time or np.isnan(table["forward_us"]).all()
+    return bool(is_the_limit and np.nansum(table["forward_device_us"]))
 
 
 def modules(report: Report, most_rows: int) -> TreeTable:
@@ -65,7 +72,7 @@ def modules(report: Report, most_rows: int) -> TreeTable:
         columns | {"calls": "module_calls"},
         data,
         parent,
-        "forward_device_us" if np.nansum(data["forward_device_us"]) else "forward_us",
+        "forward_device_us" if ranks_modules_by_device(report) else "forward_us",
         {(path,): row for row, path in enumerate(paths)},
         len(table["module"]) - len(paths),
         Kind.MODULE,

@@ -30,7 +30,9 @@ def summary_html(screen: FirstScreen, rows: Rows) -> str:
         )
     if screen.window:
         parts += [_heading(*screen.window), _facts(screen.window_facts())]
+    heading, predictions = screen.what_if()
     parts += [
+        heading and _heading(heading) + _facts(predictions),
         _image(pictures.timeline(trace, rows), "Timeline") if len(trace.slices) else "",
         *(_image(pictures.memory(trace, curve), "Memory") for curve in report.digest.curves[:1]),
         f"<p>{screen.sums_note()}</p>",

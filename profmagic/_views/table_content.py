@@ -34,14 +34,14 @@ def operators(report: Report, most_rows: int) -> TreeTable:
     keys = ["name", "shapes", "dtypes", "calls", "self_us", "total_us"]
     keys += ["self_device_us", "device_us"] if trace.accelerators else []
     keys += ["flops_per_s"]
-    by = "self_device_us" if len(digest.kernels["name"]) else "self_us"
+    by = "self_device_us" if digest.ranks_by_device_time else "self_us"
     columns = dict(zip(keys, keys, strict=True))
     return _tree("operators", columns, digest.operators, digest.operators_by_shape, by, most_rows)
 
 
 def kernels(report: Report, most_rows: int) -> TreeTable:
     digest = report.digest
-    keys = ["name", "operator", "shapes", "dtypes", "calls", "total_us", "flops_per_s"]
+    keys = ["name", "operator", "shapes", "dtypes", "calls", "total_us", "flops_per_s", "kind"]
     keys += ["tensor_cores", "occupancy_percent", "launch_delay_us", "grid", "block"]
     columns = dict(zip(keys, keys, strict=True)) | {"name": "kernel", "total_us": "kernel_us"}
     if len({*digest.kernels_by_shape["shapes_from"], "operator"} - {None}) > 1:

@@ -26,6 +26,8 @@ def profile_text(report: Report) -> str:
         blocks.append([TOP_LINES, *aligned(*table)])
     if window := screen.window:
         blocks.append([f"{window.title}: {window.verdict}", *_facts(screen.window_facts())])
+    heading, predictions = screen.what_if()
+    blocks.append([heading, *_facts(predictions)] if heading else [])
     blocks.append([note] if (note := screen.sums_note()) else [])
     blocks += (aligned(*table) for table in top_tables.of_the_window(report))
     return paragraphs([*blocks, _others(report)])
@@ -59,7 +61,8 @@ def rows_text(rows: list[dict[str, Any]]) -> str:
 
 
 def _facts(facts: Facts) -> list[str]:
-    return [f"  {label:<13} {value}" for label, value in facts]
+    width = max([13, *(len(label) + 1 for label, _ in facts if len(label) > 13)])
+    return [f"  {label:<{width}} {value}" for label, value in facts]
 
 
 def _finding(screen: FirstScreen, finding: Finding) -> list[str]:

@@ -12,6 +12,7 @@ from profmagic._trace import wording
 from profmagic._trace.model import Ints
 from profmagic._views.cell import lines
 from profmagic._views.cell.words import CellWords
+from profmagic._views.scope_content import ranks_modules_by_device
 
 _TOP = 8
 
@@ -36,8 +37,9 @@ def of_the_window(report: Report) -> list[Cells]:
     rate = {"flops_per_s": "Achieved"}
     if len(digest.kernels["name"]):
         device, kernel = {"self_device_us": "Self device"}, {"short_name": "Kernel"}
+        by = "self_device_us" if digest.ranks_by_device_time else "self_us"
         found = [
-            _top_rows(digest.operators, "self_device_us", operator | counts | host | device),
+            _top_rows(digest.operators, by, operator | counts | host | device),
             _top_rows(
                 digest.kernels_by_shape,
                 "total_us",
@@ -54,8 +56,15 @@ def of_the_window(report: Report) -> list[Cells]:
             ),
         ]
     found = found if report.trace.inputs or len(digest.kernels["name"]) else found[:1]
-    every = [_lines(report), _modules(report), *found, _at_peak(report)]
+    every = [_phases(report), _lines(report), _modules(report), *found, _at_peak(report)]
     return [table for table in every if len(table[0]) > 1]
+
+
+def _phases(report: Report) -> Cells:
+    table = report.digest.phases.table
+    titles = {"phase": "Phase", "host_us": "Host time"}
+    titles |= {"device_us": "Device time"} if report.trace.accelerators else {}
+    return _cells(table, np.flatnonzero(table["host_us"]), titles)
 
 
 def _lines(report: Report) -> Cells:
@@ -78,7 +87,7 @@ def _lines(report: Report) -> Cells:
 def _modules(report: Report) -> Cells:
     table = report.digest.modules
     times = {"forward_us": "Forward", "backward_us": "Backward"}
-    if len(report.digest.kernels["name"]):
+    if ranks_modules_by_device(report):
         times = {"forward_device_us": "Forward device", "backward_device_us": "Backward device"}
     costliest = np.sort(np.argsort(-np.nansum([table[each] for each in times], axis=0))[:_TOP])
     titles = {"module": "Module", "calls": "Calls", **times, "at_peak_bytes": "Held at peak"}

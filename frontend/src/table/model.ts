@@ -54,8 +54,8 @@ export class TableModel {
   }
 
   /** Figures that a range cannot redo become unknown, rather than stay those of the whole. */
-  restrictTo(sums: Sums | null): void {
-    const { parent, rowOfSort, columns } = this.table;
+  restrictTo(sums: Sums | null, rowOfSort = this.table.rowOfSort): void {
+    const { parent, columns } = this.table;
     const added = (bySort: Column, scale: number) => {
       const byRow = new Float64Array(parent.length);
       rowOfSort.forEach((first, sort) => {

@@ -1,5 +1,5 @@
 // A sortable tree table. Only the rows in sight exist in the page.
-import { type Format, NONE, type TableColumn, type TableContent } from "../content";
+import { type Format, NONE, type Part, type TableColumn, type TableContent } from "../content";
 import { button, clamp, el, fill } from "../dom";
 import { count, counted, duration, isText, UNKNOWN } from "../format";
 import type { State } from "../state";
@@ -26,6 +26,8 @@ export interface TableOptions {
   /** Without its toolbar and footer. */
   bare?: boolean;
   flat?: boolean;
+  /** A click on a kind or a phase narrows it. */
+  followsPart?: boolean;
   /** The heaviest branch starts open. */
   unfolded?: boolean;
   /** The label of a switch between the flat list and the tree. */
@@ -88,8 +90,14 @@ export class TableView {
   }
 
   private restrict(): void {
-    this.model.restrictTo(this.table.followsRange ? this.state.rangeSums : null);
+    const { part } = this;
+    if (part) this.model.restrictTo(part.sums, part.rows);
+    else this.model.restrictTo(this.table.followsRange ? this.state.rangeSums : null);
     this.refresh();
+  }
+
+  private get part(): Part | null {
+    return this.options.followsPart ? this.state.part : null;
   }
 
   private toolbar(): HTMLElement {
@@ -133,7 +141,8 @@ export class TableView {
       counted(this.rows.length, "row"),
       range &&
         ` in the selected ${duration(range[1] - range[0])}${state.sumsAreExact ? "" : ", without the slices left out"} `,
-      range &&
+      this.part && `, only ${this.part.label} `,
+      (range || this.part) &&
         button("Clear", "Show the whole recording again", () => state.setRange(null), "link"),
     );
     this.renderHead();

@@ -13,6 +13,9 @@ from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import (
     catalogue,
     cell,
+    communication,
+    host,
+    kernels,
     memory,
     mistakes,
     overlap,
@@ -37,9 +40,14 @@ _RULES = (
         on_timed_steps,
         (
             waiting.host_sync,
-            waiting.launch_bound,
+            host.cold_start,
+            host.host_operator,
+            host.launch_bound,
+            host.per_tensor_optimizer,
             waiting.pageable_copy,
-            waiting.exposed_communication,
+            communication.exposed_communication,
+            kernels.fusable_chains,
+            kernels.layout_conversions,
             shapes.fp32_matmul,
             shapes.bf16_matmul,
             shapes.unaligned_shapes,
@@ -67,6 +75,7 @@ def findings(seen: Digest) -> list[Finding]:
         notes = [_with_cell_saving(note, costs) for note in notes]
         for cell_rule in cell.RULES:
             notes += _attempted(cell_rule, lambda rule: rule(costs))
+    notes = overlap.worth_telling(notes)
     stored = trace.run.findings if trace.run else []
     return sorted([*stored, *catalogue.worded(overlap.without_repeats(notes))], key=_rank)
 

@@ -15,6 +15,7 @@ from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.locations import TOP_LEVEL, Location
+from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Ints, Kind, Mask, Trace
 from profmagic._trace.notes import Note
 
@@ -40,6 +41,11 @@ class Share(NamedTuple):
     part_us: float
     step_us: float
     is_stepped: bool
+    # The rest is for a saving.
+    is_unrecorded: bool = False  # Of the step as it runs without the profiler.
+    is_a_guess: bool = False  # The trace cannot be replayed, so this is only the time spent.
+    later_us: float | None = None  # The saving once what holds the step up is out of the way.
+    held_up_by: str | None = None  # A key of `Replay.limits`.
 
     @property
     def fraction(self) -> float:
@@ -141,3 +147,11 @@ def ran_no_operator(trace: Trace) -> bool:
 
 def in_torch(trace: Trace) -> bool:
     return trace.framework == "torch"
+
+
+def is_compiled(trace: Trace) -> bool:
+    return any(each.work == WorkKind.COMPILED for each in trace.meanings.values())
+
+
+def has_a_loader(trace: Trace) -> bool:
+    return bool(trace.doing(WorkKind.LOADING, WorkKind.LOADING_FROM_WORKERS).any())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from itertools import combinations
+from typing import Any
 
-from profmagic._analysis.findings.evidence import Cost, Place
+from profmagic._analysis.findings.evidence import WARNING_SHARE, Cost, Place
 from profmagic._trace.notes import Note
 
 _MOST = 0.6
+_LEAST_SHARE = 0.02
 
 # An id, and those that only describe its effects. An id may be followed by a cause.
 _EXPLAINS = {
@@ -15,6 +17,7 @@ _EXPLAINS = {
     "no-operators plain": ("no-operators xla", "no-operators paddle"),
     "no-kv-cache": ("slowing-down", "varying-shapes"),
 }
+_ONLY_IF_THEY_SAVE = ("fusable-chains", "per-tensor-optimizer", "layout-conversions")
 # Likewise, if they name the same line.
 _FILLS_MEMORY = ("python-bound", "slowing-down")
 _EXPLAINS_ON_ITS_LINE = {
@@ -23,6 +26,19 @@ _EXPLAINS_ON_ITS_LINE = {
     "memory-growth piles-up": _FILLS_MEMORY,
     "not-jitted": ("python-bound",),
 }
+
+
+def worth_telling(notes: list[Note]) -> list[Note]:
+    """A fix that pays only after another waits its turn, unless nothing else is to be changed."""
+    savings: list[Any] = [note.values.get("saving") for note in notes]
+    is_urgent = any(each and each.fraction > WARNING_SHARE for each in savings)
+    is_urgent |= any(note.id == "cold-start" or "cost" in note.values for note in notes)
+    return [
+        note.with_values(is_next=not is_urgent) if saving and saving.later_us else note
+        for note, saving in zip(notes, savings, strict=True)
+        if note.id not in _ONLY_IF_THEY_SAVE
+        or max(saving.part_us, saving.later_us or 0) >= _LEAST_SHARE * saving.step_us
+    ]
 
 
 def without_repeats(notes: list[Note]) -> list[Note]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 from contextlib import suppress
 
 import numpy as np
 
 from profmagic._analysis import device_peaks
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import (
     Scale,
+    Share,
     heaviest,
     in_steps,
     in_torch,
@@ -30,6 +31,7 @@ from profmagic._trace.notes import Note
 
 _LEAST_FLOAT32_SHARE = 0.2
 _LEAST_UNALIGNED_SHARE = 0.05
+_LEFT_IF_ALIGNED = 0.5
 _ALIGNMENT = 8  # Elements of 16 bits.
 _LEAST_SIZE_WORTH_PADDING = 64
 _LEAST_VARYING_SHARE = 0.2
@@ -48,14 +50,6 @@ def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
     return kernels, np.where(slices.flagged(Flag.GRAPH)[kernels], NONE, product)
 
 
-def _have_type(trace: Trace, rows: Ints, *dtypes: str) -> np.ndarray:
-    """By the type of each slice's first tensor."""
-    types = (re.findall(r'"([^"]+)"', each.dtypes or "") for each in trace.inputs)
-    known = trace.element_types
-    fits = [next((known[t].name for t in each if t in known), None) in dtypes for each in types]
-    return np.array([*fits, False])[follow(trace.slices.inputs, rows)]
-
-
 def fp32_matmul(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     if not trace.accelerators or not (types := device_peaks.fast_types(trace.accelerators[0])):
@@ -63,7 +57,7 @@ def fp32_matmul(seen: Digest) -> Note | None:
     device, (kernels, product) = trace.accelerators[0], _kernels_by_product(seen)
     is_plain = slices.flagged(Flag.NO_TENSOR_CORES)[kernels]
     # Where TF32 exists, float32 may be on the tensor cores already, unless the name says not.
-    slow = _have_type(trace, product, "float32") & (is_plain | ("tf32" not in types))
+    slow = trace.have_type(product, "float32") & (is_plain | ("tf32" not in types))
     untyped = follow(slices.inputs, product) == NONE
     rows = kernels[slow | (untyped & slices.flagged(Flag.FLOAT32)[kernels])]
     spent_us = Intervals.of(slices, rows).total_ns / 1000
@@ -72,7 +66,7 @@ def fp32_matmul(seen: Digest) -> Note | None:
     peak = device_peaks.peak_of(device)
     return Note(
         "fp32-matmul",
-        saving=scale.of(spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device))),
+        saving=_with_16_bits(seen, rows, spent_us),
         place=place_of(trace, rows),
         slice_name=main_name(trace, rows),
         spent=scale.of(spent_us),
@@ -84,18 +78,24 @@ def fp32_matmul(seen: Digest) -> Note | None:
     )
 
 
+def _with_16_bits(seen: Digest, kernels: Ints, spent_us: float) -> Share:
+    """At the ratio of the peaks, which small products do not reach."""
+    left = 1 / device_peaks.most_gain_from_16_bits(seen.trace.accelerators[0])
+    return savings.saved(seen, spent_us * (1 - left), savings.of_work(kernels, left))
+
+
 def bf16_matmul(seen: Digest) -> Note | None:
     trace, scale = seen.trace, Scale(seen)
     if not trace.accelerators or device_peaks.fast_types(trace.accelerators[0]) != ("float16",):
         return None
     device, (kernels, product) = trace.accelerators[0], _kernels_by_product(seen)
-    rows = kernels[_have_type(trace, product, "bfloat16")]
+    rows = kernels[trace.have_type(product, "bfloat16")]
     spent_us = Intervals.of(trace.slices, rows).total_ns / 1000
     if scale.share(spent_us) < _LEAST_FLOAT32_SHARE:
         return None
     return Note(
         "bf16-matmul",
-        saving=scale.of(spent_us * (1 - 1 / device_peaks.most_gain_from_16_bits(device))),
+        saving=_with_16_bits(seen, rows, spent_us),
         place=place_of(trace, rows),
         slice_name=main_name(trace, rows),
         spent=scale.of(spent_us),
@@ -110,7 +110,7 @@ def unaligned_shapes(seen: Digest) -> Note | None:
     if not trace.accelerators or not trace.accelerators[0].compute_capability:
         return None
     kernels, product = _kernels_by_product(seen)
-    is_half = _have_type(trace, product, *device_peaks.fast_types(trace.accelerators[0]))
+    is_half = trace.have_type(product, *device_peaks.fast_types(trace.accelerators[0]))
     kernels, product = kernels[is_half], product[is_half]
     groups = Groups.by(slices.name[product], slices.inputs[product], slices.flags[product])
     first = product[groups.first]
@@ -130,7 +130,10 @@ def unaligned_shapes(seen: Digest) -> Note | None:
     size = heaviest(culprit, slices.duration_ns[rows])
     return Note(
         "unaligned-shapes",
-        saving=scale.of(spent_us),
+        saving=savings.saved(
+            seen, spent_us * (1 - _LEFT_IF_ALIGNED), savings.of_work(rows, _LEFT_IF_ALIGNED)
+        ),
+        spent=scale.of(spent_us),
         place=place_of(trace, rows),
         slice_name=main_name(trace, rows),
         alignment=_ALIGNMENT,
@@ -168,11 +171,16 @@ def varying_shapes(seen: Digest) -> Note | None:
     examples = (
         wording.shapes(distinct[each][0]) for each in signature[_largest_by_step(seen, rows)]
     )
-    saving = scale.of(_set_up_us(seen))
+    setting_up = _setting_up(seen)
+    set_up_us = Intervals.of(trace.slices, setting_up).total_ns / 1000
+    saving = scale.of(set_up_us)
+    if not trace.slices.flagged(Flag.COMPILING)[setting_up].any():  # That is in no step's time.
+        saving = savings.saved(seen, set_up_us, savings.of_spans(seen, setting_up))
     return Note(
         "varying-shapes",
         "free" if saving.fraction < _LEAST_SET_UP_SHARE else "costly",
         saving=saving,
+        set_up_us=set_up_us / scale.steps,
         saving_us=0,  # Unless it is costly.
         place=place_of(trace, rows),
         slice_name=name,
@@ -203,9 +211,9 @@ def _largest_by_step(seen: Digest, rows: Ints) -> Ints:
     return rows[Groups.by(seen.step_of_slice[rows]).first]
 
 
-def _set_up_us(seen: Digest) -> float:
-    """What new shapes cost, if it comes up in more than one step."""
+def _setting_up(seen: Digest) -> Ints:
+    """What new shapes set off, if it comes up in more than one step."""
     slices = seen.trace.slices
     rows = in_steps(seen, np.flatnonzero(slices.flagged(Flag.COMPILING | Flag.RESERVES_MEMORY)))
     recurs = len(np.unique(seen.step_of_slice[rows])) > 1
-    return Intervals.of(slices, rows).total_ns / 1000 if recurs else 0
+    return rows if recurs else rows[:0]

@@ -1,35 +1,32 @@
-"""Rules about a step that waits: for data, for the host, for copies or for other ranks."""
+"""Rules about a step that waits: for data, for its device or for copies."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import (
     WARNING_SHARE,
     Scale,
+    has_a_loader,
     in_steps,
     in_torch,
     main_name,
     place_of,
 )
+from profmagic._analysis.replay import Change
 from profmagic._trace import scopes
-from profmagic._trace.extents import extents_ns
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import nearest
 from profmagic._trace.notes import Note
 
 _LEAST_SHARE = 0.02
 _LEAST_SYNC_SHARE = 0.05
 _LEAST_SCALAR_READS = 100  # In a step on a CPU, where one costs a few microseconds.
-_LAUNCH_BOUND_SHARE = 0.3
-_LEAST_LAUNCHES = 30
-_NOTABLE_OPTIMIZER_SHARE = 0.25  # Of the launches.
-_LONGEST_SHORT_KERNEL_NS = 20_000
-_LONGEST_LAUNCH_GAP_NS = 500_000  # In a longer one the host does more than launch.
 
 
 def input_bound(seen: Digest) -> Note | None:
@@ -44,7 +41,8 @@ def input_bound(seen: Digest) -> Note | None:
     work = trace.meaning(name or "").work
     return Note(
         "input-bound",
-        saving=scale.of(waited_us),
+        saving=savings.saved(seen, waited_us, Change(data=0)),
+        waited=scale.of(waited_us),
         place=place_of(trace, rows),
         slice_name=name,
         on_device=bool(trace.accelerators),
@@ -58,15 +56,18 @@ def host_sync(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     if not trace.accelerators:
         return _scalar_reads(seen)
-    waits, saving_us = _syncs(seen)
-    if not scale.share(saving_us) >= _LEAST_SYNC_SHARE:
+    waits, most_us = _syncs(seen)
+    if not scale.share(most_us) >= _LEAST_SYNC_SHARE:
+        return None
+    saving = savings.saved(seen, most_us, Change(unawaited=waits))
+    if saving.fraction < _LEAST_SYNC_SHARE:
         return None
     operators = _outermost_operators(trace)[waits]
     causes = np.unique(np.where(operators == NONE, waits, operators))
     return Note(
         "host-sync",
         "device",
-        saving=scale.of(saving_us),
+        saving=saving,
         place=place_of(trace, waits),
         slice_name=main_name(trace, causes),
         stops=scale.count(len(causes)),
@@ -127,42 +128,6 @@ def _scalar_reads(seen: Digest) -> Note | None:
     )
 
 
-def launch_bound(seen: Digest) -> Note | None:
-    trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
-    kernels = in_steps(
-        seen, np.flatnonzero((slices.kind == Kind.KERNEL) & ~slices.flagged(Flag.GRAPH))
-    )
-    if not scale.steps or len(kernels) < _LEAST_LAUNCHES * scale.steps:
-        return None
-    busy = Intervals.of(slices, slices.of_kind(*DEVICE_WORK))
-    gap_start_ns, gap_end_ns = busy.end_ns[:-1], busy.start_ns[1:]
-    is_short = gap_end_ns - gap_start_ns < _LONGEST_LAUNCH_GAP_NS
-    gaps = Intervals(gap_start_ns[is_short], gap_end_ns[is_short])
-    gaps_us = gaps.within(*extents_ns(seen.as_steps)).sum() / 1000
-    idle_us = min(float(seen.breakdown["host_wait_us"].sum()), gaps_us)
-    is_corrected = False
-    if (time := seen.step_time).unrecorded_us and time.recorded_us and time.unrecorded_count >= 3:
-        idle_us -= max(time.recorded_us - time.unrecorded_us, 0) * scale.steps
-        is_corrected = True
-    usual_ns = float(np.median(slices.duration_ns[kernels]))
-    # A file without steps may begin with seconds of setting up.
-    span_us = scale.total_us if seen.is_stepped else (busy.end_ns[-1] - busy.start_ns[0]) / 1000
-    if not idle_us >= _LAUNCH_BOUND_SHARE * span_us > 0 or usual_ns > _LONGEST_SHORT_KERNEL_NS:
-        return None
-    launches = scopes.host_side(trace, kernels)
-    by_optimizer = slices.flagged(Flag.OPTIMIZER)[launches[launches != NONE]].sum() / len(kernels)
-    return Note(
-        "launch-bound",
-        saving=scale.of(idle_us),
-        place=place_of(trace, kernels),
-        launches=scale.count(len(kernels)),
-        usual_us=usual_ns / 1000,
-        has_stacks=not is_corrected and slices.of_kind(Kind.PYTHON).any(),
-        by_optimizer=by_optimizer if by_optimizer > _NOTABLE_OPTIMIZER_SHARE else None,
-        in_torch=in_torch(trace),
-    )
-
-
 def pageable_copy(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     copies = in_steps(seen, np.flatnonzero(slices.flagged(Flag.PAGEABLE)))
@@ -172,29 +137,19 @@ def pageable_copy(seen: Digest) -> Note | None:
     exposed_us = ((computing | Intervals.of(slices, copies)).total_ns - computing.total_ns) / 1000
     if scale.share(exposed_us) < _LEAST_SHARE:
         return None
-    sizes = slices.size_bytes[copies]
+    sizes, outermost = slices.size_bytes[copies], _outermost_operators(trace)
+    # From pinned memory they need no wait, and can run beside the step before.
+    calls = slices.launch[copies]
+    is_theirs = np.isin(outermost, np.setdiff1d(follow(outermost, calls), NONE))
+    waits = np.append(calls, np.flatnonzero(is_theirs & slices.flagged(Flag.WAITS_FOR_DEVICE)))
     return Note(
         "pageable-copy",
-        saving=scale.of(exposed_us),
+        saving=savings.saved(seen, exposed_us, savings.of_work(copies) | Change(unawaited=waits)),
+        exposed=scale.of(exposed_us),
+        has_loader=has_a_loader(trace),
         place=place_of(trace, copies),
         slice_name=main_name(trace, copies),
         copies=scale.count(len(copies)),
         moved=sizes.sum() / scale.steps if np.all(sizes != NONE) else None,
-        in_torch=in_torch(trace),
-    )
-
-
-def exposed_communication(seen: Digest) -> Note | None:
-    trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
-    exposed_us = float(seen.breakdown["communication_us"].sum())
-    if not scale.share(exposed_us) > WARNING_SHARE:
-        return None
-    talking = slices.flagged(Flag.COMMUNICATION)
-    rows = np.flatnonzero(talking & (slices.kind == Kind.KERNEL) if trace.accelerators else talking)
-    return Note(
-        "exposed-communication",
-        saving=scale.of(exposed_us),
-        place=place_of(trace, rows),
-        slice_name=main_name(trace, rows),
         in_torch=in_torch(trace),
     )

@@ -14,6 +14,7 @@ from profmagic._readers.ascend.contents import Contents, Span, Task
 from profmagic._readers.draft import Draft
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import follow
+from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import HOST, NONE, Device, Flag, Kind, Lane, Thread, Trace
 from profmagic._trace.nesting import nearest
 
@@ -45,7 +46,18 @@ def build(contents: Contents, idle_device: Device | None) -> Trace:
     trace = draft.finish()
     _inherit_from_torch_operators(trace)
     memory.find_threads(trace)
-    return replace(trace, rank=contents.rank, damaged=bool(contents.damage))
+    rank, start_ns, end_ns = np.array(contents.waits_for_ranks, np.int64).reshape(-1, 3).T
+    waits_ns = {
+        each: Intervals.covering(start_ns[rank == each], end_ns[rank == each]).total_ns
+        for each in np.unique(rank).tolist()
+    }
+    return replace(
+        trace,
+        rank=contents.rank,
+        waits_for_ranks_ns=waits_ns,
+        shows_waits=any(name.startswith(("AscendCL@", "Runtime@", "acl")) for name in trace.names),
+        damaged=bool(contents.damage),
+    )
 
 
 def _settle_devices(contents: Contents) -> None:

@@ -80,6 +80,7 @@ class Contents:
     levels: list[Level] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     process_sizes: list[tuple[int | None, int]] = field(default_factory=list)  # Device and bytes.
+    waits_for_ranks: list[Span] = field(default_factory=list)  # Each numbered by the rank.
     models: dict[int, str] = field(default_factory=dict)
     main_thread: str | None = None
     rank: int | None = None

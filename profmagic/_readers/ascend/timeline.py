@@ -33,6 +33,7 @@ _HOST_KINDS = {
 _RUNTIMES = frozenset({"CANN", "AscendCL", "ACL", "Runtime", "GE"})
 _DEVICES = frozenset({"Ascend Hardware", "Task Scheduler"})
 _FLOWS = _OPERATOR_FLOW, _LAUNCH_FLOW, _BACKWARD_FLOW = "torch_to_npu", "HostToDevice", "fwdbwd"
+_RANKS = range(2**31)  # A larger number means none.
 _MOST_NESTED_CALLS = 100
 _ITERATION = re.compile(r"Iteration (\d{1,9})")
 
@@ -45,6 +46,7 @@ class _Args(Struct, gc=False, frozen=True):
     dtypes: Any = field(name="Input type", default=None)
     task_type: Any = field(name="Task Type", default=None)
     transfer_type: Any = field(name="task type", default=None)
+    other_rank: Any = field(name="dst rank", default=None)
     connection: _Id | None = field(name="connection_id", default=None)
     name: Any = None
     labels: Any = None
@@ -223,6 +225,13 @@ class Timeline:
         if is_collective:
             if args.transfer_type is not None or thread.startswith("Plane"):
                 self._transfers.add(start_ns)
+                if (
+                    event.name == "Notify_Wait"
+                    and type(args.other_rank) is int
+                    and args.other_rank in _RANKS
+                ):
+                    span = Span(args.other_rank, start_ns, start_ns + round(duration_ns))
+                    self._contents.waits_for_ranks.append(span)
                 return
             lane, kind = thread or vocabulary.COLLECTIVE_LANE, Kind.KERNEL
         elif args.task_type is not None:

@@ -65,7 +65,7 @@ def build(space: Space) -> Trace:
     _add_memory(draft, host.memory, space)
 
     trace = _with_true_devices(draft.finish(), host)
-    trace = replace(trace, origin_ns=trace.origin_ns + space.epoch_ns)
+    trace = replace(trace, origin_ns=trace.origin_ns + space.epoch_ns, shows_waits=False)
     return trace.with_notes(*notes.about(trace, space, host))
 
 

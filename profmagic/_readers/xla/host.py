@@ -15,7 +15,7 @@ from profmagic._readers.xla.planes import Event, Line, whole
 from profmagic._readers.xla.programs import Programs
 from profmagic._trace.facts import WAIT
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import HOST, NONE, Flag, Kind, Lane, Thread
+from profmagic._trace.model import HOST, NONE, Flag, Inputs, Kind, Lane, Thread
 
 WAITING = "Waiting for the step's work"
 
@@ -117,14 +117,14 @@ class Host:
         self._add_steps()
         self._add_unended()
 
-    def _add_operator(self, event: Event, lane: int, flags: Flag = _NO_FLAGS) -> None:
+    def _add_operator(self, event: Event, lane: int, flags: Flag = _NO_FLAGS) -> Inputs | None:
         if "hlo_op" not in event.stats and (own := tensorflow.operator_in(event)):
             span = event.start_ns, event.end_ns
             self._draft.add(
                 own.type, Kind.OPERATOR, lane, *span, flags=own.flags, inputs=own.inputs
             )
             self.is_tensorflow = True
-            return
+            return own.inputs
         operation = self._programs.operation(event.stats, str(event.stats["hlo_op"]))
         self._draft.add(
             event.name,
@@ -135,6 +135,7 @@ class Host:
             flags=flags | Flag.COMMUNICATION if operation.is_collective else flags,
             inputs=operation.inputs,
         )
+        return operation.inputs
 
     def _add_range(self, event: Event, kind: Kind, lane: int, thread: str) -> None:
         start_ns, end_ns, name, stats = event
@@ -171,7 +172,7 @@ class Host:
             elif begun := running[event.name.removeprefix(_END)]:
                 operator, lane = begun.pop()
                 goes_on = operator.end_ns < event.start_ns
-                self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
+                inputs = self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
                 if goes_on:
                     span = operator.end_ns, event.start_ns
                     pool = self._draft.lane(_POOL)
@@ -181,6 +182,7 @@ class Host:
                         pool,
                         *span,
                         operation=operator.name,
+                        inputs=inputs,
                     )
                     self.handed_off.append(span)
         for operator, lane in chain(*running.values()):  # Older versions mark no ends.

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profmagic._readers.xla import shapes
+from profmagic._readers.xla.named_scopes import scope_in
 from profmagic._readers.xla.planes import Stats
 from profmagic._readers.xla.schema import Malformed, parsed
-from profmagic._trace.model import Inputs
+from profmagic._trace.model import Inputs, Scope
 
 COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
 CONTROL_FLOW = frozenset({"while", "conditional", "call"})
@@ -22,6 +23,7 @@ COLLECTIVE = re.compile(
 )
 
 _PARTIAL_READS = frozenset({b"slice", b"dynamic-slice", b"dynamic-update-slice", b"gather"})
+_PRODUCTS = (b"dot", b"convolution")
 _MOST_WINDOW_PLACES = 10**8
 _DEEPEST_FUSION = 4
 
@@ -82,9 +84,15 @@ class _Program:
             operands = [shapes.of_message(each) for each in self._operands(home, instruction)]
         except KeyError:
             return Operation(name, opcode, None)
-        inputs = shapes.as_inputs(operands)
+        inputs = shapes.as_inputs(operands)._replace(scope=_scope(instruction))
         try:
             parts = list(self._parts(home, instruction, _DEEPEST_FUSION))
+            # A fusion may span scopes. Most of its time goes to a product, if it has one.
+            products = (_scope(part) for _, part in parts if part.opcode in _PRODUCTS)
+            others = (_scope(part) for _, part in reversed(parts))
+            inputs = inputs._replace(
+                scope=next(filter(None, (*products, inputs.scope, *others)), None)
+            )
             counts = [count for part in parts if (count := self._flops(*part)) is not None]
             if counts:
                 sizes = [each.size_bytes for each in (*operands, *_results(instruction))]
@@ -118,7 +126,7 @@ class _Program:
         is_gemm = kind.startswith((b"__cublas$gemm", b"__cublas$lt$matmul"))
         if kind in (b"ragged-dot", b"scaled-dot") or b"grouped" in kind:
             raise ValueError
-        if not (is_gemm or kind in (b"dot", b"convolution") or kind.startswith(b"__cudnn$conv")):
+        if not (is_gemm or kind in _PRODUCTS or kind.startswith(b"__cudnn$conv")):
             return None
         first, second, *_ = self._operands(home, instruction)
         result = (instruction.shape.members or [instruction.shape])[0]
@@ -133,6 +141,10 @@ class _Program:
             b"__cudnn$convBackwardFilter": (first, second),
         }.get(kind, (first, result))
         return _convolution_flops(instruction, data.sizes, output.sizes)
+
+
+def _scope(instruction: Any) -> Scope | None:
+    return scope_in(instruction.origin.name.decode(errors="replace"))
 
 
 def _results(instruction: Any) -> list[shapes.Shape]:

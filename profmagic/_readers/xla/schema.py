@@ -26,10 +26,11 @@ _MESSAGES = {
     "Hlo": "1 module Module",
     "Module": "3 computations *Computation",
     "Computation": "2 instructions *Instruction, 5 id int64",
-    "Instruction": "1 name bytes, 2 opcode bytes, 3 shape Shape, 15 window Window, "
-    "16 convolution ConvolutionAxes, 28 target bytes, 30 dot DotAxes, 35 id int64, "
-    "36 operands *int64, 38 calls *int64, 43 backend_config bytes, 50 feature_groups int64, "
-    "58 batch_groups int64",
+    "Instruction": "1 name bytes, 2 opcode bytes, 3 shape Shape, 7 origin Origin, "
+    "15 window Window, 16 convolution ConvolutionAxes, 28 target bytes, 30 dot DotAxes, "
+    "35 id int64, 36 operands *int64, 38 calls *int64, 43 backend_config bytes, "
+    "50 feature_groups int64, 58 batch_groups int64",
+    "Origin": "2 name bytes",
     "Shape": "2 type int64, 3 sizes *int64, 4 members *Shape, 6 is_dynamic *bool",
     "Window": "1 axes *WindowAxis",
     "WindowAxis": "1 size int64, 2 stride int64, 3 padding int64, 5 dilation int64, "

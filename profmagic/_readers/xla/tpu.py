@@ -10,6 +10,7 @@ import numpy as np
 from profmagic._readers.draft import Draft
 from profmagic._readers.xla import planes, shapes
 from profmagic._readers.xla.host import Host
+from profmagic._readers.xla.named_scopes import scope_in
 from profmagic._readers.xla.planes import Event, Plane, Stats, nanoseconds, whole
 from profmagic._readers.xla.programs import COLLECTIVE, CONTROL_FLOW, COPY, Programs
 from profmagic._trace.facts import FENCE
@@ -85,7 +86,8 @@ def _facts(name: str, stats: Stats, programs: Programs) -> _Facts:
         if opcode in CONTROL_FLOW or (opcode == "custom-call" and not flops):
             flops = None
         moved = None if flops is None else whole(stats, "bytes_accessed")
-        inputs = inputs._replace(of_kernel=True, flops=flops, moved_bytes=moved)
+        scope = inputs.scope or scope_in(str(stats.get("tf_op", "")))
+        inputs = inputs._replace(of_kernel=True, flops=flops, moved_bytes=moved, scope=scope)
     is_collective = any(COLLECTIVE.match(each) for each in (opcode, category))
     flags = Flag.COMMUNICATION if is_collective else Flag.COPIES if COPY.match(name) else Flag(0)
     return _Facts(opcode in CONTROL_FLOW, flags, inputs)

@@ -88,7 +88,7 @@ class CellWords:
         if (saving_us := finding.cell_saving_us) is None:
             return None
         return (
-            f"Could save up to {wording.duration(saving_us)} of the cell's "
+            f"Could save about {wording.duration(saving_us)} of the cell's "
             f"{wording.duration(self.cell.own_ns / 1000)}"
         )
 

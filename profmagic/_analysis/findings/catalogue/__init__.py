@@ -2,7 +2,7 @@
 
 Besides its template's values, a note may have `saving_us` (in each step), `cell_saving_us`,
 `place`, `span_ns` and `slice_name`, which the finding then carries. `cell_share` is the saving's
-share of the part of the cell that repeats.
+share of the part of the cell that repeats, and `is_next` says that no other fix pays sooner.
 """
 
 from __future__ import annotations
@@ -56,9 +56,11 @@ def _finding(note: Note) -> Finding:
     severity, title, evidence, fix = ENTRIES[note.id, note.cause]
     values = dict(note.values)
     if severity == "by saving":
-        share = min(values["saving"].fraction, values.get("cell_share", 1))
+        saving = values["saving"]
+        share = min(saving.fraction, values.get("cell_share", 1))
+        share = saving.later_us / saving.step_us if values.get("is_next") else share
         severity = "warning" if share > WARNING_SHARE else "info"
-        values["saving_us"] = values["saving"].part_us
+        values["saving_us"] = saving.part_us
         evidence += SAVING
     elif severity == "by cost":
         severity = "warning" if values["cost"].is_large else "info"

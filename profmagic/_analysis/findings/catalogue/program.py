@@ -15,6 +15,7 @@ _GROWTH = (
     "{first_step} to {last:size} after step {last_step}."
     "[ At that rate it is full in {steps_left:,.0f} steps.]"
 )
+_EXPOSED = "Collectives[ {place:place}] run with no compute beside them for {exposed:share}."
 _REFUSED = Entry(
     "warning",
     "An allocation failed",
@@ -35,8 +36,8 @@ ENTRIES: Entries = {
     ("input-bound", ""): Entry(
         "by saving",
         "The step waits for its data",
-        "[{on_device:if}The device sits idle for {saving:share} while a batch is fetched"
-        "|Fetching batches takes {saving:share}][ {place:place}]."
+        "[{on_device:if}The device sits idle for {waited:share} while a batch is fetched"
+        "|Fetching batches takes {waited:share}][ {place:place}]."
         "[{awaited:if} Without the profiler, some of that may overlap with the step before.]",
         "[{in_main_process:if}Batches are made in the main process. Give the DataLoader "
         "num_workers=2 or more and persistent_workers=True, or make each sample cheaper: "
@@ -66,29 +67,79 @@ ENTRIES: Entries = {
         "by saving",
         "The device finishes its kernels faster than the host launches them",
         "The host launches {launches:count(kernel)}{saving:per_step}, half of them shorter than "
-        "{usual_us:duration}, and between them the device idles for {saving:share}."
+        "{usual_us:duration}, and between them the device idles for {idle:share}."
         "[{has_stacks:if} Recording Python stacks slows the host, and so overstates this.]",
         "Use a larger batch, or fewer and larger operations."
-        '[{in_torch:if} torch.compile(model, mode="reduce-overhead") fuses them.'
-        "[ The optimizer launches {by_optimizer:.0%} of them: try fused=True.]]",
+        "[{in_torch:if}[{is_compiled:if} The model is compiled already; "
+        'mode="reduce-overhead" would launch its kernels as one graph.'
+        '| model = torch.compile(model, mode="reduce-overhead") fuses them.]]',
+    ),
+    ("cold-start", ""): Entry(
+        "warning",
+        "Much of this recording is a cold start",
+        "First calls take {cold_us:duration} of the {whole_us:duration} recorded ({share:.0%}), "
+        "chiefly in {slice_name}[ {place:place}]. They set up the device, load kernels, reserve "
+        "memory and choose algorithms, and later calls will not.",
+        "Warm up first: [{is_ours:if}run the cell again, or record later steps with --steps."
+        "|run the code once or twice before the profiler starts.]",
+    ),
+    ("host-operator", ""): Entry(
+        "by saving",
+        "An operator runs on the CPU while the device has nothing to do",
+        "The device idles for {idle:share} while the host is in {slice_name}[ {place:place}].",
+        '[{in_torch:if}Make its tensors on the device, with device="{device}", or move them there '
+        "first.|Do that work on the device.] If it prepares data, do it ahead of time.",
+    ),
+    ("per-tensor-optimizer", ""): Entry(
+        "by saving",
+        "The optimizer updates one tensor at a time",
+        "Each update[ {place:place}] launches {kernels:count(kernel)}. That takes the host "
+        "{host_us:duration}, for {device_us:duration} of work on the device.",
+        "Make the optimizer with fused=True, or with foreach=True if it has no fused form.",
+    ),
+    ("fusable-chains", ""): Entry(
+        "by saving",
+        "Chains of small kernels each read and write the same tensors",
+        "{kernels:count(kernel)}{saving:per_step} that do elementwise work, reductions or copies "
+        "run in {chains:count(chain)}, and take {spent:share}[, most of it in {module}]"
+        "[ {place:place}]. Fused, each chain would be one kernel.",
+        "model = torch.compile(model) fuses them. So do F.rms_norm, F.layer_norm and "
+        "F.scaled_dot_product_attention, in place of code that spells those out.",
+    ),
+    ("layout-conversions", ""): Entry(
+        "by saving",
+        "Convolutions convert their tensors to another layout and back",
+        "{kernels:count(kernel)}{saving:per_step} only rearrange data for a convolution"
+        "[ {place:place}], and take {spent:share}.",
+        "model = model.to(memory_format=torch.channels_last), and the same for its input.",
     ),
     ("pageable-copy", ""): Entry(
         "by saving",
         "Data reaches the device from memory that is not pinned",
         "{copies:count(transfer)}{saving:per_step}[ of {moved:size} in all][ {place:place}] cannot "
-        "overlap with compute, and hold up the device for {saving:share}.",
-        "[{in_torch:if}Give the DataLoader pin_memory=True, and copy with "
-        ".to(device, non_blocking=True). Data that fits can stay on the device."
+        "overlap with compute, and hold up the device for {exposed:share}.",
+        "[{in_torch:if}[{has_loader:if}Give the DataLoader pin_memory=True|Call .pin_memory() once "
+        "on the tensor], and copy with .to(device, non_blocking=True). Data that fits can stay on "
+        "the device."
         "|Copy from pinned memory, or keep data that fits on the device.]",
     ),
     ("exposed-communication", ""): Entry(
         "by saving",
         "Communication is not hidden behind compute",
-        "Collectives[ {place:place}] run with no compute beside them for {saving:share}. That "
-        "includes any wait for slower ranks.",
+        _EXPOSED + " That includes any wait for slower ranks.",
         "First rule out a slow rank with profmagic.ranks(folder). Then do more work per exchange "
-        "(a larger batch, or gradient accumulation[{in_torch:if} under no_sync()]), send 16-bit "
-        "values, or start collectives earlier and wait for them later.",
+        "(a larger batch[{trains:if}, or gradient accumulation[{in_torch:if} under no_sync()]]), "
+        "[{in_32_bits:if}send 16-bit values, ]or start collectives earlier and wait for them "
+        "later.",
+    ),
+    ("exposed-communication", "late-rank"): Entry(
+        "by saving",
+        "The collectives mostly wait for [rank {rank}|a late rank]",
+        _EXPOSED + " For {waiting:.0%} of their time they [wait for rank {rank}|do not move data, "
+        "to judge by their sizes and by the quickest of them].",
+        "A faster network would not help. [Open rank {rank}'s recording|Find the late rank with "
+        "profmagic.ranks(folder)], and look for larger batches, slower data loading or extra work "
+        "such as logging.",
     ),
     ("straggler", ""): Entry(
         "warning",
@@ -131,13 +182,13 @@ ENTRIES: Entries = {
         "by saving",
         "Matrix sizes do not suit the tensor cores",
         "16-bit products with a size that is no multiple of {alignment}, chiefly {size:,}, take "
-        "{saving:share}[ {place:place}]. Such sizes get slower kernels.",
+        "{spent:share}[ {place:place}]. Such sizes get slower kernels.",
         "Pad {size:,} to {aligned:,}, or better {well_aligned:,}. It is usually a vocabulary, a "
         "number of classes or a sequence length.",
     ),
     ("varying-shapes", "costly"): _VARYING._replace(
         evidence=_VARYING.evidence
-        + " Compiling and reserving memory for new shapes takes {saving_us:duration} a step."
+        + " Compiling and reserving memory for new shapes takes {set_up_us:duration} a step."
     ),
     ("varying-shapes", "free"): _VARYING._replace(
         severity="info",

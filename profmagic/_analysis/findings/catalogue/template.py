@@ -31,7 +31,13 @@ class Entry(NamedTuple):
 Entries = dict[tuple[str, str], Entry]
 """By id and cause."""
 
-SAVING = " At most {saving_us:duration} could be saved{saving:in_each_step}."
+SAVING = " {saving:estimate}"
+
+_ONCE = {
+    "data": "the step would still wait for its data. Once that is fixed",
+    "host": "the device would then wait for the host. Once the host is quicker",
+    "device": "the host would then wait for the device. Once the device has less to do",
+}
 
 _TOKEN = re.compile(r"\{[^}]*\}|[\[|\]]|[^{\[|\]]+")
 
@@ -72,6 +78,21 @@ def _share(share: Share) -> str:
     return f"{wording.duration(share.part_us)} of {what} ({share.fraction:.0%})"
 
 
+def _estimate(saving: Share) -> str:
+    # Recording slows a step, so a part of it can be more than the whole of an unrecorded one.
+    step = "step" if saving.is_unrecorded else "recorded step"
+    amount = wording.duration(saving.part_us) + (f" in each {step}" if saving.is_stepped else "")
+    if saving.later_us and saving.held_up_by:
+        now = f"only about {amount}" if saving.fraction >= 0.001 else "nothing"
+        return (
+            f"Fixing it now would save {now}, because {_ONCE[saving.held_up_by]}, this would save "
+            f"about {wording.duration(saving.later_us)}."
+        )
+    if saving.is_a_guess:
+        return f"If nothing else then held the step up, fixing it would save about {amount}."
+    return f"Fixing it would save {f'about {amount}' if saving.part_us else 'nothing for now'}."
+
+
 def _cost(cost: Cost) -> str:
     """Such as "2.40 s of the cell's 4.80 s (50%)"."""
     part, whole = wording.duration(cost.part_us), wording.duration(cost.cell_us)
@@ -109,7 +130,6 @@ _FORMATS: dict[str, Callable[..., str | None]] = {
     "cost": _cost,
     "line": _line,
     "per_step": lambda share: " a step" if share.is_stepped else "",
-    # Recording slows a step, so a part of it can be more than the whole of an unrecorded one.
-    "in_each_step": lambda share: " in each recorded step" if share.is_stepped else "",
+    "estimate": _estimate,
     "place": _place,
 }

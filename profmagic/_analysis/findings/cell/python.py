@@ -21,7 +21,10 @@ _NOTABLE_ESTIMATED_SHARE = 0.1
 
 def python_bound(costs: Costs) -> Iterator[Note]:
     cell, seen, sites, ticks = costs.cell, costs.seen, costs.cell.sites, costs.cell.ticks
-    if not len(sites):
+    # TensorFlow's operators are not recorded, and would pass for Python.
+    if not len(sites) or (
+        seen.trace.run and any(each.id == "no-operators" for each in seen.trace.run.findings)
+    ):
         return
     has_framework = not ran_no_operator(seen.trace) or seen.is_stepped
     is_hot, is_comprehension = plain_python.in_hot_loops(cell), sites.matching(_COMPREHENSION)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import Scale, in_steps, main_name, place_of
 from profmagic._analysis.findings.mistakes import code, operators
 from profmagic._analysis.tables import Groups
@@ -35,7 +36,9 @@ def anomaly_detection(seen: Digest) -> Note | None:
     switch = code.line_with(seen, _SWITCHED_ON)
     return Note(
         "anomaly-detection",
-        saving=scale.of((checking_ns + _noting_stacks_ns(seen, work_ns)) / 1000),
+        saving=savings.less_for_the_host(
+            seen, (checking_ns + _noting_stacks_ns(seen, work_ns)) / 1000
+        ),
         place=switch or place_of(trace, checks),
         slice_name=main_name(trace, checks),
         is_the_switch=switch is not None,

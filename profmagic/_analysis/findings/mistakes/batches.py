@@ -6,9 +6,11 @@ import numpy as np
 
 from profmagic._analysis import flops
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import Scale, main_name
+from profmagic._analysis.findings import savings
+from profmagic._analysis.findings.evidence import Scale, has_a_loader, main_name
 from profmagic._analysis.findings.mistakes import code, loops, operators
 from profmagic._analysis.findings.mistakes.operators import Shapes
+from profmagic._analysis.replay import Change
 from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Meaning, WorkKind
@@ -36,7 +38,7 @@ def small_batch(seen: Digest) -> Note | None:
     shared = _shared_by_a_batch(seen, called)
     if shared < _LEAST_SHARED_SHARE or _operator_share(seen, called) < _LEAST_OPERATOR_SHARE:
         return None
-    has_loader = trace.doing(WorkKind.LOADING, WorkKind.LOADING_FROM_WORKERS).any()
+    has_loader = has_a_loader(trace)
     loop = loops.loop_around(seen, products)
     # In a rollout, or in sampling, each input follows from the last output.
     if loop and loops.needs_the_turn_before(loop.node):
@@ -44,9 +46,14 @@ def small_batch(seen: Digest) -> Note | None:
     if not (has_loader or (loop and loops.takes_items(loop.node))):
         return None
     setting = code.line_with(seen, rf"batch_size\s*=\s*{batch}\b") if has_loader else None
+    left = 1 - shared * (1 - batch / _BETTER_BATCH)
     return Note(
         "small-batch",
-        saving=scale.of(scale.total_us * shared * (1 - batch / _BETTER_BATCH)),
+        saving=savings.saved(
+            seen,
+            scale.total_us * (1 - left),
+            Change(host=left) | savings.of_work(np.arange(len(slices)), left),
+        ),
         place=setting or (loop.place if loop else code.place_of_call(seen, products)),
         slice_name=main_name(trace, products),
         batch=batch,

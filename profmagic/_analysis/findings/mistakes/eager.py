@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import WARNING_SHARE, Scale, in_steps, main_name
 from profmagic._analysis.findings.mistakes import code, operators
 from profmagic._trace.intervals import Intervals
@@ -54,7 +55,7 @@ def not_jitted(seen: Digest) -> Note | None:
     return Note(
         "not-jitted",
         "eager" if is_unjitted else "transformed",
-        saving=scale.of(min(saving_us, scale.total_us)),
+        saving=savings.less_for_the_host(seen, min(saving_us, scale.total_us)),
         place=code.place_around(seen, calls),
         slice_name=main_name(trace, calls),
         calls=scale.count(len(eager)),

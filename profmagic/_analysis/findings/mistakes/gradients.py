@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import Scale, main_name
 from profmagic._analysis.findings.mistakes import code, evaluation, operators, unfrozen
 from profmagic._trace.holdings import free_rows
@@ -59,7 +60,7 @@ def _never_computed(seen: Digest) -> Note | None:
     saving_ns = min(nodes * _NODE_NS, slices.duration_ns[unused].sum())
     if not trace.accelerators:
         saving_ns = min(saving_ns + (held_bytes or 0) * scale.steps * _BYTE_NS, spent_ns)
-    saving = scale.of(saving_ns / 1000)
+    saving = savings.less_for_the_host(seen, saving_ns / 1000)
     return Note(
         "needless-gradients",
         "some" if len(backward) else "all",

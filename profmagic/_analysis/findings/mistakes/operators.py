@@ -9,14 +9,15 @@ from contextlib import suppress
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import in_steps
+from profmagic._analysis.findings import savings
+from profmagic._analysis.findings.evidence import Share, in_steps
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Meaning
-from profmagic._trace.model import NONE, Flag, Ints, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Mask, Trace
 from profmagic._trace.nesting import nearest
 
 Shapes = list[list[int]]
@@ -80,6 +81,14 @@ def cost_ns(seen: Digest, rows: Ints) -> Ints:
     """With all inside them: on an accelerator their kernels' time, and else their own."""
     trace = seen.trace
     return (seen.costs.device_ns if trace.accelerators else trace.slices.duration_ns)[rows]
+
+
+def saved(seen: Digest, rows: Ints, shares: Floats, with_calls: bool = False) -> Share:
+    """If these shares of the operators' work went, and `with_calls` of the host's time in them."""
+    change = savings.of_launches(seen, rows, 1 - shares)
+    if with_calls and len(rows):
+        change |= savings.of_spans(seen, rows, 1 - float(shares.mean()))
+    return savings.saved(seen, (cost_ns(seen, rows) * shares).sum() / 1000, change)
 
 
 def around(trace: Trace, rows: Ints) -> Mask:

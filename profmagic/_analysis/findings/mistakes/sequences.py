@@ -41,7 +41,7 @@ def no_kv_cache(seen: Digest) -> Note | None:
     sorts = Groups.by(slices.name[called], slices.inputs[called])
     lengths_of_sort = np.bincount(sorts.of_row[Groups.by(sorts.of_row, tokens).first])
     repeats = lengths_of_sort[sorts.of_row] <= len(np.unique(tokens)) / 2
-    saving = scale.of((operators.cost_ns(seen, called) * (1 - 1 / tokens))[repeats].sum() / 1000)
+    saving = operators.saved(seen, called[repeats], (1 - 1 / tokens)[repeats])
     spans_steps = runs.max() >= scale.steps and len(opens) <= scale.steps + 1
     switch = code.line_with(seen, _CACHE_OFF)
     note = Note(
@@ -78,7 +78,7 @@ def _self_attention_length(meaning: Meaning, shapes: Shapes) -> int:
 
 
 def mostly_padding(seen: Digest) -> Note | None:
-    trace, scale = seen.trace, Scale(seen)
+    trace = seen.trace
     masks = [each for each in trace.padding if 0 < each.tokens <= each.rows * each.length]
     if not masks:
         return None
@@ -93,8 +93,7 @@ def mostly_padding(seen: Digest) -> Note | None:
     products = rows[operators.around(trace, operators.forward_products(seen))[rows]]
     if not len(products):
         return None
-    spent_ns = operators.cost_ns(seen, rows)
-    saving = scale.of((spent_ns * (1 - real**power)).sum() / 1000)
+    saving = operators.saved(seen, rows, 1 - real**power)
     if saving.fraction <= WARNING_SHARE:
         return None
     return Note(

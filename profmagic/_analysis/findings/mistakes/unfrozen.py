@@ -41,7 +41,7 @@ def never_applied(seen: Digest) -> Note | None:
     np.maximum.at(needed_until_ns, seen.step_of_slice[needed], slices.end_ns[needed])
     # Frozen layers ahead of all trained ones need no backward pass. Others still need half of it.
     is_past = slices.start_ns[nodes] > needed_until_ns[seen.step_of_slice[nodes]]
-    saving = scale.of((operators.cost_ns(seen, nodes) * np.where(is_past, 1, 0.5)).sum() / 1000)
+    saving = operators.saved(seen, nodes, np.where(is_past, 1, 0.5), with_calls=True)
     if saving.fraction <= WARNING_SHARE:
         return None
     return Note(

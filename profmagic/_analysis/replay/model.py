@@ -1,0 +1,139 @@
+"""A trace that was found fit to be replayed, and the names for changes to it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from profmagic._analysis import kinds
+from profmagic._analysis.history import Pace
+from profmagic._analysis.operators import Costs
+from profmagic._analysis.replay.change import Change
+from profmagic._analysis.replay.on_a_cpu import CpuReplay
+from profmagic._analysis.replay.on_a_device import DeviceReplay
+from profmagic._analysis.steps import idle_has_causes
+from profmagic._analysis.tables import Table
+from profmagic._errors import ProfileError
+from profmagic._trace import scopes, wording
+from profmagic._trace.meanings import Category
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Trace
+
+FACTORS = (*kinds.NAMES, "copy", "data", "host")
+
+_ERROR_ON_ONE_STREAM, _ERROR_ON_SEVERAL = 0.01, 0.05
+_LEAST_HOST_FACTOR = 0.1
+_NOTABLE_WAIT_SHARE = 0.1
+
+
+class Replay:
+    def __init__(
+        self,
+        trace: Trace,
+        steps: Table,
+        costs: Costs,
+        category: Ints,
+        pace: Pace | None,
+        has_workers: bool,
+    ) -> None:
+        """The trace has steps. `pace` is that of the same steps without the profiler.
+
+        Raises ProfileError with the reason if it cannot be replayed.
+        """
+        self._trace, self._category, self._pace = trace, category, pace
+        self._waits_for_workers = bool(
+            pace and has_workers and pace.data_us > _NOTABLE_WAIT_SHARE * pace.step_us
+        )
+        if not len(trace.steps) or not steps["duration_us"].sum():
+            raise _refusal("it has no work")
+        self.recorded_us = float(steps["duration_us"].mean())
+        self._machine: CpuReplay | DeviceReplay
+        if not trace.accelerators:
+            self._machine = CpuReplay(trace, costs)
+            return
+        if np.isnan(steps["compute_us"]).any():
+            raise _refusal("its device times are missing or damaged")
+        work = np.flatnonzero(trace.slices.of_kind(*DEVICE_WORK))
+        if not idle_has_causes(trace):
+            raise _refusal("it does not say when the device's work was launched")
+        if not trace.shows_waits:
+            raise _refusal("it does not show where the host waits for the device")
+        if np.all(trace.step_rows(work[scopes.host_side(trace, work) != NONE]) == NONE):
+            raise _refusal("its steps launch no work on the device")
+        self._machine = machine = DeviceReplay(trace, self.recorded_us * 1000)
+        replayed_us = self.step_us(Change())
+        most = _ERROR_ON_ONE_STREAM if machine.streams == 1 else _ERROR_ON_SEVERAL
+        if abs(replayed_us / self.recorded_us - 1) > most:
+            raise _refusal(
+                f"unchanged, a step comes out at {wording.duration(replayed_us)} where it took "
+                f"{wording.duration(self.recorded_us)}, so the device waits for something that "
+                "the trace lacks"
+            )
+
+    def step_us(self, change: Change) -> float:
+        """From the steps as they were recorded."""
+        return self._machine.step_ns(change) / 1000
+
+    def estimate_us(self, change: Change) -> float:
+        """From the steps as they run without the profiler, as far as the ledger tells."""
+        step_us = self.step_us(change | self._without_the_profiler)
+        # Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
+        if self._pace and self._waits_for_workers:
+            return max(step_us, self._pace.step_us * change.data)
+        return step_us
+
+    @cached_property
+    def usual_us(self) -> float:
+        return self.estimate_us(Change())
+
+    @property
+    def is_as_recorded(self) -> bool:
+        return self._without_the_profiler.host == 1 and not self._waits_for_workers
+
+    @cached_property
+    def limits(self) -> dict[str, Change]:
+        """What can set the pace of a step, each with the change that takes it out of the way."""
+        work = np.flatnonzero(self._trace.slices.of_kind(*DEVICE_WORK))
+        return {
+            "data": Change(data=0),
+            "host": Change(data=0, host=0),
+            "device": Change(work=((work, 0),)),
+        }
+
+    @cached_property
+    def _without_the_profiler(self) -> Change:
+        """Recording slows the host. This speeds it up until the step is that of the ledger."""
+        pace = self._pace
+        if pace is None or pace.is_disturbed or pace.step_us >= self.recorded_us:
+            return Change()
+        low, high = _LEAST_HOST_FACTOR, 1.0
+        # Where the host does not set the pace, the difference has another cause.
+        target_us = max(pace.step_us, self.step_us(Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM))
+        for _ in range(7):
+            middle = (low + high) / 2
+            is_slow = self.step_us(Change(host=middle)) > target_us
+            low, high = (low, middle) if is_slow else (middle, high)
+        return Change(host=high if high == 1 else (low + high) / 2)
+
+    def change(self, **factors: float) -> Change:
+        """By the names in FACTORS."""
+        slices = self._trace.slices
+        is_copy = slices.of_kind(Kind.COPY, Kind.MEMSET) | slices.flagged(Flag.COPIES)
+        work = [
+            (np.flatnonzero((self._category == each) & ~is_copy), factors[each.name.lower()])
+            for each in Category
+            if each.name.lower() in factors
+        ]
+        work += [(np.flatnonzero(is_copy), factors["copy"])] if "copy" in factors else []
+        return Change(factors.get("data", 1), factors.get("host", 1), tuple(work))
+
+    def without_syncs(self) -> Change:
+        return Change(unawaited=self._machine.syncs)
+
+    @property
+    def has_loading(self) -> bool:
+        return bool(self._trace.slices.flagged(Flag.DATA_LOADING).any())
+
+
+def _refusal(reason: str) -> ProfileError:
+    return ProfileError(f"This recording cannot be replayed: {reason}.")

@@ -1,0 +1,68 @@
+"""The words about the kinds of work, and about what a change would gain."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from profmagic._analysis.replay import Replay
+from profmagic._analysis.report import Report
+from profmagic._trace import wording
+
+_LEAST_SHARE = 0.005
+_CHANGES = {
+    "data": "no loader",
+    "host": "no limit from the host",
+    "syncs": "no syncs",
+    "products": "products twice as fast",
+}
+_ON_A_CPU = _CHANGES | {"host": "no time between operators"}
+
+
+class Prediction(NamedTuple):
+    label: str
+    us: float
+    value: str
+
+
+class WhatIf(NamedTuple):
+    title: str
+    rows: list[Prediction]
+    refusal: str | None
+
+
+def kinds_title(report: Report) -> str:
+    return "Kernel time" if report.trace.accelerators else "Operator time"
+
+
+def kind_shares(report: Report) -> list[tuple[str, float]]:
+    table = report.digest.kinds
+    whole_us = table["total_us"].sum()
+    pairs = zip(table["kind"], table["total_us"].tolist(), strict=True)
+    return [(kind, us / whole_us) for kind, us in pairs if us > _LEAST_SHARE * whole_us]
+
+
+def utilisation(report: Report) -> str | None:
+    if (share := report.digest.utilisation) is None:
+        return None
+    amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    return f"{amount} of the device's peak FLOP/s"
+
+
+def what_if(report: Report) -> WhatIf | None:
+    """None where the question does not come up, as in a recording without work."""
+    digest, replay = report.digest, report.digest.replay
+    if not len(digest.kinds["kind"]):
+        return None
+    if not isinstance(replay, Replay):
+        return WhatIf("What if", [], str(replay))
+    words = _CHANGES if report.trace.accelerators else _ON_A_CPU
+    now, *others = digest.outcomes
+    unchanged = "As recorded" if replay.is_as_recorded else "As it runs unrecorded"
+    rows = [Prediction(unchanged, now.step_us, wording.duration(now.step_us))]
+    for changes, step_us in others:
+        gain = 1 - step_us / now.step_us
+        effect = f"−{gain:.0%}" if gain >= _LEAST_SHARE else "no gain"
+        label = " and ".join(words[each] for each in changes).capitalize()
+        rows.append(Prediction(label, step_us, f"{wording.duration(step_us)} ({effect})"))
+    subject = "the mean step" if digest.is_stepped else "the recording"
+    return WhatIf(f"What if: estimates of {subject}", rows, None)
