@@ -171,7 +171,7 @@ function wholeCell(state: State, cell: CellContent, tooltip: Tooltip): Child[] {
     first !== null &&
       section(
         "Change this first",
-        "Of the most urgent findings, the one that could save the most.",
+        "Of the most urgent findings, the one that would save the most.",
         findingCards(state, [first]),
       ),
     overTime(state, cell, tooltip),

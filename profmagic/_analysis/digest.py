@@ -46,6 +46,10 @@ class Digest:
         return steps.as_one_step(self.trace)
 
     @cached_property
+    def _as_the_hosts_steps(self) -> Trace:
+        return self.trace if len(self.trace.steps) else steps.until_the_host_ends(self.as_steps)
+
+    @cached_property
     def of_steps_alone(self) -> Digest:
         """An opened file may hold more than its steps."""
         trace = self.trace
@@ -114,14 +118,14 @@ class Digest:
 
     @cached_property
     def phases(self) -> Phases:
-        return Phases(self.as_steps)
+        return Phases(self._as_the_hosts_steps)
 
     @cached_property
     def replay(self) -> Replay | ProfileError:
         """Or why there is none."""
         if (timed := self.of_timed_steps or self) is not self:
             return timed.replay
-        cell, trace = self.cell, self.as_steps
+        cell, trace = self.cell, self._as_the_hosts_steps
         pace = cell.history.pace if cell and len(recorded_steps(cell, trace)) else None
         has_workers = bool(cell and any(each.workers for each in cell.ledger.loaders))
         try:

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from profmagic._analysis.lines import device_share_unknown, launched_work, sums_by
+from profmagic._analysis.lines import causes, device_share_unknown, launched_work, sums_by
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.tables import Groups, Table
 from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import NONE, Flag, Ints, Kind, Trace
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Trace
 from profmagic._trace.passes import backward_passes
 
 NAMES = ("data", "forward", "backward", "optimizer", "other")
@@ -33,7 +33,13 @@ class Phases:
 
     @property
     def are_known(self) -> bool:
-        return self._spans["forward"].total_ns > 0
+        """Not if most work is in graphs that run outside them, since a graph can hold any."""
+        trace, slices = self._trace, self._trace.slices
+        work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
+        graphs = work[slices.flagged(Flag.GRAPH)[work]]
+        unplaced = graphs[self.of(causes(trace, graphs)) == NAMES.index("other")]
+        is_hidden = slices.duration_ns[unplaced].sum() > slices.duration_ns[work].sum() / 2
+        return self._spans["forward"].total_ns > 0 and not is_hidden
 
     def of(self, rows: Ints) -> Ints:
         """For the host's slices: their places in NAMES, or NONE outside the steps."""

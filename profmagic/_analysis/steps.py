@@ -36,6 +36,15 @@ def as_one_step(trace: Trace) -> Trace:
     return replace(trace, steps=Steps.of([span]))
 
 
+def until_the_host_ends(trace: Trace) -> Trace:
+    """For a whole trace as one step, whose end may be the device's alone."""
+    slices, steps = trace.slices, trace.steps
+    end_ns = slices.end_ns[~slices.of_kind(*ON_DEVICE)].max(initial=0)
+    return replace(
+        trace, steps=replace(steps, end_ns=np.clip(end_ns, steps.start_ns, steps.end_ns))
+    )
+
+
 def step_table(trace: Trace) -> Table:
     slices, steps = trace.slices, trace.steps
     begin_ns, end_ns = extents_ns(trace)

@@ -54,6 +54,7 @@ _MEANINGS = [
         r"triton_\w+|Torch-Compiled Region.*|CompiledFunction\w*|## Call CompiledFx.*": Meaning(
             WorkKind.COMPILED
         ),
+        r"nccl\w*Kernel_Broadcast.*|(gloo|nccl):broadcast": Meaning(WorkKind.BROADCAST),
         r"aten::item": Meaning(WorkKind.VALUE_READ),
         r"torch::autograd::AccumulateGrad": Meaning(WorkKind.ACCUMULATION),
         r"aten::_is_any_true": Meaning(WorkKind.NAN_CHECK),

@@ -21,6 +21,7 @@ class WorkKind(Enum):
     EAGER_PRODUCT = auto()  # The same, for a matrix product or a convolution.
     DISPATCH = auto()  # Reads the arguments of a compiled function.
     MANY_TENSORS = auto()  # Updates a whole list of tensors with a few kernels.
+    BROADCAST = auto()  # Sends one rank's tensors to the others.
     COMPILED = auto()  # Runs code that a compiler has fused.
     OTHER = auto()
 

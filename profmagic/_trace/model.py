@@ -69,6 +69,7 @@ class Flag(IntFlag):
     EARLIER = 262144  # Device work that was launched before the steps, and is not counted.
     COPIES = 524288  # A kernel that only copies, or waits for a copy.
     LAUNCHES = 1048576  # A call that always launches a kernel, or a graph of them.
+    WITHIN_DEVICE = 2097152  # A copy from one place on a device to another.
 
 
 class Purpose(IntEnum):

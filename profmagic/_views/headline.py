@@ -89,7 +89,10 @@ _STATUS = {
 
 def title(report: Report) -> str:
     name = report.trace.run.name if report.trace.run else report.path.name
-    return f"{name} · rank {report.trace.rank} of {len(report.ranks)}" if report.ranks else name
+    if not report.ranks:
+        return name
+    has_all = max(report.trace.waits_for_ranks_ns, default=0) < len(report.ranks)
+    return f"{name} · rank {report.trace.rank}" + (f" of {len(report.ranks)}" if has_all else "")
 
 
 def status_note(report: Report) -> str | None:
@@ -180,7 +183,12 @@ def time_figure(report: Report) -> Figure:
     time, durations = report.digest.step_time, report.digest.breakdown["duration_us"]
     if not report.digest.is_stepped or time.recorded_us is None:
         value = wording.duration(durations[0]) if len(durations) else "unknown"
-        return Figure("Duration", value, "", "How long the recorded work took, less any compiling.")
+        earlier_us = _earlier_work_us(report) if len(durations) else 0
+        is_notable = len(durations) and durations[0] + earlier_us > durations[0] * _NOTABLY_MORE
+        detail = f"after {wording.duration(earlier_us)} of earlier work" if is_notable else ""
+        return Figure(
+            "Duration", value, detail, "How long the recorded work took, less any compiling."
+        )
     detail = f"median of {time.recorded_count}" if len(durations) > 1 else ""
     host_us = float(np.median(report.digest.steps["host_us"]))
     if len(durations) == 1 and host_us > time.recorded_us * _NOTABLY_MORE:
@@ -200,7 +208,8 @@ def time_figure(report: Report) -> Figure:
 
 
 def _earlier_work_us(report: Report) -> float:
-    return float(extents_ns(report.trace)[0][0] - report.trace.steps.start_ns[0]) / 1000
+    trace = report.digest.as_steps
+    return float(extents_ns(trace)[0][0] - trace.steps.start_ns[0]) / 1000
 
 
 def memory_figure(report: Report) -> Figure:

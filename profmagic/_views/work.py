@@ -35,6 +35,9 @@ def kinds_title(report: Report) -> str:
 
 
 def kind_shares(report: Report) -> list[tuple[str, float]]:
+    """Empty if kernels are missing from every step, since the rest may be of other kinds."""
+    if report.digest.of_timed_steps is None:
+        return []
     table = report.digest.kinds
     whole_us = table["total_us"].sum()
     pairs = zip(table["kind"], table["total_us"].tolist(), strict=True)
@@ -57,11 +60,12 @@ def what_if(report: Report) -> WhatIf | None:
         return WhatIf("What if", [], str(replay))
     words = _CHANGES if report.trace.accelerators else _ON_A_CPU
     now, *others = digest.outcomes
-    unchanged = "As recorded" if replay.is_as_recorded else "As it runs unrecorded"
+    unchanged = "Unchanged" if replay.is_as_recorded else "Unchanged, without the profiler"
     rows = [Prediction(unchanged, now.step_us, wording.duration(now.step_us))]
     for changes, step_us in others:
         gain = 1 - step_us / now.step_us
-        effect = f"−{gain:.0%}" if gain >= _LEAST_SHARE else "no gain"
+        effect = f"−{min(gain, 0.99):.0%}" if gain >= _LEAST_SHARE else "no gain"
+        effect += " or more" if gain > 1 - _LEAST_SHARE else ""
         label = " and ".join(words[each] for each in changes).capitalize()
         rows.append(Prediction(label, step_us, f"{wording.duration(step_us)} ({effect})"))
     subject = "the mean step" if digest.is_stepped else "the recording"

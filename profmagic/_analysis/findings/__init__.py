@@ -48,6 +48,7 @@ _RULES = (
             communication.exposed_communication,
             kernels.fusable_chains,
             kernels.layout_conversions,
+            kernels.graph_copies,
             shapes.fp32_matmul,
             shapes.bf16_matmul,
             shapes.unaligned_shapes,

@@ -20,6 +20,7 @@ from profmagic._analysis.findings.evidence import (
 )
 from profmagic._analysis.tables import Groups
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Flag, Floats, Inputs, Ints, Kind, Trace
 from profmagic._trace.notes import Note
 
@@ -42,6 +43,8 @@ def exposed_communication(seen: Digest) -> Note | None:
     if waited_ns < all_ns / 2:
         rank, waited_ns = None, _waited_ns(trace, rows).sum() if trace.accelerators else 0
     is_waiting = waited_ns >= all_ns / 2
+    trains = bool(slices.flagged(Flag.BACKWARD).any())
+    broadcasting = Intervals.of(slices, rows[trace.doing(WorkKind.BROADCAST)[rows]])
     return Note(
         "exposed-communication",
         "late-rank" if is_waiting else "",
@@ -55,7 +58,8 @@ def exposed_communication(seen: Digest) -> Note | None:
         exposed=scale.of(exposed_us),
         waiting=min(waited_ns / max(all_ns, 1), 1),
         rank=rank,
-        trains=slices.flagged(Flag.BACKWARD).any(),
+        trains=trains,
+        broadcasts=trains and broadcasting.total_ns >= all_ns / 2,
         in_32_bits=trace.have_type(rows, "float32").any(),
         in_torch=in_torch(trace),
     )

@@ -45,7 +45,7 @@ class Share(NamedTuple):
     is_unrecorded: bool = False  # Of the step as it runs without the profiler.
     is_a_guess: bool = False  # The trace cannot be replayed, so this is only the time spent.
     later_us: float | None = None  # The saving once what holds the step up is out of the way.
-    held_up_by: str | None = None  # A key of `Replay.limits`.
+    held_up_by: str | None = None  # A key of `Replay.limits`, or "profiled host".
 
     @property
     def fraction(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import (
+    WARNING_SHARE,
     Scale,
     heaviest,
     in_steps,
@@ -109,4 +110,21 @@ def layout_conversions(seen: Digest) -> Note | None:
         slice_name=main_name(trace, rows),
         spent=scale.of(spent_ns / 1000),
         kernels=scale.count(len(rows)),
+    )
+
+
+def graph_copies(seen: Digest) -> Note | None:
+    trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
+    is_replayed = slices.flagged(Flag.GRAPH)
+    rows = in_steps(seen, np.flatnonzero(slices.flagged(Flag.WITHIN_DEVICE) & ~is_replayed))
+    spent_us = slices.duration_ns[rows].sum() / 1000
+    if not is_replayed.any() or scale.share(spent_us) <= WARNING_SHARE:
+        return None
+    return Note(
+        "graph-copies",
+        saving=savings.saved(seen, spent_us, savings.of_work(rows)),
+        place=place_of(trace, rows),
+        slice_name=main_name(trace, rows),
+        spent=scale.of(spent_us),
+        copies=scale.count(len(rows)),
     )

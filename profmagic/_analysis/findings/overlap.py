@@ -29,12 +29,17 @@ _EXPLAINS_ON_ITS_LINE = {
 
 
 def worth_telling(notes: list[Note]) -> list[Note]:
-    """A fix that pays only after another waits its turn, unless nothing else is to be changed."""
+    """A fix that pays only after another waits its turn, unless nothing else is to be changed.
+
+    A host that has time to spare behind a busy device is as it should be.
+    """
     savings: list[Any] = [note.values.get("saving") for note in notes]
     is_urgent = any(each and each.fraction > WARNING_SHARE for each in savings)
     is_urgent |= any(note.id == "cold-start" or "cost" in note.values for note in notes)
     return [
-        note.with_values(is_next=not is_urgent) if saving and saving.later_us else note
+        note.with_values(is_next=not is_urgent and saving.held_up_by != "device")
+        if saving and saving.later_us
+        else note
         for note, saving in zip(notes, savings, strict=True)
         if note.id not in _ONLY_IF_THEY_SAVE
         or max(saving.part_us, saving.later_us or 0) >= _LEAST_SHARE * saving.step_us

@@ -13,7 +13,7 @@ from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints
 from profmagic._trace.nesting import nearest
 
-_MUCH_MORE = 4
+_MUCH_MORE, _NOTABLE_SHARE = 4, 0.05
 
 
 def saved(seen: Digest, total_us: float, change: Change) -> Share:
@@ -28,10 +28,13 @@ def saved(seen: Digest, total_us: float, change: Change) -> Share:
     found = Share(now_us, replay.usual_us, seen.is_stepped, not replay.is_as_recorded)
     if now_us * _MUCH_MORE >= spent.part_us:
         return found
+    notable_us = min(spent.part_us / _MUCH_MORE, replay.usual_us * _NOTABLE_SHARE)
     for name, other in replay.limits.items():
         later_us = replay.estimate_us(other) - replay.estimate_us(other | change)
-        if later_us > _MUCH_MORE * now_us and later_us > spent.part_us / _MUCH_MORE:
-            return found._replace(later_us=later_us, held_up_by=name)
+        if later_us > max(_MUCH_MORE * now_us, notable_us):
+            # Only a ledger tells how much the profiler slowed the host.
+            limit = "profiled host" if name == "host" and not seen.cell else name
+            return found._replace(later_us=later_us, held_up_by=limit)
     return found
 
 

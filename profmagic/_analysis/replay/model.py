@@ -57,7 +57,7 @@ class Replay:
         if not idle_has_causes(trace):
             raise _refusal("it does not say when the device's work was launched")
         if not trace.shows_waits:
-            raise _refusal("it does not show where the host waits for the device")
+            raise _refusal("it does not show all of the host's waits for the device")
         if np.all(trace.step_rows(work[scopes.host_side(trace, work) != NONE]) == NONE):
             raise _refusal("its steps launch no work on the device")
         self._machine = machine = DeviceReplay(trace, self.recorded_us * 1000)

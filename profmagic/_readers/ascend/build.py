@@ -55,7 +55,7 @@ def build(contents: Contents, idle_device: Device | None) -> Trace:
         trace,
         rank=contents.rank,
         waits_for_ranks_ns=waits_ns,
-        shows_waits=any(name.startswith(("AscendCL@", "Runtime@", "acl")) for name in trace.names),
+        shows_waits=any(name.startswith(("AscendCL@", "Runtime@")) for name in trace.names),
         damaged=bool(contents.damage),
     )
 

@@ -112,6 +112,8 @@ def flags_of(kind: Kind, name: str) -> Flag:
             flags |= Flag.PAGEABLE
         if "DtoH" in name:
             flags |= Flag.TO_HOST
+        if "DtoD" in name:
+            flags |= Flag.WITHIN_DEVICE
     elif kind == Kind.KERNEL:
         if _COLLECTIVE.search(function_name(name)) or _EXPERT_EXCHANGE.search(name):
             flags |= Flag.COMMUNICATION

@@ -15,7 +15,11 @@ _GROWTH = (
     "{first_step} to {last:size} after step {last_step}."
     "[ At that rate it is full in {steps_left:,.0f} steps.]"
 )
-_EXPOSED = "Collectives[ {place:place}] run with no compute beside them for {exposed:share}."
+_EXPOSED = (
+    "Collectives[ {place:place}] run with no compute beside them for {exposed:share}."
+    "[{broadcasts:if} Most of that is broadcasts: DistributedDataParallel sends its buffers before "
+    "each forward pass, unless it is given broadcast_buffers=False.]"
+)
 _REFUSED = Entry(
     "warning",
     "An allocation failed",
@@ -112,6 +116,14 @@ ENTRIES: Entries = {
         "{kernels:count(kernel)}{saving:per_step} only rearrange data for a convolution"
         "[ {place:place}], and take {spent:share}.",
         "model = model.to(memory_format=torch.channels_last), and the same for its input.",
+    ),
+    ("graph-copies", ""): Entry(
+        "by saving",
+        "Tensors are copied into and out of CUDA graphs",
+        "A graph works at fixed addresses. Beside the replays, {copies:count(transfer)}"
+        "{saving:per_step} within the device[ {place:place}] take {spent:share}.",
+        "Capture more of the step in one graph (torch.compile(fullgraph=True) shows where it "
+        "breaks), or write inputs straight into the tensors that the graph was captured with.",
     ),
     ("pageable-copy", ""): Entry(
         "by saving",

@@ -36,6 +36,8 @@ SAVING = " {saving:estimate}"
 _ONCE = {
     "data": "the step would still wait for its data. Once that is fixed",
     "host": "the device would then wait for the host. Once the host is quicker",
+    "profiled host": "the device would then wait for the host, which the profiler slows too. "
+    "Once the host is quicker",
     "device": "the host would then wait for the device. Once the device has less to do",
 }
 
