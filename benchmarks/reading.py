@@ -28,6 +28,12 @@ TILE = (
     "import sys, pathlib, tiling; source, target = map(pathlib.Path, sys.argv[1:3])\n"
     "print(tiling.tile(source, target, lambda size, _: size >= float(sys.argv[3])))"
 )
+REPLAY = (
+    "import sys, time, profmagic; digest = profmagic.load(sys.argv[1])._report.digest\n"
+    "del digest.replay  # The findings have set it up already.\n"
+    "began = time.perf_counter(); digest.replay.step_us(digest.replay.change(matmul=0.5))\n"
+    "print(time.perf_counter() - began)"
+)
 
 
 def measure(*command):
@@ -71,6 +77,9 @@ if __name__ == "__main__":
             report(
                 f"time against {name}", small_s / peer_s, round(1 / TIMES_AS_FAST[name], 3), detail
             )
+
+        replay_s = float(subprocess.check_output([sys.executable, "-c", REPLAY, path]))
+        report("setting up and running a replay", replay_s, 1, unit=" s")
 
         growth = tiled(path, 1e9) / small_bytes
         large_s, large_mib = best_of_three({"ours": summary})["ours"]

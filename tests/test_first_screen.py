@@ -40,7 +40,7 @@ def test_every_view_leads_with_the_cell(trained):
             *(verdict, "Before the first step 300 ms (6%)", "Stalls 2.40 s (50%)"),
             *("Profiling 160 ms", "22.1 ms · 1,447 samples/s", "steps 2–6 of 200"),
             *("Change this first", first.title, first.where["source"]),
-            *("Could save up to 2.40 s of the cell's 4.80 s", "whole cell", "evaluate:7"),
+            *("Could save about 2.40 s of the cell's 4.80 s", "whole cell", "evaluate:7"),
             *("Recorded steps 2–6", "A recorded step takes 9.75 ms", "aten::mm"),
         ), text
     content = viewer_content(html)

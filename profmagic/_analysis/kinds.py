@@ -30,6 +30,8 @@ def categories(trace: Trace) -> Ints:
     # A library rearranges its operands with kernels of their own.
     rearranges = np.isin(of_owner, ARITHMETIC) & (found[kernels] == Category.LAYOUT)
     found[kernels] = np.where((of_owner == Category.OTHER) | rearranges, found[kernels], of_owner)
+    stated = np.array([each.category for each in trace.inputs] + [Category.OTHER])[slices.inputs]
+    np.copyto(found, stated, where=stated != Category.OTHER, casting="unsafe")
     found[slices.flagged(Flag.COMMUNICATION)] = Category.COMMUNICATION
     return found
 

@@ -31,13 +31,14 @@ def scope_table(trace: Trace) -> Table:
         host_ns = Intervals.of(slices, rows[~is_on_device[rows]]).total_ns
         return host_ns / 1000, slices.duration_ns[rows[is_on_device[rows]]].sum() / 1000
 
-    times = np.array([list(map(times_us, each)) for each in inputs_of.values()]).reshape(-1, 2, 2)
+    paths = sorted(inputs_of, key=lambda path: path.split("."))
+    times = np.array([list(map(times_us, inputs_of[path])) for path in paths]).reshape(-1, 2, 2)
     # The host launches a program as a whole, so none of its time belongs to a scope.
     host_us = times[..., 0] + (np.nan if trace.accelerators else 0)
     device_us = times[..., 1] + device_share_unknown(trace)
     unknown = np.full(len(times), np.nan)
     table: Table = {
-        "module": np.array(list(inputs_of), object),
+        "module": np.array(paths, object),
         "type": np.full(len(times), "named scope", object),
         "calls": unknown,
         "forward_us": host_us[:, 0],

@@ -16,7 +16,7 @@ from profmagic._trace.context import Padding
 from profmagic._trace.facts import RunFacts
 from profmagic._trace.ledger import Ledger
 from profmagic._trace.locations import Location
-from profmagic._trace.meanings import ElementType, Meaning, WorkKind
+from profmagic._trace.meanings import Category, ElementType, Meaning, WorkKind
 from profmagic._trace.notes import Note
 
 Ints = NDArray[np.signedinteger[Any]]
@@ -113,6 +113,7 @@ class Inputs(NamedTuple):
     flops: float | None = None  # Where the recording states them, or all that they follow from.
     moved_bytes: float | None = None
     scope: Scope | None = None
+    category: Category = Category.OTHER  # Of a fusion, whose name does not say what is in it.
 
 
 class LaunchConfig(NamedTuple):

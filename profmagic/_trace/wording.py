@@ -17,6 +17,10 @@ def _scaled(value: float, base: int, units: Sequence[str]) -> str:
     return f"{value:,.{digits}f} {unit}"
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
 def duration(microseconds: float) -> str:
     return _scaled(microseconds, 1000, ("µs", "ms", "s"))
 

@@ -72,7 +72,8 @@ def _left_out(report: Report, shown_us: float) -> str:
         f"{name} ({wording.duration(us)})" for name, us in unknown.items() if us > whole_us / 100
     ]
     work = "kernel" if report.trace.accelerators else "operator"
-    text = f"It shows {shown_us / whole_us:.0%} of {work} time. Elementwise work is not counted."
+    shown = wording.percent(shown_us / whole_us)
+    text = f"It shows {shown} of {work} time. Elementwise work is not counted."
     return f"{text} The trace gives no FLOPs for {', '.join(lacking)}." if lacking else text
 
 

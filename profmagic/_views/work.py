@@ -47,8 +47,7 @@ def kind_shares(report: Report) -> list[tuple[str, float]]:
 def utilisation(report: Report) -> str | None:
     if (share := report.digest.utilisation) is None:
         return None
-    amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
-    return f"{amount} of the device's peak FLOP/s"
+    return f"{wording.percent(share)} of the device's peak FLOP/s"
 
 
 def what_if(report: Report) -> WhatIf | None:

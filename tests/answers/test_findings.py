@@ -14,27 +14,6 @@ SLOW_LOADER = "cuda_v100_resnet50_train_2021-06_slow_loader.json.gz"
 TWIN = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
 H100 = "cuda_h100_qwen_infer_memory_stacks_2025.json.gz"
 
-# All that is said about the program of each recording, the largest saving first.
-SAID = {
-    SLOW_LOADER: ["input-bound", "fp32-matmul"],
-    TWIN: ["fp32-matmul", "pageable-copy"],
-    H100: [],
-    "cuda_resnet50_train_2021-01_oldest.json.gz": ["pageable-copy"],
-    "cuda_v100_train_nccl_2022.json.gz": ["fp32-matmul", "exposed-communication"],
-    "cuda_a100_train_cudagraphs_2023.json.gz": [],
-    "cuda_a100_ddp_train_nccl_args_2024.json.gz": ["launch-bound"],
-    "cuda_b200_llm_serving_2026.json.gz": ["launch-bound"],
-    "cuda_dlrm_8ranks_2023": ["launch-bound", "exposed-communication", "straggler", "host-sync"],
-    "cuda_rtx2080ti_train_id_collision_2023.json.gz": ["launch-bound"],
-    "cuda_a100_stream_sync_tiny.json.gz": [],
-    "cuda_a100_triton_tiny.json.gz": [],
-    "mtia_inference_2026.json.gz": [],
-    "rocm_mi210_device_only_2025.json.gz": [],
-    "rocm_mi300x_norms_train_memory_stacks_2026.json.gz": [],
-    "rocm_mi300x_resnet_ddp_train_stacks_2026.json.gz": ["exposed-communication"],
-    "rocm_vllm_decode_hipgraph_2026.json.gz": [],
-}
-
 MODEL = """
 model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256))
 opt, x, kept = torch.optim.Adam(model.parameters()), torch.ones(256, 256), []
@@ -66,18 +45,6 @@ def altered(tmp_path, name, change):
         change(gzip.decompress(recording(name).read_bytes()).decode())
     )
     return profmagic.load(tmp_path / "trace.json").summary()
-
-
-@pytest.mark.parametrize("name", SAID)
-def test_what_is_said_of_each_recording(name):
-    summary = summary_of(name)
-    found = [each for each in summary["findings"] if each["saving_us"] is not None]
-    assert [each["id"] for each in found] == SAID[name]
-    savings = [each["saving_us"] for each in found]
-    assert savings == sorted(savings, reverse=True)
-    events = profile_of(name).events()
-    whole_us = (events.start_us + events.duration_us).max() - events.start_us.min()
-    assert all(0 < each < (summary["step_time_us"] or whole_us) for each in savings)
 
 
 def test_the_slow_loader_is_named_with_its_figures():

@@ -56,3 +56,42 @@ def test_a_peak_is_drawn_only_with_its_source_and_nothing_exceeds_it(name, sourc
     assert bool(roofs) == bool(source)
     if roofs:
         assert max(max(each.y) for each in dots) < max(roofs[0].y)
+
+
+@pytest.mark.parametrize(
+    ("layer", "call", "passes"),
+    [
+        ("LSTM(32, 64)", "with torch.no_grad(): rnn(x)", 1),
+        ("LSTM(32, 64, 2, bidirectional=True, batch_first=True)", "rnn(x)", 1),
+        ("LSTM(32, 64, bias=False)", "rnn(x)", 1),
+        ("LSTM(32, 64)", "rnn(x)[0].sum().backward()", 3),
+        ("GRU(32, 64)", "rnn(x)", 1),
+    ],
+)
+def test_each_position_meets_each_matrix_of_a_recurrent_layer(kernel, layer, call, passes):
+    kernel.run(f"rnn, x = nn.{layer}, torch.ones(20, 8, 32, requires_grad=True)")
+    kernel.profile(f"for n in range(10):\n    {call}")
+    weights = kernel.value("sum(each.numel() for each in rnn.parameters() if each.dim() == 2)")
+    flops = kernel.value("p.operators(by_shape=True).flops.sum()")
+    assert flops == 5 * passes * 2 * 20 * 8 * weights
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "torch.ones(64, 32) @ torch.ones(16, 64)",
+        "torch.ones(64, 32) @ torch.ones(32, 64).double()",
+        "torch.conv2d(torch.ones(1, 3, 8, 8), torch.ones(4, 5, 3, 3))",
+        "torch.ones(2**24, 1) @ torch.ones(1, 2**24)",
+    ],
+)
+def test_an_operator_that_failed_has_no_flops(kernel, failing):
+    kernel.profile(f"work(0)\ntry: {failing}\nexcept RuntimeError: pass")
+    assert kernel.value("p.operators(by_shape=True).flops.sum()") == 2 * 100 * 7 * 6
+
+
+def test_the_roofline_says_what_it_leaves_out():
+    name = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
+    title = profmagic.load(recording(name)).figure("roofline").layout.title.text
+    assert "DGX Station datasheet" in title
+    assert "The trace gives no FLOPs for convolution" in title

@@ -70,6 +70,7 @@ def test_operands_are_where_torchs_schemas_have_them():
         "MATMUL": {"self", "mat1", "batch1"},
         "CONVOLUTION": {"input"},
         "ATTENTION": {"query"},
+        "RECURRENT": {"input"},
     }
     schemas = [each for each in torch._C._jit_get_all_schemas() if not each.overload_name]
     checked = set()
@@ -78,9 +79,9 @@ def test_operands_are_where_torchs_schemas_have_them():
         if meaning.first_operand is not None:
             names = [each.name for each in schema.arguments]
             assert names[meaning.first_operand] in first_names[meaning.work.name], schema
-            assert names[0].startswith("grad_out") == meaning.is_backward, schema
+            assert any(name.startswith("grad_out") for name in names) == meaning.is_backward, schema
             checked.add(schema.name)
-    assert len(checked) == 16
+    assert len(checked) == 22
 
 
 def test_element_types_have_torchs_sizes():

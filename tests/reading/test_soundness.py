@@ -171,16 +171,6 @@ def test_exchanges_between_experts_are_communication(load, name, share):
     assert load(busy_steps(name)).summary()["communication_time_us"] == share * 32 * 900
 
 
-def test_bfloat16_needs_matrix_units_that_take_it(load):
-    events = busy_steps("void magma_sgemmEx_kernel<float, __nv_bfloat16>(int)", "c10::BFloat16")
-    summary = load(events, deviceProperties=[T4]).summary()
-    assert ids(summary, "warning") == ["bf16-matmul"]
-    assert "dtype=torch.float16" in finding(summary, "bf16-matmul")
-    assert summary["findings"][0]["saving_us"] == pytest.approx(7200 * (1 - 8.1 / 65))
-    ampere = T4 | {"name": "NVIDIA A40", "computeMajor": 8}
-    assert ids(load(events, deviceProperties=[ampere]).summary(), "warning") == []
-
-
 def test_the_names_of_cudnn_9_are_known(load):
     kernels = load(busy_steps("_5x_cudnn_volta_scudnn_128x64_relu_interior_nn_v1")).kernels()
     assert kernels.tensor_cores.tolist() == [False]

@@ -222,7 +222,7 @@ def test_names_stay_text(show, tmp_path, page, expect):
 def test_without_scripts_there_is_a_summary_with_pictures(browser, gpu, expect):
     with watched_page(browser, java_script_enabled=False) as page:
         page.set_content(gpu._repr_html_())
-        expect(page.locator("table", has_text="Device time")).to_contain_text("8×32, 32×16")
+        expect(page.locator("table", has_text="Input shapes")).to_contain_text("8×32, 32×16")
         for name in ("Timeline", "Memory"):
             assert page.get_by_alt_text(name).bounding_box()["width"] == 800
 

@@ -32,7 +32,7 @@ def test_the_overview_leads_to_the_line(show, trained, expect):
         "Every step of the cell, over time",
     ]
     first = viewer.locator(".finding").first
-    expect(first).to_contain_text("Could save up to 2.40 s")
+    expect(first).to_contain_text("Could save about 2.40 s")
     first.locator(".lead button").click()
     chosen = viewer.locator(".calls [aria-current=true]")
     expect(chosen).to_contain_text(trained.findings[0].where["source"])

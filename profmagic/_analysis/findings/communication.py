@@ -45,18 +45,16 @@ def exposed_communication(seen: Digest) -> Note | None:
     is_waiting = waited_ns >= all_ns / 2
     trains = bool(slices.flagged(Flag.BACKWARD).any())
     broadcasting = Intervals.of(slices, rows[trace.doing(WorkKind.BROADCAST)[rows]])
+    waiting = min(waited_ns / max(all_ns, 1), 1)
+    gone = waiting if is_waiting else 1
     return Note(
         "exposed-communication",
         "late-rank" if is_waiting else "",
-        saving=savings.saved(
-            seen,
-            exposed_us,
-            savings.of_work(rows, max(1 - waited_ns / all_ns, 0) if is_waiting else 0),
-        ),
+        saving=savings.saved(seen, exposed_us * gone, savings.of_work(rows, 1 - gone)),
         place=place_of(trace, rows),
         slice_name=main_name(trace, rows),
         exposed=scale.of(exposed_us),
-        waiting=min(waited_ns / max(all_ns, 1), 1),
+        waiting=waiting,
         rank=rank,
         trains=trains,
         broadcasts=trains and broadcasting.total_ns >= all_ns / 2,

@@ -175,7 +175,8 @@ def per_tensor_optimizer(seen: Digest) -> Note | None:
     )
     kernels, caller = kernels[is_its], caller[is_its]
     # Only the stretches between its own launches, since a closure runs in there too.
-    calls = Groups.by(np.searchsorted(backward_passes(slices).end_ns, slices.start_ns[caller]))
+    passes = np.searchsorted(backward_passes(slices).end_ns, slices.start_ns[caller])
+    calls = Groups.by(passes, seen.step_of_slice[caller])
     if not in_torch(trace) or len(kernels) < _LEAST_OPTIMIZER_KERNELS * max(len(calls.first), 1):
         return None
     start_ns, end_ns = np.full(len(calls.first), 2**62), np.zeros(len(calls.first), np.int64)

@@ -158,7 +158,11 @@ class _Database:
     def _read_tasks(self, operators: dict[object, int], launches: dict[object, int]) -> None:
         columns = "globalTaskId name opType inputShapes inputDataTypes outputShapes"
         kernels = {id: rest for id, *rest in self._rows("COMPUTE_TASK_INFO", columns)}
-        transfers = {id for (id,) in self._rows("COMMUNICATION_TASK_INFO", "globalTaskId")}
+        columns = "globalTaskId taskType dstRank"
+        transfers = {
+            id: (self._name(type), rank)
+            for id, type, rank in self._rows("COMMUNICATION_TASK_INFO", columns)
+        }
         devices, timed = {}, set()
 
         def add(task: Task, connection: object) -> None:
@@ -180,7 +184,11 @@ class _Database:
                 task.name, task.kind = self._name(name_id), Kind.KERNEL
                 task.operator_type = vocabulary.given(operator_type)
                 task.inputs = vocabulary.kernel_inputs(task.operator_type, shapes, dtypes, outputs)
-            elif id not in transfers and vocabulary.task_kind(name, name) == Kind.COPY:
+            elif id in transfers:
+                transfer, rank = transfers[id]
+                if vocabulary.waits_for_a_rank(transfer, rank):
+                    self._contents.waits_for_ranks.append(Span(rank, start_ns, end_ns))
+            elif vocabulary.task_kind(name, name) == Kind.COPY:
                 task.kind = Kind.COPY
             add(task, connection)
         if kernels and not timed:

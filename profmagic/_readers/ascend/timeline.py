@@ -33,7 +33,6 @@ _HOST_KINDS = {
 _RUNTIMES = frozenset({"CANN", "AscendCL", "ACL", "Runtime", "GE"})
 _DEVICES = frozenset({"Ascend Hardware", "Task Scheduler"})
 _FLOWS = _OPERATOR_FLOW, _LAUNCH_FLOW, _BACKWARD_FLOW = "torch_to_npu", "HostToDevice", "fwdbwd"
-_RANKS = range(2**31)  # A larger number means none.
 _MOST_NESTED_CALLS = 100
 _ITERATION = re.compile(r"Iteration (\d{1,9})")
 
@@ -225,11 +224,7 @@ class Timeline:
         if is_collective:
             if args.transfer_type is not None or thread.startswith("Plane"):
                 self._transfers.add(start_ns)
-                if (
-                    event.name == "Notify_Wait"
-                    and type(args.other_rank) is int
-                    and args.other_rank in _RANKS
-                ):
+                if vocabulary.waits_for_a_rank(event.name, args.other_rank):
                     span = Span(args.other_rank, start_ns, start_ns + round(duration_ns))
                     self._contents.waits_for_ranks.append(span)
                 return

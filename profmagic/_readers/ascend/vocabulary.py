@@ -6,6 +6,7 @@ import json
 import re
 from functools import lru_cache
 from math import prod
+from typing import TypeGuard
 
 from profmagic._readers import torch_names
 from profmagic._readers.kineto.vocabulary import flags_of
@@ -54,6 +55,11 @@ _TYPES = {
 
 def given(text: str | None) -> str | None:
     return None if text is None or text.upper() in ("", "N/A", "#N/A", "NA", "NULL") else text
+
+
+def waits_for_a_rank(task: str, rank: object) -> TypeGuard[int]:
+    """Where no other rank is meant, the largest 32-bit number stands for it."""
+    return task == "Notify_Wait" and type(rank) is int and 0 <= rank < 2**32 - 1
 
 
 def stream_lane(stream: object) -> str:

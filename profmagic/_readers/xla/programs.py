@@ -14,6 +14,7 @@ from profmagic._readers.xla import shapes
 from profmagic._readers.xla.named_scopes import scope_in
 from profmagic._readers.xla.planes import Stats
 from profmagic._readers.xla.schema import Malformed, parsed
+from profmagic._trace.meanings import Category
 from profmagic._trace.model import Inputs, Scope
 
 COPY = re.compile(r"copy(-start|-done)?(\.\d+)*$|__amd_rocclr_copyBuffer")
@@ -23,7 +24,7 @@ COLLECTIVE = re.compile(
 )
 
 _PARTIAL_READS = frozenset({b"slice", b"dynamic-slice", b"dynamic-update-slice", b"gather"})
-_PRODUCTS = (b"dot", b"convolution")
+_PRODUCTS = {b"dot": Category.MATMUL, b"convolution": Category.CONVOLUTION}
 _MOST_WINDOW_PLACES = 10**8
 _DEEPEST_FUSION = 4
 
@@ -88,10 +89,11 @@ class _Program:
         try:
             parts = list(self._parts(home, instruction, _DEEPEST_FUSION))
             # A fusion may span scopes. Most of its time goes to a product, if it has one.
-            products = (_scope(part) for _, part in parts if part.opcode in _PRODUCTS)
+            products = [part for _, part in parts if part.opcode in _PRODUCTS]
             others = (_scope(part) for _, part in reversed(parts))
             inputs = inputs._replace(
-                scope=next(filter(None, (*products, inputs.scope, *others)), None)
+                scope=next(filter(None, (*map(_scope, products), inputs.scope, *others)), None),
+                category=_PRODUCTS[products[0].opcode] if products else Category.OTHER,
             )
             counts = [count for part in parts if (count := self._flops(*part)) is not None]
             if counts:

@@ -99,7 +99,8 @@ ENTRIES: Entries = {
         "The optimizer updates one tensor at a time",
         "Each update[ {place:place}] launches {kernels:count(kernel)}. That takes the host "
         "{host_us:duration}, for {device_us:duration} of work on the device.",
-        "Make the optimizer with fused=True, or with foreach=True if it has no fused form.",
+        "Make the optimizer with fused=True, as in torch.optim.AdamW(model.parameters(), "
+        "fused=True), or with foreach=True if it has no fused form.",
     ),
     ("fusable-chains", ""): Entry(
         "by saving",
