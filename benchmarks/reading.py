@@ -29,10 +29,8 @@ TILE = (
     "print(tiling.tile(source, target, lambda size, _: size >= float(sys.argv[3])))"
 )
 REPLAY = (
-    "import sys, time, profmagic; digest = profmagic.load(sys.argv[1])._report.digest\n"
-    "del digest.replay  # The findings have set it up already.\n"
-    "began = time.perf_counter(); digest.replay.step_us(digest.replay.change(matmul=0.5))\n"
-    "print(time.perf_counter() - began)"
+    "import sys, time, profmagic; profile = profmagic.load(sys.argv[1])\n"
+    "began = time.perf_counter(); profile.what_if(matmul=0.5); print(time.perf_counter() - began)"
 )
 
 
@@ -79,7 +77,7 @@ if __name__ == "__main__":
             )
 
         replay_s = float(subprocess.check_output([sys.executable, "-c", REPLAY, path]))
-        report("setting up and running a replay", replay_s, 1, unit=" s")
+        report("the first what_if()", replay_s, 1, unit=" s")
 
         growth = tiled(path, 1e9) / small_bytes
         large_s, large_mib = best_of_three({"ours": summary})["ours"]

@@ -6,10 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import nbformat
 import pytest
+import torch
 from profiles import viewer_content
 from support import ROOT, cli, missing, need_packages, numbers
 from traces import gpu_events, write
@@ -68,6 +70,17 @@ def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
     ]
     assert found == [dict(list(faults.items())[fixed:]) for fixed in range(4)]
     assert outputs[-1].text.endswith("faster\n")
+
+
+def test_the_gpu_checks_find_their_tests_in_an_archive(tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("they would take minutes here")
+    with zipfile.ZipFile(tmp_path / "profmagic-main.zip", "w") as archive:
+        for path in [ROOT / "pyproject.toml", *ROOT.glob("tests/*.py"), *ROOT.glob("tests/gpu/*")]:
+            archive.write(path, "profmagic-main" / path.relative_to(ROOT))
+    *printed, report = execute(ROOT / "notebooks" / "gpu-checks.ipynb", tmp_path)
+    assert "needs a CUDA device" in "".join(each.text for each in printed)
+    assert "No check ran" in report.data["text/markdown"]
 
 
 def test_opening_traces(tmp_path):

@@ -31,6 +31,7 @@ export function phases(state: State, overSteps: string): Child {
   const { phases } = state.content.work;
   if (!phases.length) return null;
   const longest = Math.max(...phases.flatMap(({ hostUs, deviceUs }) => [hostUs, deviceUs ?? 0]));
+  const hasDevice = phases.some(({ deviceUs }) => deviceUs !== null);
   const bars = phases.map((phase) => {
     const times: [string, number | null, string][] = [
       ["Host", phase.hostUs, HOST],
@@ -39,7 +40,10 @@ export function phases(state: State, overSteps: string): Child {
     const known = times.flatMap(([who, us, colour]) => (us === null ? [] : [{ who, us, colour }]));
     return barRow(
       phase.label,
-      known.map(({ us }) => duration(us * 1000)).join(" / "),
+      times
+        .slice(0, hasDevice ? 2 : 1)
+        .map(([, us]) => (us === null ? "unknown" : duration(us * 1000)))
+        .join(" / "),
       known.map(({ who, us, colour }) =>
         piece(us / longest, colour, `${who}: ${duration(us * 1000)}`),
       ),
@@ -50,7 +54,7 @@ export function phases(state: State, overSteps: string): Child {
     `Time by phase${overSteps}`,
     "Work on a device has the phase in which it was launched. Click a phase to list its work.",
     el("div", "bars stacked", ...bars),
-    phases.some(({ deviceUs }) => deviceUs !== null) &&
+    hasDevice &&
       el(
         "div",
         "legend",

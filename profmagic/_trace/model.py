@@ -103,6 +103,9 @@ class Scope(NamedTuple):
     is_backward: bool
 
 
+_NO_MEANING = Meaning()
+
+
 class Inputs(NamedTuple):
     """An operator's arguments, as JSON text with one entry per argument."""
 
@@ -361,7 +364,7 @@ class Trace:
         return next((each.framework for each in self.meanings.values() if each.framework), None)
 
     def meaning(self, name: str) -> Meaning:
-        return self.meanings.get(name, Meaning())
+        return self.meanings.get(name, _NO_MEANING)
 
     def meaning_is(self, test: Callable[[Meaning], bool]) -> Mask:
         """For each slice."""

@@ -80,12 +80,13 @@ def depths(parent: Ints) -> Ints:
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Each row itself if it is wanted, else its innermost wanted ancestor, else NONE."""
-    found = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
-    searching = np.flatnonzero(found != NONE)
-    while len(searching := searching[~wanted[found[searching]]]):
-        found[searching] = found[found[searching]]
-        searching = searching[found[searching] != NONE]
-    return found
+    if not wanted.any():
+        return np.full(len(parent), NONE, np.int32)
+    # Each round doubles the distance looked at. The entry at the end is where NONE leads.
+    found = np.append(np.where(wanted, np.arange(len(parent)), parent), NONE)
+    while not np.array_equal(further := found.take(found), found):
+        found = further
+    return found[:-1].astype(np.int32)
 
 
 def subtree_sums(parent: Ints, values: NDArray[Any]) -> NDArray[Any]:

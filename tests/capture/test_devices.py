@@ -176,3 +176,17 @@ def test_mps_gives_host_times_and_says_so(own_kernel):
     assert "Host times only" in finding(summary, "no-device-activity")
     assert (summary["devices"], summary["device_busy_us"]) == (["cpu", "mps:0"], None)
     assert own_kernel.value("len(syncs)") == 3
+
+
+def test_a_loop_of_kernels_that_no_operator_launches(cuda):
+    cuda.run("Cuda.launch(0)")
+    summary = cuda.profile("for n in range(20):\n    Cuda.launch(10)")
+    assert (summary["cell"]["steps"], summary["kernel_count"]) == (20, 5)
+    assert summary["cell"]["mean_step_us"] == pytest.approx(10_000, abs=5)
+
+
+def test_an_allocator_that_reports_nothing_is_said(cuda):
+    cuda.run("Cuda.launch(0)")
+    cell = "for n in range(9):\n    work(n); Cuda.launch(1)"
+    assert "cudaMallocAsync" in finding(cuda.profile(cell), "no-memory")
+    assert "no-memory" not in ids(cuda.profile(cell, "--no-memory"))

@@ -34,6 +34,7 @@ _RULES = (
     recording.kernels_missing,
     recording.device_times_damaged,
     recording.no_shapes,
+    recording.no_memory,
     recording.compile_in_window,
     recording.lines_incomplete,
     *map(

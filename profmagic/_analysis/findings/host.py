@@ -59,7 +59,8 @@ def _first_calls(seen: Digest) -> Ints:
         alike = np.flatnonzero(slices.name == slices.name[row])
         is_first = slices.start_ns[row] == slices.start_ns[alike].min()
         found[row] = is_first and own_ns[row] > _COLD_FACTOR * np.median(own_ns[alike])
-    found &= _busy(seen).within(slices.start_ns, slices.end_ns) < slices.duration_ns / 2
+    busy_ns = _busy(seen).within(slices.start_ns[found], slices.end_ns[found])
+    found[found] = busy_ns < slices.duration_ns[found] / 2
     # A convolution waits for the device only to time its candidates.
     searching = nearest(slices.parent, trace.doing(WorkKind.CONVOLUTION))[waits & is_call]
     found[searching[searching != NONE]] = True
@@ -99,6 +100,8 @@ def host_operator(seen: Digest) -> Note | None:
     if not _knows_its_device(seen) or not slices.of_kind(Kind.RUNTIME).any():
         return None
     is_alone = costs.is_call & (costs.self_ns >= _LEAST_HOST_OPERATOR_NS) & (costs.device_ns == 0)
+    if not is_alone.any():
+        return None
     is_alone &= subtree_sums(slices.parent, slices.kind == Kind.RUNTIME) == 0
     is_alone &= ~slices.flagged(Flag.DATA_LOADING | Flag.COMMUNICATION)
     is_alone &= ~trace.doing(WorkKind.VALUE_READ) & (seen.category != Category.OTHER)

@@ -6,6 +6,7 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import (
+    in_torch,
     main_name,
     place_at,
     place_of_site,
@@ -98,6 +99,15 @@ def no_shapes(seen: Digest) -> Note | None:
     if not operators.any() or np.any(trace.slices.inputs[operators] != NONE):
         return None
     return Note("no-shapes", "operators", is_ours=trace.run is not None)
+
+
+def no_memory(seen: Digest) -> Note | None:
+    trace, run = seen.trace, seen.trace.run
+    if not run or not run.options.get("memory") or not trace.slices.of_kind(Kind.KERNEL).any():
+        return None
+    if any(curve.device != "cpu" for curve in seen.curves):
+        return None
+    return Note("no-memory", "on-the-device", in_torch=in_torch(trace))
 
 
 def compile_in_window(seen: Digest) -> Note | None:

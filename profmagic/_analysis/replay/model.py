@@ -61,7 +61,7 @@ class Replay:
         if np.all(trace.step_rows(work[scopes.host_side(trace, work) != NONE]) == NONE):
             raise _refusal("its steps launch no work on the device")
         self._machine = machine = DeviceReplay(trace, self.recorded_us * 1000)
-        replayed_us = self.step_us(Change())
+        replayed_us = self._unchanged_us
         most = _ERROR_ON_ONE_STREAM if machine.streams == 1 else _ERROR_ON_SEVERAL
         if abs(replayed_us / self.recorded_us - 1) > most:
             raise _refusal(
@@ -84,7 +84,11 @@ class Replay:
 
     @cached_property
     def usual_us(self) -> float:
-        return self.estimate_us(Change())
+        return self._unchanged_us if self.is_as_recorded else self.estimate_us(Change())
+
+    @cached_property
+    def _unchanged_us(self) -> float:
+        return self.step_us(Change())
 
     @property
     def is_as_recorded(self) -> bool:

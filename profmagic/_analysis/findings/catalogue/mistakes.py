@@ -75,8 +75,7 @@ ENTRIES: Entries = {
         "Generation runs the whole sequence again for each new token",
         "The model runs without a cache[ {place:place}]. Each pass is one token longer than the "
         "last, from {shortest:,} to {longest:,} in the recorded steps, and works out all earlier "
-        "keys and values again. That takes {saving:share}, which is the most that a cache could "
-        "save there, and it grows with the sequence.",
+        "keys and values again. That work grows with the sequence." + SAVING,
         "[{is_switched_off:if}Change use_cache=False to use_cache=True."
         "|{in_transformers:if}[{calls_generate:if}Pass use_cache=True to generate(); the model's "
         "configuration may have it off.|Use model.generate(), or call the model with "

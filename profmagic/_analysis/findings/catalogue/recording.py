@@ -193,6 +193,14 @@ ENTRIES: Entries = {
         "_ExperimentalConfig(profiler_level=ProfilerLevel.Level1, aic_metrics=AiCMetrics."
         "PipeUtilization), as %%profile does. With msprof, use --task-time=l1.",
     ),
+    ("no-memory", "on-the-device"): Entry(
+        "info",
+        "The recorded steps show no memory on the device",
+        "Either they allocate nothing there, or the allocator does not report to the profiler."
+        "[{in_torch:if} That is so with backend:cudaMallocAsync, and with a custom one.]",
+        "history() has the readings after each step, where the allocator gives them."
+        "[{in_torch:if} For more, start the kernel without PYTORCH_CUDA_ALLOC_CONF.]",
+    ),
     ("no-memory", "xla-json"): Entry(
         "info",
         "This is the JSON form of the profile, which has less in it",
