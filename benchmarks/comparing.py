@@ -22,6 +22,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+torch.set_num_threads(1)  # Threads that spin take minutes on a machine with too few cores.
+
 def mlp(width):
     return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
 
@@ -36,7 +38,7 @@ def batches(count, *shape):
     return [(torch.randn(shape),)] * count
 
 small, wide = mlp(32), mlp(256)
-convolutional = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 8, 3))
+convolutional = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Conv2d(16, 8, 3))
 transformer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
 loader = DataLoader(TensorDataset(torch.randn(60 * 16, 256)), batch_size=16)
 """

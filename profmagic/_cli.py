@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", _compare, "compare B against A")
     compare.add_argument("a", metavar="A", help="a run folder or name, or a trace")
     compare.add_argument("b", metavar="B")
+    compare.add_argument("--by", default="auto", metavar="WHAT", help="auto, step, sample or cell")
     compare.add_argument(
         "--fail-if-slower",
         type=_percent,
@@ -92,12 +93,12 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> bool:
-    comparison, most = profmagic.compare(arguments.a, arguments.b), arguments.fail_if_slower
-    if most is not None and comparison.step_ratio is None:
+    comparison = profmagic.compare(arguments.a, arguments.b, arguments.by)
+    if (most := arguments.fail_if_slower) is not None and comparison.ratio is None:
         raise ProfileError("One of the two has no step time to check. Run `doctor` on each.")
     print(comparison)
     is_slower = most is not None and comparison.verdict == "slower"
-    return is_slower and (comparison.step_ratio or 0) > 1 + most / 100
+    return is_slower and (comparison.ratio or 0) > 1 + most / 100
 
 
 def _runs(arguments: argparse.Namespace) -> None:

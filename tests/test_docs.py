@@ -103,7 +103,7 @@ def test_the_reference_has_exactly_the_members_columns_and_keys_of_a_profile():
     others = names_in(section("Profile").partition(" and has ")[2].partition("|")[0])
     assert {*tables, *others} == {name for name in dir(profile) if name[0] != "_"}
     # These two rows refer to other text for the rest of their columns.
-    rest = {"steps": PARTS, "events": names_in(tables["kernels"])[4:]}
+    rest = {"steps": PARTS, "events": names_in(tables["kernels"])[5:]}
     tables["memory_at_peak"] = tables["memory_at_peak"].partition(";")[0]
     for name, cell in tables.items():
         assert sorted([*names_in(cell), *rest.get(name, [])]) == sorted(getattr(profile, name)()), (

@@ -69,6 +69,13 @@ def test_the_investigation_finds_and_fixes_each_fault(tmp_path):
         for run in runs_in(tmp_path)
     ]
     assert found == [dict(list(faults.items())[fixed:]) for fixed in range(4)]
+    shown = [each.get("data", {}).get("text/plain", "").partition("\n")[0] for each in outputs]
+    for verdict in (
+        "loaded is faster than before: .* The reason is the data loader",
+        "counted is faster than loaded: .* in accuracy",
+        ".* Memory grew with every step, and is now flat",
+    ):
+        assert any(re.match(verdict, each) for each in shown), shown
     assert outputs[-1].text.endswith("faster\n")
 
 

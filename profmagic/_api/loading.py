@@ -22,12 +22,16 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
-_latest: Path | None = None
+_recorded: list[Path] = []
 
 
 def note_latest(path: Path) -> None:
-    global _latest
-    _latest = path
+    _recorded.append(path)
+
+
+def recorded_here() -> list[Path]:
+    """By this process, oldest first, as far as they still exist."""
+    return [each for each in _recorded if each.exists()]
 
 
 def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
@@ -40,8 +44,8 @@ def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
 
 def last() -> Profile:
     """The run that this process recorded last, or else the newest one stored."""
-    if _latest is not None and _latest.exists():
-        return load(_latest)
+    if own := recorded_here():
+        return load(own[-1])
     for folder, _ in stored_runs(roots.known_roots()):
         return load(folder)
     raise ProfileError(f"There are no runs in {roots.default_root()}. Record one with %%profile.")

@@ -14,6 +14,7 @@ from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
 from profmagic._errors import ProfileError
 from profmagic._store import roots
+from profmagic._trace.facts import Finding
 from profmagic._views import text
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Profile:
     def findings(self) -> list[_FindingRecord]:
         """Most urgent first. Each has id, severity, title, evidence, fix, line, where, saving_us
         (in a step) and cell_saving_us."""
-        return [_FindingRecord(summary.finding_record(each)) for each in self._report.findings]
+        return finding_records(self._report.findings)
 
     def summary(self) -> dict[str, Any]:
         """The main figures, as plain JSON data."""
@@ -158,6 +159,10 @@ class Profile:
         from profmagic._views import inline
 
         return inline.inline_html(self._report)
+
+
+def finding_records(findings: list[Finding]) -> list[_FindingRecord]:
+    return [_FindingRecord(summary.finding_record(each)) for each in findings]
 
 
 def as_frame(table: Table) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from IPython.core import magic
@@ -54,9 +55,9 @@ _OPEN_HELP = f"""Show a stored run, by its name or path, or a trace file or fold
 
 {arguments.OPEN.format_help()}"""
 
-_COMPARE_HELP = f"""Compare two runs or traces: step time, lines, operators, shapes and memory.
+_COMPARE_HELP = f"""Say whether a change helped, and what got better and worse.
 
-    %profile_compare            the last two runs
+    %profile_compare            this kernel's last two runs
     %profile_compare A          the last run against A, or against the one before of that name
     %profile_compare A B        B against A
 
@@ -179,20 +180,26 @@ class ProfileMagics(magic.Magics):
         from profmagic._magics.cell_run import present
 
         given = arguments.COMPARE.parse_intermixed_args(arguments.words_of(line))
-        a, b = (self._profile_or_path(word) for word in (given.a, given.b))
+        words = given.a, given.b
+        a, b = sides = [self._runs_or_path(word) for word in words]
+        variables = [
+            None if side is word else word for side, word in zip(sides, words, strict=True)
+        ]
         try:
-            result = comparing.compare_runs(a, b)
+            result = comparing.compare_runs(a, b, given.by, variables)
         except ProfileError as error:
             raise UsageError(str(error)) from None
         present(self.shell, result, argparse.Namespace(**vars(given), widget=False))
 
     profile_compare.__doc__ = _COMPARE_HELP
 
-    def _profile_or_path(self, word: str | None) -> Any:
+    def _runs_or_path(self, word: str | None) -> Any:
         from profmagic._api.result import Profile
 
         value = self.shell.user_ns.get(word)
-        return value if isinstance(value, Profile) else word
+        runs = value if isinstance(value, list | tuple) and value else [None]
+        is_a_list = all(isinstance(each, Profile | str | Path) for each in runs)
+        return value if isinstance(value, Profile) or is_a_list else word
 
     @magic.line_magic
     def profile_runs(self, line: str) -> None:

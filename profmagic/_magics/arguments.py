@@ -101,10 +101,14 @@ def _open_parser() -> _Parser:
 def _compare_parser() -> _Parser:
     parser = _parser("%profile_compare")
     parser.add_argument(
-        "a", nargs="?", metavar="A", help="a run's name, a path, or a Profile variable"
+        "a",
+        nargs="?",
+        metavar="A",
+        help="a run's name, a path, or a variable with a Profile or a list of runs",
     )
     parser.add_argument("b", nargs="?", metavar="B", help="likewise")
     add = parser.add_argument
+    add("--by", default="auto", metavar="WHAT", help="auto, step, sample or cell")
     add("-o", dest="variable", type=_variable, metavar="VAR", help="bind the Comparison to VAR")
     add("--quiet", action="store_true", help="show nothing")
     return parser

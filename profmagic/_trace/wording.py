@@ -17,6 +17,10 @@ def _scaled(value: float, base: int, units: Sequence[str]) -> str:
     return f"{value:,.{digits}f} {unit}"
 
 
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
 def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
 

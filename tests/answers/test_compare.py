@@ -1,7 +1,10 @@
 """Comparing runs: real cells, and the real before-and-after pair."""
 
+import sys
+
 import pytest
-from support import cli, recording
+from ledgers import Cell
+from support import ROOT, Kernel, cli, recording
 from traces import gpu_events, span, write
 
 import profmagic
@@ -25,7 +28,10 @@ def test_the_real_pair_is_faster_because_of_its_loader():
     comparison = profmagic.compare(recording(BEFORE), recording(AFTER))
     assert comparison.verdict == "faster"
     assert comparison.step_ratio == pytest.approx(141_068 / 177_592, abs=0.001)
-    assert "The reason is the data loader" in repr(comparison).splitlines()[0]
+    assert (
+        "178 ms → 141 ms a step (−21%). The reason is the data loader: 59.3 ms → 1.19 ms, while the rest went 118 ms → 140 ms."
+        in repr(comparison)
+    )
     assert comparison.breakdown().set_index("part").change_us["data_us"] == pytest.approx(
         1186 - 59_262, abs=1
     )
@@ -52,15 +58,118 @@ def test_the_verdict_respects_noise(tmp_path, a, b, verdict):
     )
 
 
-def test_the_same_work_in_one_step_is_slower_only_by_far(tmp_path):
+def test_files_without_noise_are_taken_as_they_are(tmp_path):
     paths = []
-    for folder, duration in (("a", 100_000), ("b", 200_000), ("c", 400_000)):
+    for folder, duration in (("a", 100_000), ("b", 155_000)):
         (tmp_path / folder).mkdir()
-        paths.append(timed(tmp_path / folder / "same.json", [duration]))
-    assert [profmagic.compare(paths[0], each).verdict for each in paths[1:]] == [
+        paths.append(timed(tmp_path / folder / "same.json", [duration] * 5))
+    comparison = profmagic.compare(*paths)
+    assert (comparison.verdict, comparison.basis, comparison.ratio) == ("slower", "step", 1.55)
+    assert comparison.interval == pytest.approx((1.55 / 1.05, 1.55 * 1.05))
+    assert repr(comparison).startswith("b/same.json is slower than a/same.json")
+    assert cli("compare", *paths, "--fail-if-slower", 10).returncode == 1
+
+
+def test_several_runs_a_side_show_how_runs_vary(tmp_path):
+    def runs(*steps_us):
+        return [timed(tmp_path / f"{each}.json", [each] * 5) for each in steps_us]
+
+    assert profmagic.compare(runs(100), runs(120)).verdict == "slower"
+    assert profmagic.compare(runs(100, 140, 80), runs(120, 90, 150)).verdict == "unclear"
+    steady = profmagic.compare(runs(100, 101, 99), runs(120, 121))
+    assert (steady.verdict, steady.ratio) == ("slower", pytest.approx(1.205))
+
+
+@pytest.mark.parametrize(
+    ("by", "said"), [("cell", "whole cell"), ("sample", "samples"), ("epoch", "auto, step")]
+)
+def test_a_basis_that_cannot_be_had_is_refused(tmp_path, by, said):
+    path = timed(tmp_path / "a.json", [100] * 5)
+    with pytest.raises(profmagic.ProfileError, match=said):
+        profmagic.compare(path, path, by=by)
+    with pytest.raises(profmagic.ProfileError, match="empty"):
+        profmagic.compare([], path)
+
+
+def test_a_run_of_format_1_compares_on_what_it_has():
+    old, new = (ROOT / "tests" / "fixtures" / f"run-format-{each}" for each in (1, 2))
+    assert (profmagic.compare(old, old).ratio, profmagic.compare(old, old).verdict) == (
+        1,
         "unclear",
-        "slower",
-    ]
+    )
+    comparison = profmagic.compare(old, new)
+    assert comparison.interval[0] < comparison.ratio < comparison.interval[1]
+    assert "Changes in the cell" in repr(comparison)
+
+
+def acted_out(folder, ms, steps=60, batch=32, idle_ms=0, saving_ms=0, set_up_ms=0):
+    """`ms` has the operators' time, or a function from the step's number to it."""
+    cell = Cell("""
+        build()
+        for n, x in enumerate(loader):
+            learn(x)
+            wait()
+            if n % 20 == 19:
+                save()
+    """)
+    cell.run(1, set_up_ms, "idle")
+    for n in cell.loop(2, steps):
+        cell.run(3, ms(n) if callable(ms) else ms)
+        cell.run(4, idle_ms, "idle")
+        if saving_ms and n % 20 == 19:
+            cell.run(6, saving_ms, "idle")
+        cell.step(samples=batch, by_a_statement=False)
+    return cell.profile(folder)
+
+
+@pytest.fixture
+def compared(tmp_path):
+    def compared(a, b, by="auto"):
+        return profmagic.compare(acted_out(tmp_path / "a", **a), acted_out(tmp_path / "b", **b), by)
+
+    return compared
+
+
+def test_the_same_operators_all_slower_are_the_machine(compared):
+    comparison = compared({"ms": 10}, {"ms": 11.5})
+    assert (comparison.verdict, comparison.ratio) == ("unclear", pytest.approx(1.15))
+    assert "the machine's own speed" in repr(comparison).splitlines()[0]
+    assert compared({"ms": 10}, {"ms": lambda n: 10 if n < 7 else 14}).verdict == "unclear"
+
+
+def test_a_machines_speed_does_not_bear_on_sleep(compared):
+    assert compared({"ms": 1, "idle_ms": 19}, {"ms": 1.5, "idle_ms": 24}).verdict == "slower"
+
+
+def test_more_steps_alone_are_not_slower(compared):
+    comparison = compared({"ms": 10, "set_up_ms": 500}, {"ms": 10, "steps": 300, "set_up_ms": 500})
+    assert (comparison.basis, comparison.verdict, comparison.ratio) == ("step", "unclear", 1)
+
+
+def test_a_larger_batch_is_a_slower_step_and_a_quicker_sample(compared):
+    sides = {"ms": 1, "idle_ms": 9}, {"ms": 1, "idle_ms": 19, "batch": 128}
+    by_step, by_sample = compared(*sides), compared(*sides, "sample")
+    assert (by_step.verdict, by_sample.verdict) == ("slower", "faster")
+    assert (by_sample.ratio, by_sample.step_ratio) == pytest.approx((0.5, 2))
+    assert "3,200 samples/s → 6,400 samples/s" in repr(by_step).splitlines()[0]
+
+
+def test_a_few_checkpoints_are_no_chance(compared):
+    comparison = compared({"ms": 10, "steps": 30, "saving_ms": 300}, {"ms": 10, "steps": 30})
+    assert (comparison.verdict, [each.id for each in comparison.findings_gone]) == (
+        "faster",
+        ["stalls"],
+    )
+    assert "22.5 ms → 10.0 ms a step" in repr(comparison)
+    assert "line 6, `save()`: 12.5 ms → 0 µs" in repr(comparison)
+
+
+def test_a_change_outside_the_steps_is_said_and_counts_by_cell(compared):
+    sides = {"ms": 10, "set_up_ms": 2000}, {"ms": 10}
+    assert compared(*sides).verdict == "unclear"
+    assert "2.00 s → 0 µs" in compared(*sides).warnings[0]
+    by_cell = compared(*sides, "cell")
+    assert (by_cell.verdict, by_cell.ratio) == ("faster", pytest.approx(0.6 / 2.6))
 
 
 def test_what_lies_outside_a_files_steps_is_in_no_mean(tmp_path):
@@ -127,3 +236,111 @@ def test_a_rerun_under_one_name_says_how_it_changed(kernel):
 def test_one_run_is_too_few(own_kernel):
     own_kernel.profile("work(0)")
     assert "only one run" in own_kernel.attempt("%profile_compare").stderr
+
+
+FIXES = """
+from torch.utils.data import DataLoader, TensorDataset
+data = TensorDataset(torch.ones(640, 7))
+def fit(batches, log=lambda n: None):
+    for n, (x,) in enumerate(batches):
+        model(x).sum().backward(); opt.step(); opt.zero_grad()
+        time.sleep(0.004)
+        log(n)
+class Slow(torch.utils.data.Dataset):
+    def __len__(self): return 60
+    def __getitem__(self, _):
+        time.sleep(0.06)
+        return (torch.ones(7),)
+import warnings; warnings.filterwarnings("ignore", "This DataLoader")
+"""
+LOADER = "DataLoader(data, batch_size=16)"
+
+
+def compared_in(kernel, before, after, between=""):
+    kernel.run(FIXES)
+    kernel.profile(before)
+    kernel.run(between)
+    kernel.profile(after)
+    return kernel.run("%profile_compare -o c").displays[-1]["text/plain"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "basis", "said"),
+    [
+        (
+            "fit(DataLoader(data, batch_size=1))",
+            "fit(DataLoader(data, batch_size=32))",
+            *("cell", "in 20 steps instead of 640"),
+        ),
+        (
+            "fit(DataLoader(Slow(), num_workers=2))",
+            "fit(DataLoader(Slow(), num_workers=4))",
+            *("step", "The reason is the data loader"),
+        ),
+        (
+            f"fit({LOADER}, lambda n: n % 10 == 9 and time.sleep(0.1))",
+            f"fit({LOADER})",
+            *("step", "`log(n)`"),
+        ),
+        (
+            f"for _ in range(3):\n    fit({LOADER})\n    time.sleep(0.3)",
+            f"for _ in range(3):\n    fit({LOADER})",
+            *("step", "line 3, `time.sleep(0.3)`"),
+        ),
+    ],
+    ids=["fewer and larger steps", "twice the workers", "no checkpoints", "none between epochs"],
+)
+def test_a_fix_is_confirmed(kernel, before, after, basis, said):
+    shown = compared_in(kernel, before, after)
+    assert kernel.value("[c.verdict, c.basis]") == ["faster", basis], shown
+    assert said in shown.splitlines()[0]
+
+
+def test_an_edited_function_is_found_and_shown(kernel):
+    define = "def log(n):\n    message = str(n)\n    time.sleep({})"
+    kernel.run(define.format(0.04))
+    cell = f"fit({LOADER}, log)"
+    shown = compared_in(kernel, cell, cell, define.format(0.001))
+    assert kernel.value("c.verdict") == "faster"
+    assert "in log, `time.sleep(0.001)`: 4" in shown.splitlines()[0]
+    assert "Changes in log\n      message = str(n)\n-     time.sleep(0.04)\n+ " in shown
+    assert ("Changes in the cell" in shown, "Worse" in shown) == (False, False)
+
+
+def test_a_leak_that_is_fixed_is_said(kernel):
+    cell = f"kept = []\nfit({LOADER}, lambda n: kept.append(torch.ones(2**15){{}}))"
+    shown = compared_in(kernel, cell.format(""), cell.format(".sum().item()"))
+    assert kernel.value("[[each.id for each in c.findings_gone], c.findings_new]") == [
+        ["memory-growth"],
+        [],
+    ]
+    assert "is now flat" in shown.splitlines()[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the wait for a core")
+def test_the_same_work_on_a_busy_machine_is_unclear_and_says_why(own_kernel):
+    own_kernel.run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
+    cell = "for n in range(40):\n    torch.ones(400, 400) @ torch.ones(400, 400)"
+    crowding = """
+        import subprocess
+        others = [subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in range(4)]
+    """
+    shown = compared_in(own_kernel, cell, cell, crowding)
+    assert own_kernel.value("[c.verdict, c.ratio > 1.5]") == ["unclear", True], shown
+    assert "the machine was busy" in shown.splitlines()[0]
+
+
+def test_a_bare_comparison_takes_this_kernels_runs(own_kernel, tmp_path):
+    with Kernel(tmp_path) as other:
+        own_kernel.profile("work(0)", "--name mine")
+        other.profile("work(0)", "--name theirs")
+        shown = other.run("%profile_compare").displays[-1]["text/plain"]
+        assert all(each in shown for each in ("mine", "theirs", "the last two that were stored"))
+    own_kernel.profile("work(0)", "--name again")
+    shown = own_kernel.run("%profile_compare").displays[-1]["text/plain"]
+    assert [each in shown for each in ("mine", "again", "theirs", "stored")] == [
+        True,
+        True,
+        False,
+        False,
+    ]

@@ -1,5 +1,7 @@
 """The Overview's kinds, phases and predictions, in a page without a kernel."""
 
+import re
+
 from browser import tab
 from machine import Machine
 
@@ -19,7 +21,7 @@ def test_a_kind_and_a_phase_lead_to_their_kernels(show, tmp_path, expect):
     rows = viewer.locator(".rows:visible .row")
     for part, kernels in {"matmul": ["s16816gemm", "forward_gemm"], "backward": ["s16816"]}.items():
         tab(viewer, "Overview")
-        viewer.get_by_role("button", name=part).first.click()
+        viewer.get_by_role("button", name=re.compile(f"^{part}")).click()
         expect(rows).to_contain_text(kernels)
         expect(rows).to_have_count(len(kernels))
 

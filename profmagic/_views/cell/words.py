@@ -113,7 +113,7 @@ class CellWords:
             "It leaves out step 0, compiling, and what runs between steps. Timing a step and "
             "following its lines adds a few tenths of a millisecond, only partly taken out."
         )
-        rate = f" · {_rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
+        rate = f" · {wording.rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
         detail = "mean in the whole cell, without the profiler"
         if pace.is_disturbed:
             detail = f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
@@ -166,10 +166,6 @@ def _time_us(spent: Spent) -> float:
 
 def _percent(share: float) -> str:
     return "<1%" if 0 < share < _LEAST_SHARE else f"{share:.0%}"
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 
 
 def _busy(track: Track) -> str:

@@ -1,0 +1,1 @@
+"""Did a change help? A ratio, an interval around it, and what moved."""

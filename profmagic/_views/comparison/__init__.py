@@ -1,0 +1,1 @@
+"""Two runs side by side, as text and as plain HTML."""
