@@ -1,4 +1,4 @@
-"""The command line. Exit codes: 0 success, 1 a failed check, 2 bad input."""
+"""The command line. Exit codes: 0 success, 1 a failed check, 2 bad input, or else a script's."""
 
 from __future__ import annotations
 
@@ -10,18 +10,22 @@ import json
 import os
 import sys
 from contextlib import suppress
+from typing import Any
 
 import profmagic
-from profmagic._errors import ProfileError
+from profmagic._api import flags
+from profmagic._errors import OptionError, ProfileError
 
 _INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if "script" in arguments:  # The script must find the process as Python leaves it.
+        return _run(arguments)
     # Imports make many objects and no garbage, so collecting often, or at the exit, only costs.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
-    arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -38,8 +42,17 @@ def main(argv: list[str] | None = None) -> int:
     return code
 
 
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, *given: Any, **named: Any) -> Any:
+        """A command's own parser complains, since only it knows what may have been meant."""
+        arguments, unknown = super().parse_known_args(*given, **named)
+        if unknown:
+            self.error(flags.with_suggestion(f"unrecognized arguments: {' '.join(unknown)}", self))
+        return arguments, unknown
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="profmagic", description="Read profiler runs and traces.")
+    parser = _Parser(prog="profmagic", description="Record scripts, and read runs and traces.")
     parser.add_argument("--version", action="version", version=profmagic.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -53,6 +66,12 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("--rank", type=int, help="in a folder of ranks; default: the lowest")
         return added
 
+    run = command("run", _run, "run a script or module under the profiler")
+    run.usage = "profmagic run [options] (SCRIPT | -m MODULE) [ARGS]"
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="a .py file, and its arguments")
+    run.add_argument("--quiet", action="store_true", help="print no summary")
+    flags.add_recording_options(run)
     summary = command("summary", _summary, "print the main figures and findings", opens=True)
     summary.add_argument("--json", action="store_true", help="print them as JSON")
     report = command("report", _report, "write a report or a converted trace", opens=True)
@@ -81,6 +100,27 @@ def _percent(text: str) -> float:
         if 0 <= (value := float(text.removesuffix("%"))) < float("inf"):
             return value
     raise argparse.ArgumentTypeError(f"expected a percentage such as 5, not {text!r}")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from profmagic._capture.options import checked_options
+    from profmagic._scripts.running import prepare_with_summary
+
+    given = {key: value for key, value in vars(arguments).items() if value is not None}
+    module, script, is_quiet = given.pop("module", None), given.pop("script"), given.pop("quiet")
+    words = ["-m", *module, *script] if module else script[script[:1] == ["--"] :]
+    del given["run"]
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]  # It is the folder of this command, and the script's takes its place.
+    try:
+        if not words:
+            raise OptionError("There is nothing to run. Name a script, or a module after -m.")
+        run = prepare_with_summary(words, checked_options(**given), is_quiet)
+    except ProfileError as error:
+        print(f"profmagic: {error}", file=sys.stderr)
+        return 2
+    run()
+    return 0
 
 
 def _summary(arguments: argparse.Namespace) -> None:

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings.evidence import Place
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.locations import Location
 from profmagic._trace.model import Flag, Kind
 from profmagic._trace.notes import Note
 
 _LEAST_WAIT_SHARE = 0.1
+_MOST_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class RankFigures:
     copy_us: float
     idle_us: float
     collectives_us: dict[int, float]  # By step, hidden behind compute or not.
+    lines_us: dict[Location, float]  # The user's costliest lines, on the host.
 
 
 def figures(rank: int, digest: Digest) -> RankFigures:
@@ -50,7 +54,27 @@ def figures(rank: int, digest: Digest) -> RankFigures:
             number: Intervals.of(slices, talking & (step == row)).total_ns / 1000
             for row, number in enumerate(trace.steps.number.tolist())
         },
+        _lines_us(digest),
     )
+
+
+def _lines_us(digest: Digest) -> dict[Location, float]:
+    table = digest.source
+    time_us = np.nan_to_num(table["window_us"]) / max(len(digest.trace.steps), 1)
+    columns = [table[each].tolist() for each in ("file", "function", "line", "source")]
+    return {
+        Location(*(each[row] for each in columns)): float(time_us[row])
+        for row in np.argsort(-time_us)[:_MOST_LINES].tolist()
+    }
+
+
+def _late_line(late: RankFigures, others: list[RankFigures]) -> tuple[Location | None, float]:
+    """The one that takes longest beyond its time in the other ranks, and by how much."""
+    extra_us = {
+        line: us - float(np.median([each.lines_us.get(line, 0) for each in others]))
+        for line, us in late.lines_us.items()
+    }
+    return max(extra_us.items(), key=lambda each: each[1], default=(None, 0))
 
 
 def straggler(ranks: list[RankFigures]) -> Note | None:
@@ -65,12 +89,16 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
     held_up = (others_us - own_us > _LEAST_WAIT_SHARE * step_us) & (others_us > 2 * own_us)
     if not own_us.any() or held_up.mean() < 0.8:
         return None
+    saving_us = float((others_us - own_us).mean())
+    line, extra_us = _late_line(ranks[slowest], ranks[:slowest] + ranks[slowest + 1 :])
     return Note(
         "straggler",
+        place=Place(where=line if extra_us > saving_us / 3 else None),
+        extra_us=extra_us,
         rank=ranks[slowest].rank,
         own_us=own_us.mean(),
         others_us=others_us.mean(),
         step_us=step_us,
         steps=len(steps),
-        saving_us=float((others_us - own_us).mean()),
+        saving_us=saving_us,
     )

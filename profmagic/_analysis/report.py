@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +14,13 @@ from msgspec import structs
 
 from profmagic._analysis import findings
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.ranks import RankFigures
 from profmagic._trace.facts import Finding
 from profmagic._trace.ledger import Activity
+from profmagic._trace.locations import CELL, Location
 from profmagic._trace.model import Ints, Trace
+
+_THE_CELL = re.compile(r"\b([Tt]he|[Tt]his|[Ww]hole) cell\b")
 
 
 class Stalls(NamedTuple):
@@ -23,12 +28,27 @@ class Stalls(NamedTuple):
     time_ns: float  # What they add to those steps, without any wait for data.
 
 
+class Job(NamedTuple):
+    """The ranks of a distributed job, or else a run's processes in the order of their start."""
+
+    ranks: list[int]
+    shown: int
+    figures: list[RankFigures]  # Empty if they were not compared.
+    late: int | None
+    is_distributed: bool
+    report_of: Callable[[int], Report]  # Reads that rank.
+
+    @property
+    def noun(self) -> str:
+        return "rank" if self.is_distributed else "process"
+
+
 @dataclass(frozen=True)
 class Report:
     digest: Digest
     path: Path
     other_traces: list[str] = field(default_factory=list)  # In the folder that was opened.
-    ranks: list[int] = field(default_factory=list)  # Of the job that it is part of.
+    job: Job | None = None  # That it is part of.
     opened: Path | None = None  # The folder or file that was asked for.
     change: str | None = None  # Since the last run of the same name.
     redact: Callable[[str], str] = str  # Takes what must not be shared out of the evidence.
@@ -45,7 +65,30 @@ class Report:
     @cached_property
     def findings(self) -> list[Finding]:
         found = findings.findings(self.digest)
-        return [structs.replace(each, evidence=self.redact(each.evidence)) for each in found]
+        return [
+            structs.replace(
+                each,
+                title=self.worded(each.title),
+                evidence=self.redact(self.worded(each.evidence)),
+                fix=self.worded(each.fix),
+                where=each.where and self._in_its_file(each.where),
+            )
+            for each in found
+        ]
+
+    @property
+    def subject(self) -> str:
+        """What was recorded."""
+        process = self.trace.run and self.trace.run.process
+        return "cell" if not process else "script" if process.script else "training"
+
+    def worded(self, text: str) -> str:
+        """Our words speak of "the cell". This makes them fit a script."""
+        return _THE_CELL.sub(rf"\1 {self.subject}", text)
+
+    def _in_its_file(self, where: Location) -> Location:
+        process = self.trace.run and self.trace.run.process
+        return where._replace(file=process.script) if process and where.file == CELL else where
 
     @property
     def first_to_change(self) -> Finding | None:

@@ -12,6 +12,7 @@ import threading
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from profmagic._analysis.findings import catalogue
 from profmagic._api.run_files import NOTHING, RunFiles, are_marked
@@ -26,7 +27,7 @@ from profmagic._store import roots
 from profmagic._store.folders import RunFolder, folder_name
 from profmagic._store.staging import Staging
 from profmagic._trace.context import CONTEXT
-from profmagic._trace.facts import RecordedStep, RunFacts
+from profmagic._trace.facts import Process, RecordedStep, RunFacts
 from profmagic._trace.ledger import LEDGER
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
@@ -36,16 +37,25 @@ from profmagic._version import __version__
 _MOST_WAIT_S = 0.1
 
 
+class Destination(NamedTuple):
+    root: Path
+    name: str
+    folder: str | None = None  # In the root. None: a new one.
+    is_listed: bool = True
+    process: Process | None = None
+
+
 class RunKeeper:
     def __init__(
-        self, options: Options, root: Path, cell: Cell | None, listed: bool, faults: Faults
+        self, options: Options, destination: Destination, cell: Cell | None, faults: Faults
     ) -> None:
-        self._options, self._cell, self._listed, self._faults = options, cell, listed, faults
-        self._created = datetime.now().astimezone()
-        self._name = options.name or ("run" if cell is None else "cell")
-        self._staging = Staging(root)
+        self._options, self._destination, self._cell = options, destination, cell
+        self._faults, self._created = faults, datetime.now().astimezone()
+        self._staging = Staging(destination.root)
         self._files = RunFiles(self._staging)
-        self._folder = RunFolder(root, folder_name(self._name, self._created), self._staging)
+        name = destination.folder or folder_name(destination.name, self._created)
+        self._folder = RunFolder(destination.root, name, self._staging)
+        self.more_notes: list[Note] = []  # For the last outcome.
         self._compressing = threading.Lock()
         self._storing: threading.Thread | None = None  # The latest.
         self._stored: Outcome | None = None
@@ -132,7 +142,7 @@ class RunKeeper:
     def _publish(self, outcome: Outcome, facts: RunFacts) -> None:
         self._shown = self._folder.publish(facts, catalogue.worded), outcome
         self._stored = outcome
-        if self._listed:
+        if self._destination.is_listed:
             roots.remember(self.path.parent)
 
     def close(self) -> Trace:
@@ -179,14 +189,19 @@ class RunKeeper:
             failure = Note(
                 "recording-failed", "whole" if is_whole else "part", fault=faults[0].summary
             )
+        notes += self.more_notes
         rank, world_size = outcome.place_in_job or (None, None)
         return RunFacts(
-            name=self._name,
+            name=self._destination.name,
             created=self._created.isoformat(timespec="microseconds"),
             status=outcome.status,
             error=outcome.error,
             error_line=outcome.error_line,
             cell_source=self._cell.source if self._cell else None,
+            process=self._destination.process,
+            has_operators=any(
+                self._files.trace(each).slices.are_operations.any() for each in selection.segments
+            ),
             fetch_lines=self._cell.fetch_lines if self._cell else [],
             options={**self._options.as_json(), "dir": None},
             versions={

@@ -82,8 +82,8 @@ def _run_rows(dir: str | os.PathLike[str] | None = None) -> list[dict[str, Any]]
 def ranks(folder: str | os.PathLike[str], executor: Executor | None = None) -> pd.DataFrame:
     """A row per rank of a distributed job, with means per step.
 
-    With a `concurrent.futures` executor the ranks are read in parallel. Its workers must see
-    the folder under the same path.
+    The ranks are read on a few threads, or by a `concurrent.futures` executor, whose workers must
+    see the folder under the same path.
     """
     import pandas as pd
 
@@ -93,9 +93,9 @@ def ranks(folder: str | os.PathLike[str], executor: Executor | None = None) -> p
         raise ProfileError(f"{place} is not from a distributed job. Open it with load().")
     if executor is None:
         with StatusLine() as status:
-            found = [opening.rank_figures(rank, each, status) for rank, each in job.items()]
+            found = opening.figures_of_ranks(job, status)
     else:
         futures = [executor.submit(opening.rank_figures, rank, each) for rank, each in job.items()]
         found = [future.result() for future in futures]
     rows = [asdict(each) | {"path": str(job[each.rank])} for each in found]
-    return pd.DataFrame(rows).drop(columns="collectives_us")
+    return pd.DataFrame(rows).drop(columns=["collectives_us", "lines_us"])

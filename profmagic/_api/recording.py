@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from types import TracebackType
+from contextlib import ExitStack
+from types import FrameType, TracebackType
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.report import Report
 from profmagic._api import loading
-from profmagic._api.keeper import RunKeeper
+from profmagic._api.keeper import Destination, RunKeeper
 from profmagic._api.result import Profile
 from profmagic._capture import active
 from profmagic._capture.backends.choice import check_available
 from profmagic._capture.options import Options, checked_options
+from profmagic._capture.process.job import Job
 from profmagic._capture.process.signals import signals_deferred
 from profmagic._capture.process.stopping import Stopped
 from profmagic._capture.session import Session
@@ -35,16 +37,21 @@ class Recording:
         show_status: Callable[[str], None] = lambda _: None,
         listed: bool = True,
     ) -> None:
-        _check_loops(options, cell)
-        self._options, self._cell = options, cell
-        self._show_status, self._listed = show_status, listed
+        self._check(options, cell)
+        self._options, self._cell, self._show_status = options, cell, show_status
         with signals_deferred():  # A handler's TimeoutError would be taken for the disk's error.
             check_available(options)
-            self._root = roots.choose_root(options.dir)
+            root = roots.choose_root(options.dir)
+        name = options.name or ("run" if cell is None else "cell")
+        self._destination = Destination(root, name, is_listed=listed)
+        self._afterwards = ExitStack()
         self._running: tuple[Session, RunKeeper, int] | None = None
         self._result: Profile | Exception = ProfileError(
             "There is no result until the `with` block has ended."
         )
+
+    def _check(self, options: Options, cell: Cell | None) -> None:
+        check_loops(options, cell)
 
     @property
     def result(self) -> Profile:
@@ -55,25 +62,34 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._running:
             raise ProfileError("This recording is already running. Call profile() again.")
+        if active.end_unasked is not None:
+            active.end_unasked()
+        self._start(sys._getframe(1))
+        return self
+
+    def _start(self, frame: FrameType) -> None:
         try:
             with signals_deferred():
-                self._begin(Program(self._cell, sys._getframe(1)))
+                self._begin(Program(self._cell, frame))
         except BaseException as interrupt:
             self._finish(interrupt)
             raise
-        return self
 
     def _begin(self, program: Program) -> None:
         faults = Faults()
         try:
-            keeper = RunKeeper(self._options, self._root, self._cell, self._listed, faults)
+            keeper = RunKeeper(self._options, self._destination, self._cell, faults)
         except OSError as error:
             raise OptionError(
                 f"No folder can be written for the recording: {error}. Free some disk space."
             ) from None
         session = Session(self._options, program, keeper, faults, self._show_status)
         self._running = session, keeper, os.getpid()
+        self._around_the_program(keeper, faults)
         session.begin()
+
+    def _around_the_program(self, keeper: RunKeeper, faults: Faults) -> None:
+        """For a subclass, which may add to `_afterwards`."""
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -94,18 +110,26 @@ class Recording:
             if process != os.getpid():
                 return  # A forked child ran on to the end of its parent's block.
             with session.faults:
+                with session.faults:
+                    self._afterwards.close()
                 session.finish(error)
-                self._result = Profile(Report(Digest(keeper.close()), keeper.path))
-                if self._listed:
-                    loading.note_latest(keeper.path)
+                report = self._report_of(Report(Digest(keeper.close()), keeper.path))
+                self._result = Profile(report)
+                if self._destination.is_listed:
+                    loading.note_latest(report.path)
+                if job := Job.inherited():
+                    job.tell("ended", str(report.path))
                 return
             self._result = ProfileError(
                 "The code ran, but its recording could not be saved "
                 f"({session.faults.caught[0].summary}). Run %profile_doctor to check the disk."
             )
 
+    def _report_of(self, own: Report) -> Report:
+        return own
 
-def _check_loops(options: Options, cell: Cell | None) -> None:
+
+def check_loops(options: Options, cell: Cell | None) -> None:
     if options.step_on != "loop":
         return
     if cell is None:

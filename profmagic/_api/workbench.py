@@ -15,7 +15,7 @@ _MOST_RUNS = 100
 
 
 def open_workbench(report: Report) -> Workbench:
-    first = report.opened if report.ranks and report.opened else report.path
+    first = report.opened if report.job and report.opened else report.path
     runs = {str(first): first.name}
     for folder, facts in stored_runs(roots.known_roots())[:_MOST_RUNS]:
         runs[str(folder)] = (

@@ -16,3 +16,6 @@ class Active(Protocol):
 
 
 session: Active | None = None
+
+end_unasked: Callable[[], None] | None = None
+"""Ends a recording that this process did not ask for, so that one that it asks for can begin."""

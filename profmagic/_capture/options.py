@@ -35,6 +35,11 @@ class Options:
         plain = asdict(self)
         return {**plain.pop("schedule"), **plain}
 
+    @classmethod
+    def from_json(cls, plain: dict[str, Any]) -> Options:
+        others = {key: value for key, value in plain.items() if key not in SCHEDULE_WORDS}
+        return cls(Schedule(**{word: plain[word] for word in SCHEDULE_WORDS}), **others)
+
 
 def checked_options(
     *,

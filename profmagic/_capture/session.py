@@ -68,7 +68,9 @@ class Session:
         )
         self._stop = Stop(options, cell, self._controller)
         self._outcomes = Outcomes(options, cell, self._controller, self._stop)
-        self._chooser = Chooser(options, program.uses, self._take, faults)
+        self._chooser = Chooser(
+            options, program.uses, self._take, faults, bool(cell and cell.sets_up_gpus)
+        )
         self._intake = Intake(options, cell, gate, self._controller, self._stop, self._make_way)
         self._hooks = self._intake.hooks
         self._bystanders: Bystanders | None = None

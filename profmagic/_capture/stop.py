@@ -6,7 +6,7 @@ import sys
 
 from profmagic._capture.options import Options
 from profmagic._capture.process.frames import program_frame, trains_later
-from profmagic._capture.process.stopping import StopAfterIteration, Stopped
+from profmagic._capture.process.stopping import StopAfterIteration, Stopped, stopped
 from profmagic._capture.source.cell import Cell
 from profmagic._capture.steps.candidates import Candidate, Certainty
 from profmagic._capture.steps.schedule import Phase
@@ -39,7 +39,7 @@ class Stop:
         self.cancel()
         # The program's `finally` blocks must run whole on the way out.
         if not isinstance(sys.exc_info()[1], Stopped):
-            raise Stopped
+            raise stopped()
 
     def after_this_iteration(self) -> None:
         __tracebackhide__ = True

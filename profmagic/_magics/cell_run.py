@@ -11,12 +11,12 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from profmagic._api.comparing import with_change_noted
-from profmagic._api.recording import Recording
 from profmagic._capture.options import Options
 from profmagic._capture.process.signals import signals_deferred
 from profmagic._errors import OptionError
 from profmagic._faults import Faults
 from profmagic._magics.execution import CompiledCell
+from profmagic._scripts.hosting import Host
 from profmagic._views.status import StatusLine, has_rich_output
 
 
@@ -32,7 +32,7 @@ class CellRun:
         self._status = StatusLine(shown=not output.quiet and has_rich_output())
         self._is_open, self._is_named = False, options.name is not None
         try:
-            self._recording = Recording(options, self.compiled.cell, self._status.show)
+            self._recording = Host(options, self.compiled.cell, self._status.show)
         except OptionError as error:
             raise UsageError(str(error)) from None
 

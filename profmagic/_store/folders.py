@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -17,7 +18,14 @@ import msgspec
 
 from profmagic._store import hosts, roots
 from profmagic._store.staging import Staging
-from profmagic._trace.facts import MANIFEST, Finding, RunFacts, facts_from_json
+from profmagic._trace.facts import (
+    MANIFEST,
+    PROCESS_PREFIX,
+    RANKS_START_WITHIN_S,
+    Finding,
+    RunFacts,
+    facts_from_json,
+)
 from profmagic._trace.notes import Note
 
 _MOST_NAME_BYTES = 80
@@ -26,8 +34,41 @@ _has_warned_of_colab = False
 
 
 def folder_name(name: str, created: datetime) -> str:
+    return f"{created:%Y%m%d-%H%M%S}-{_safe(name)}-{secrets.token_hex(3)}"
+
+
+def short_id(folder: Path) -> str:
+    return folder.name.rpartition("-")[2]
+
+
+def _safe(name: str) -> str:
     safe = re.sub(r"[^\w-]+", "-", name).encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
-    return f"{created:%Y%m%d-%H%M%S}-{safe.strip('-') or 'run'}-{secrets.token_hex(3)}"
+    return safe.strip("-") or "run"
+
+
+def claim_for_rank(root: Path, name: str, job_id: str, rank: int) -> Path:
+    """A folder for one rank, beside those that its job's other ranks claim, on any machine.
+
+    They cannot ask each other. A job that is run again may have the same id, so each takes the
+    first of that id's folders that is recent and has no such rank yet.
+    """
+    number = 0
+    while True:
+        number += 1
+        job = root / f"{_safe(name)}-{number}-{job_id}"
+        roots.make_folder(job)
+        if time.time() - job.stat().st_mtime < RANKS_START_WITHIN_S:
+            with suppress(FileExistsError):
+                (folder := job / f"{PROCESS_PREFIX}{rank}").mkdir()
+                return folder
+
+
+def remove_run(folder: Path) -> None:
+    """The runs of its processes stay."""
+    with suppress(OSError):
+        for each in [each for each in folder.iterdir() if not each.is_dir()]:
+            each.unlink()
+        folder.rmdir()
 
 
 class RunFolder:
@@ -62,13 +103,13 @@ class RunFolder:
                 break
             except OSError as error:
                 if not (self._stored and folder == self.path):
-                    shutil.rmtree(folder, ignore_errors=True)
+                    remove_run(folder)
                 if len(self._places) == 1:
                     raise
                 self._failure = self._failure or roots.describe(error)
                 del self._places[0]
         if folder != self.path:
-            shutil.rmtree(self.path, ignore_errors=True)
+            remove_run(self.path)
         for name in self._stored.keys() - staged.keys():
             with suppress(OSError):
                 (folder / name).unlink()
@@ -124,7 +165,16 @@ def stored_runs(places: list[Path]) -> list[tuple[Path, RunFacts]]:
         with suppress(OSError):
             for folder in root.iterdir():
                 with suppress(OSError, ValueError):
-                    facts = facts_from_json((folder / MANIFEST).read_bytes())
+                    facts = _main_facts(folder)
                     found.append((datetime.fromisoformat(facts.created).timestamp(), folder, facts))
     found.sort(key=lambda each: each[:2], reverse=True)
     return [(folder, facts) for _, folder, facts in found]
+
+
+def _main_facts(folder: Path) -> RunFacts:
+    """Those of the lowest rank that trains. Raises ValueError if there are none."""
+    found = []
+    for each in (folder, *folder.glob(f"{PROCESS_PREFIX}*")):
+        with suppress(OSError, ValueError):
+            found.append(facts_from_json((each / MANIFEST).read_bytes()))
+    return min(found, key=lambda each: (-each.weight, each.rank or 0, each.created))

@@ -16,6 +16,13 @@ StepSignal = Literal["manual", "optimizer", "loop", "forward", "cell"]
 FORMAT = 2
 MANIFEST = "run.json"
 
+PROCESS_PREFIX = "process-"
+"""Starts the name of a folder, inside a run's, that holds the run of one of its processes."""
+
+RANKS_START_WITHIN_S = 600
+
+_WEIGHTS = {"cell": 1, "loop": 2, "forward": 2, "optimizer": 3, "manual": 3}
+
 MARK_PREFIX = "profmagic::mark#"
 """Starts the name of an instant that profmagic put into a recording."""
 
@@ -67,6 +74,13 @@ class UsedDevice(Struct, frozen=True):
     model: str | None = None
 
 
+class Process(Struct, frozen=True):
+    """A recorded process that is no notebook's kernel."""
+
+    command: str
+    script: str | None  # Its path. None: recording began only when a model was first used.
+
+
 class RunFacts(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str
@@ -75,6 +89,8 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     error: str | None = None  # How the cell failed.
     error_line: int | None = None
     cell_source: str | None
+    process: Process | None = None
+    has_operators: bool = True
     fetch_lines: list[int] = []  # Those of the cell that only take an iterator's next item.
     options: dict[str, Any]
     versions: dict[str, str]
@@ -93,6 +109,11 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     profiler_log: str = ""  # Its warnings and errors.
     faults: list[str] = []  # The tracebacks of profmagic's own.
+
+    @property
+    def weight(self) -> int:
+        """Of a run's processes, the heaviest are those that train. The others only start them."""
+        return _WEIGHTS[self.step_signal] if self.has_operators else 0 if self.process else -1
 
 
 def facts_from_json(text: bytes) -> RunFacts:

@@ -57,7 +57,7 @@ def export(report: Report, path: Path) -> Path:
 
 def _is_a_recording(report: Report, path: Path) -> bool:
     own, path = report.path.resolve(), path.resolve()
-    is_kin = path.parent == own or (bool(report.ranks) and path.parent == own.parent)
+    is_kin = path.parent == own or (bool(report.job) and path.parent == own.parent)
     is_trace = path.name.lower().endswith((".json", ".json.gz"))
     listed = any(Path(each).resolve() == path for each in report.other_traces)
     return path == own or (path.exists() and is_trace and (is_kin or listed))
@@ -117,9 +117,7 @@ def _notebook(report: Report) -> Iterator[str]:
     from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
     place = (
-        f"{str(report.opened)!r}, rank={report.trace.rank}"
-        if report.ranks
-        else repr(str(report.path))
+        f"{str(report.opened)!r}, rank={report.job.shown}" if report.job else repr(str(report.path))
     )
     shapes = "kernels" if len(report.digest.kernels["name"]) else "operators"
     whole_cell = {

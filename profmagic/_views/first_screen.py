@@ -10,8 +10,6 @@ from profmagic._trace.facts import Finding
 from profmagic._views import headline, work
 from profmagic._views.cell.words import CellWords
 
-TOP_LINES = "Your lines with the most time in the whole cell"
-
 Facts = list[tuple[str, str]]
 """Labels and values."""
 
@@ -27,8 +25,12 @@ class FirstScreen:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.cell = CellWords(report, report.digest.cell) if report.digest.cell else None
-        self.verdict = self.cell.verdict() if self.cell else headline.verdict(report)
-        self.figures = self.cell.figures() if self.cell else headline.key_figures(report)
+        self.verdict = report.worded(self.cell.verdict()) if self.cell else headline.verdict(report)
+        self.figures = [
+            each._replace(detail=report.worded(each.detail), help=report.worded(each.help))
+            for each in (self.cell.figures() if self.cell else headline.key_figures(report))
+        ]
+        self.top_lines_title = f"Your lines with the most time in the whole {report.subject}"
 
     @property
     def window(self) -> Window | None:

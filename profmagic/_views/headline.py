@@ -82,24 +82,25 @@ _NOTABLY_MORE = 1.02
 _STATUS = {
     "error": "The cell failed",
     "interrupted": "The cell was interrupted",
-    "unfinished": "The cell is still running, or its kernel died",
+    "unfinished": "The cell is still running, or its process was killed",
     "partial": "The file is damaged",
 }
 
 
 def title(report: Report) -> str:
     name = report.trace.run.name if report.trace.run else report.path.name
-    if not report.ranks:
+    if not (job := report.job):
         return name
-    has_all = max(report.trace.waits_for_ranks_ns, default=0) < len(report.ranks)
-    return f"{name} · rank {report.trace.rank}" + (f" of {len(report.ranks)}" if has_all else "")
+    count = (report.trace.run and report.trace.run.world_size) or len(job.ranks)
+    has_all = max(report.trace.waits_for_ranks_ns, default=0) < count
+    return f"{name} · {job.noun} {job.shown}" + (f" of {count}" if has_all else "")
 
 
 def status_note(report: Report) -> str | None:
     error = report.trace.run.error if report.trace.run else None
     if report.status == "error" and error:
-        return f"The cell failed with {error.splitlines()[0][:200]}"
-    return _STATUS.get(report.status)
+        return f"The {report.subject} failed with {error.splitlines()[0][:200]}"
+    return report.worded(_STATUS.get(report.status, "")) or None
 
 
 def parts(report: Report) -> list[Part]:
@@ -174,7 +175,12 @@ def steps_figure(report: Report) -> Figure:
     if run and not numbers:
         return Figure("Recorded", "nothing", "", help)
     if not report.digest.is_stepped:
-        return Figure("Recorded", run.step_meaning if run else "the whole file", "no steps", help)
+        return Figure(
+            "Recorded",
+            report.worded(run.step_meaning) if run else "the whole file",
+            "no steps",
+            help,
+        )
     meaning = run.step_meaning if run else "what the trace marks as one"
     return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
 
@@ -233,9 +239,9 @@ def memory_figure(report: Report) -> Figure:
 
 def open_line(report: Report) -> str:
     """The code that opens the live workbench."""
-    place = str(report.opened or report.path) if report.ranks else str(report.path)
+    place = str(report.opened or report.path) if report.job else str(report.path)
     quoted = shlex.quote(place) if os.name != "nt" else f'"{place}"'
-    rank = f" --rank {report.trace.rank}" if report.ranks else ""
+    rank = f" --rank {report.job.shown}" if report.job else ""
     # IPython would expand these as variables.
     return (
         printable(f"%profile_open {quoted}{rank} --widget")

@@ -6,17 +6,24 @@ It needs no server, widget manager or network, so it stays interactive in a save
 from __future__ import annotations
 
 import base64
+import json
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
 from profmagic._analysis.report import Report
+from profmagic._errors import ProfileError
+from profmagic._views import ranks
 from profmagic._views.payload import Allowance, Payloads
 from profmagic._views.static_summary import summary_html
 
 MOST_OUTPUT_BYTES = 2_900_000
 _FIRST_TRY = Allowance(slices=300_000, memory_points=20_000)
 _FEW_SLICES = 20_000
+_MOST_RANKS = 8
 
 
 @cache
@@ -30,13 +37,32 @@ def inline_html(report: Report, allowance: Allowance | None = None) -> str:
     payloads = Payloads(report)
     summary = summary_html(payloads.screen, payloads.rows)
     room = (MOST_OUTPUT_BYTES - len(bundle()) - len(summary.encode())) * 3 // 4
+    packed = dict(_other_ranks(report, room // 2))
+    room -= sum(map(len, packed.values()))
     payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
+    texts = json.dumps({rank: _text(each) for rank, each in packed.items()})
     id = f"profmagic-{secrets.token_hex(6)}"
     return (
         f'<div id="{id}" class="profmagic tex2jax_ignore mathjax_ignore">{summary}</div>'
         f"<script>(() => {{{bundle()}\n"
-        f'profmagicViewer.upgrade("{id}", "{base64.b64encode(payload).decode()}");}})();</script>'
+        f'profmagicViewer.upgrade("{id}", "{_text(payload)}", {texts});}})();</script>'
     )
+
+
+def _text(payload: bytes) -> str:
+    return base64.b64encode(payload).decode()
+
+
+def _other_ranks(report: Report, room: int) -> Iterator[tuple[int, bytes]]:
+    """Those that a saved notebook can switch to. One at a time is in memory."""
+    if report.job and report.job.figures:
+        others = ranks.most_telling(report.job, _MOST_RANKS)[1:]
+        for rank in others:
+            with suppress(ProfileError):  # Its files may be gone by now.
+                other = replace(report.job.report_of(rank), redact=report.redact)
+                payload = _fitted(Payloads(other), room // len(others))
+                if len(payload) <= room // len(others):
+                    yield rank, payload
 
 
 def _fitted(payloads: Payloads, room: int) -> bytes:

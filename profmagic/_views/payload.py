@@ -18,6 +18,7 @@ from profmagic._views import (
     headline,
     memory_content,
     palette,
+    ranks,
     scope_content,
     table_content,
     work_content,
@@ -259,6 +260,8 @@ class Payloads:
         report = self.report
         return {
             "title": headline.printable(headline.title(report)),
+            "subject": report.subject,
+            "job": report.job and ranks.content(report.job),
             "verdict": self.screen.verdict,
             "status": headline.status_note(report),
             "change": report.change and headline.printable(report.change),

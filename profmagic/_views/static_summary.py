@@ -9,9 +9,9 @@ import base64
 from html import escape
 
 from profmagic._trace.facts import Finding
-from profmagic._views import headline, pictures, top_tables
+from profmagic._views import headline, pictures, ranks, top_tables
 from profmagic._views.cell import picture
-from profmagic._views.first_screen import TOP_LINES, Facts, FirstScreen
+from profmagic._views.first_screen import Facts, FirstScreen
 from profmagic._views.rows import Rows
 
 _LEFT, _RIGHT = ' style="text-align:left"', ' style="text-align:right"'
@@ -20,13 +20,16 @@ _LEFT, _RIGHT = ' style="text-align:left"', ' style="text-align:right"'
 def summary_html(screen: FirstScreen, rows: Rows) -> str:
     report, trace = screen.report, screen.report.trace
     parts = [_heading(headline.title(report), screen.verdict), _facts(screen.facts(has_chart=True))]
+    if report.job and report.job.figures:
+        parts += [_heading(ranks.title(report.job)), _table(*ranks.table(report.job))]
     for heading, findings in screen.finding_groups():
         items = "".join(_finding(screen, each) for each in findings)
         parts += [heading and _heading(heading), items and f"<ul>{items}</ul>"]
     if screen.cell:
         parts.append(_image(picture.course(screen.cell.course), "The cell over time"))
         parts += (
-            _heading(TOP_LINES) + _table(*each) for each in top_tables.of_the_cell(screen.cell)
+            _heading(screen.top_lines_title) + _table(*each)
+            for each in top_tables.of_the_cell(screen.cell)
         )
     if screen.window:
         parts += [_heading(*screen.window), _facts(screen.window_facts())]

@@ -8,8 +8,8 @@ from typing import Any
 
 from profmagic._analysis.report import Report
 from profmagic._trace.facts import Finding
-from profmagic._views import headline, top_tables
-from profmagic._views.first_screen import TOP_LINES, Facts, FirstScreen
+from profmagic._views import headline, ranks, top_tables
+from profmagic._views.first_screen import Facts, FirstScreen
 
 _WIDTH = 100
 _MOST_OTHERS = 10
@@ -19,11 +19,13 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def profile_text(report: Report) -> str:
     screen = FirstScreen(report)
     blocks = [[f"{headline.title(report)}: {screen.verdict}", *_facts(screen.facts())]]
+    if report.job and report.job.figures:
+        blocks.append([ranks.title(report.job), *aligned(*ranks.table(report.job))])
     for heading, findings in screen.finding_groups():
         lines = [line for each in findings for line in _finding(screen, each)]
         blocks.append([heading, *lines] if heading else lines)
     for table in top_tables.of_the_cell(screen.cell) if screen.cell else ():
-        blocks.append([TOP_LINES, *aligned(*table)])
+        blocks.append([screen.top_lines_title, *aligned(*table)])
     if window := screen.window:
         blocks.append([f"{window.title}: {window.verdict}", *_facts(screen.window_facts())])
     heading, predictions = screen.what_if()

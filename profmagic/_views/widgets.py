@@ -160,9 +160,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _show(self, report: Report) -> None:
         self._report, self._is_filling = report, True
-        self._rank_picker.options = report.ranks
-        self._rank_picker.value = report.trace.rank if report.ranks else None
-        self._rank_picker.layout.display = None if report.ranks else "none"
+        self._rank_picker.options = report.job.ranks if report.job else []
+        self._rank_picker.value = report.job.shown if report.job else None
+        self._rank_picker.layout.display = None if report.job else "none"
         self._message.value, self._is_filling = "", False
         self._viewer.show(report)
         self._show_chart()

@@ -46,7 +46,7 @@ def title_of(function: Function) -> str:
 def functions(seen: Digest) -> dict[str, Function]:
     """The cell and the named functions that it ran, by title."""
     run, found = seen.trace.run, {}
-    if run and run.cell_source:
+    if run and run.cell_source and not run.process:
         found[THE_CELL] = Function(CELL, TOP_LEVEL, 1, source_lines(run.cell_source))
     for each in seen.cell.ledger.functions if seen.cell else ():
         if each.text and (each.name == TOP_LEVEL or not each.name.endswith(">")):

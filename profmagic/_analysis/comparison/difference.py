@@ -12,6 +12,7 @@ import numpy as np
 from profmagic._analysis.comparison.drift import drifts
 from profmagic._analysis.comparison.timing import DRAWS, Basis, Timing, has_unrecorded_steps
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings.catalogue import ABOUT_THE_PROGRAM
 from profmagic._analysis.report import Report
 from profmagic._errors import ProfileError
 from profmagic._trace.facts import Finding
@@ -45,14 +46,12 @@ class Side:
         """About the program, in most of these runs and in none of the other's."""
         theirs = {each.id for report in other.reports for each in report.findings}
         ours = [{each.id for each in report.findings} for report in self.reports]
-        stored = self.report.trace.run.findings if self.report.trace.run else []
         return [
             each
             for each in self.report.findings
             if each.id not in theirs
             and sum(each.id in ids for ids in ours) * 2 > len(ours)
-            and each not in stored
-            and (each.severity != "info" or each.where or each.saving_us or each.cell_saving_us)
+            and each.id in ABOUT_THE_PROGRAM
         ]
 
 

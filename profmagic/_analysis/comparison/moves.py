@@ -42,6 +42,7 @@ class Moves:
         else:
             found = _of_the_window(tables)
         least_us = _LEAST_SHARE * max(each.us for each in difference.sides)
+        least_us = max(least_us, abs(difference.b.us - difference.a.us) / 20)
         found = [each for each in found if abs(each.change_us) >= least_us]
         self.largest = sorted(found, key=lambda each: -abs(each.change_us))
 

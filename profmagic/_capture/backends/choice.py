@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import NamedTuple, cast
 
 from profmagic._capture.backends.protocol import Backend, Package
+from profmagic._capture.backends.training import when_the_gpu_is_chosen
 from profmagic._capture.options import Options
 from profmagic._capture.process.imports import when_imported
 from profmagic._errors import OptionError
@@ -122,8 +123,10 @@ class Chooser:
         uses: Callable[[], Mapping[str, int]],
         take: Callable[[Callable[[], Backend]], bool],
         faults: Faults,
+        sets_up_gpus: bool = False,
     ) -> None:
         """`uses` scores each framework. `take` returns whether the back end was taken."""
+        self._sets_up_gpus, self._is_waiting = sets_up_gpus, False
         self._options, self._uses, self._take, self._faults = options, uses, take, faults
         self._undo = ExitStack()
         self._at_the_start: list[tuple[Entry, Callable[[], Backend]]] | None = []
@@ -145,6 +148,8 @@ class Chooser:
 
     def note(self) -> Note | None:
         """Says which was taken, if the choice was ours and there was one to make."""
+        if self._chosen is None and self._is_waiting:
+            return Note("no-operators", "gpu-not-chosen")
         if self._chosen is None or self._options.backend != "auto":
             return None
         framework = self._chosen.framework
@@ -153,6 +158,15 @@ class Chooser:
         return Note("backend-chosen", framework=framework, others=others, several=len(others) > 1)
 
     def _imported(self, entry: Entry) -> None:
+        if not (self._sets_up_gpus and entry.module == "torch"):
+            self._await_its_use(entry)
+            return
+        with self._faults:
+            self._is_waiting = True
+            self._undo.callback(when_the_gpu_is_chosen(partial(self._await_its_use, entry)))
+
+    def _await_its_use(self, entry: Entry) -> None:
+        self._is_waiting &= entry.module != "torch"
         offer = partial(self._offer, entry)
         with self._faults:  # This may be inside the program's own import statement.
             self._undo.callback(entry.load().when_in_use(self._options, offer))

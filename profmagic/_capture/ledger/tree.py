@@ -7,7 +7,6 @@ from profmagic._capture.source.statements import Statement
 from profmagic._trace import ledger
 from profmagic._trace.context import NO_LINE
 from profmagic._trace.interning import Interner
-from profmagic._trace.locations import CELL, TOP_LEVEL
 
 # Past this, a function's lines are no longer kept apart by who called it.
 _MOST_SITES = 20_000
@@ -48,7 +47,7 @@ class Call:
 
     def __init__(self, caller: Site, routine: Routine) -> None:
         self.caller, self.routine = caller, routine
-        self.is_the_cell = (routine.function.file, routine.function.name) == (CELL, TOP_LEVEL)
+        self.is_the_cell = routine.is_the_cell
         self.by_line: dict[int, Site] = {}
         self.missed: set[range] = set()  # Lines that may have run without being seen.
 

@@ -43,6 +43,7 @@ _REST_AFTER_A_GRAPH_BREAK = "torch_dynamo_resume_in_"
 class Routine:
     function: Function
     statements: dict[int, Statement]  # By line.
+    is_the_cell: bool = False  # Its top level.
 
 
 class UserCode:
@@ -50,7 +51,7 @@ class UserCode:
         """`block` holds the `with` block, if there is no cell. It counts wherever it is."""
         self._cell, self._block = cell, block
         self.cell_file = cell.filename if cell else None
-        self.is_users_file = _UsersFiles()
+        self.is_users_file = UsersFiles()
         if own_file := self.cell_file or (block and block.co_filename):
             self.is_users_file[own_file] = True
         self.lines_of_clean_up: set[int] = set()  # Of any function that has run.
@@ -60,7 +61,7 @@ class UserCode:
 
     def callbacks(self) -> list[Callable[..., object]]:
         """The functions that run among the program's."""
-        return [self.is_followed, self.is_the_cell, _UsersFiles.__missing__]
+        return [self.is_followed, self.is_the_cell, UsersFiles.__missing__]
 
     def is_the_cell(self, code: CodeType) -> bool:
         return code.co_name == TOP_LEVEL and code.co_filename == self.cell_file
@@ -92,7 +93,8 @@ class UserCode:
             last_line = getattr(scope, "end_lineno", len(lines)) if scope else 0
             text = [_encodable(each) for each in lines[first_line - 1 : last_line]]
             function = Function(_encodable(self._name_of(filename)), name, first_line, text)
-            routine = Routine(function, statements_of(scope) if scope else {})
+            is_the_cell = (filename, name) == (self.cell_file, TOP_LEVEL)
+            routine = Routine(function, statements_of(scope) if scope else {}, is_the_cell)
             self._by_place[filename, first_line, name] = routine
             self.lines_of_clean_up.update(lines_of_clean_up(scope) if scope else ())
         return self._by_place[filename, first_line, name]
@@ -108,7 +110,7 @@ class UserCode:
         return [], []
 
     def _name_of(self, filename: str) -> str:
-        if filename == self.cell_file:
+        if self._cell and filename == self.cell_file and not self._cell.is_a_script:
             return CELL
         if not (match := _OF_A_CELL.search(filename)):
             return filename
@@ -117,7 +119,7 @@ class UserCode:
         return "<an earlier cell>" if number is None else f"<cell {number}>"
 
 
-class _UsersFiles(dict[str, bool]):
+class UsersFiles(dict[str, bool]):
     def __missing__(self, filename: str) -> bool:
         is_users = bool(_OF_A_CELL.search(filename)) or (
             filename.endswith(".py")

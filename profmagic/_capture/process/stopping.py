@@ -16,6 +16,23 @@ class Stopped(BaseException):
     """Not an Exception, so that `except Exception` lets it pass."""
 
 
+class _StoppedProcess(Stopped, SystemExit):
+    """Ends a process without a traceback, and as a success."""
+
+
+_ends_the_process = False
+
+
+def end_the_process_at_a_stop() -> None:
+    """For a recording that has no `with` block around the program to catch it."""
+    global _ends_the_process
+    _ends_the_process = True
+
+
+def stopped() -> Stopped:
+    return _StoppedProcess(0) if _ends_the_process else Stopped()
+
+
 class StopAfterIteration:
     """Raises Stopped when a loop around the present call begins another iteration.
 
@@ -26,7 +43,7 @@ class StopAfterIteration:
 
     def __init__(self, frame: FrameType) -> None:
         if sys.gettrace() is not None:  # A debugger or coverage tool has the only slot.
-            raise Stopped
+            raise stopped()
         self._position = {each: each.f_lasti for each in callers(frame) if is_the_programs(each)}
         loops = [(each, start) for each in reversed(self._position) for start in _loop_starts(each)]
         self._inner_fetches = {
@@ -41,7 +58,7 @@ class StopAfterIteration:
         went_back = event in ("line", "opcode") and frame.f_lasti < self._position.get(frame, -1)
         if went_back and (frame, frame.f_lasti) not in self._inner_fetches:
             self.cancel()
-            raise Stopped
+            raise stopped()
         return self._on_instruction
 
     def cancel(self) -> None:

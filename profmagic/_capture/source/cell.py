@@ -1,4 +1,4 @@
-"""What a cell's text says about its loops and lines."""
+"""What the text of a cell, or of a script, says about its loops and lines."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from profmagic._capture.source.probes import Probe
 from profmagic._capture.source.statements import LOOPS, WITHS, outside_functions, statements_of
 
 _MODEL_PARTS = re.compile(r"\.(named_)?(parameters|modules|children|buffers)\(|\.param_groups")
+# It chooses the GPUs, or forks the processes that will use them.
+_SETS_UP_GPUS = re.compile(
+    r"_VISIBLE_DEVICES['\"]|\b(notebook_launcher|start_processes|Process|Pool)\(|ddp_(fork|notebook)"
+)
 _STEPPING_METHOD = re.compile(
     r"train|fit|generate|run|main|evaluate|predict|infer|bench|step|backward|forward|valid"
 )
@@ -19,9 +23,16 @@ _STEPPING_METHOD = re.compile(
 
 class Cell:
     def __init__(
-        self, source: str, filename: str, tree: ast.Module, namespace: Mapping[str, object]
+        self,
+        source: str,
+        filename: str,
+        tree: ast.Module,
+        namespace: Mapping[str, object],
+        is_a_script: bool = False,
     ) -> None:
         """`tree` is `source` with its magics turned into calls, on the same lines."""
+        self.is_a_script = is_a_script
+        self.sets_up_gpus = bool(_SETS_UP_GPUS.search(source))
         self.source, self.filename, self.tree, self.namespace = source, filename, tree, namespace
         self._nodes = list(outside_functions(tree))
         self._statements = statements_of(tree)
@@ -50,6 +61,11 @@ class Cell:
         backward, step = (_method_calls(self._nodes, name) for name in ("backward", "step"))
         in_loops = any(_method_calls(ast.walk(loop), "backward") for loop in loops)
         return bool(self.loops and backward and not in_loops and min(step, default=0) > last_line)
+
+    @property
+    def starts_a_command(self) -> bool:
+        """With `!`, or with `subprocess`."""
+        return bool(_method_calls(self._nodes, "system")) or "subprocess." in self.source
 
     def calls_step_in(self, loop_line: int) -> bool:
         return loop_line in self._stepping_loops

@@ -155,6 +155,9 @@ class Controller:
         begin = step.begin.marks and step.begin.marks.beginning
         end = step.end.marks and step.end.marks.ending
         ran_alone = bool(begin and end and begin.stretch == end.stretch and end.name is None)
+        if ran_alone and self.recorder.place_in_job and step.begin.marks:
+            # After a pause of ours, a rank waits for the others to end theirs.
+            ran_alone = step.begin.marks.ending == begin
         self._times.add(step, not ran_alone)
         if step.candidate.is_done:
             return True

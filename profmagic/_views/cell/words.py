@@ -58,6 +58,8 @@ class CellWords:
         cell = self.cell
         own, wall = (wording.duration(each / 1000) for each in (cell.own_ns, cell.ledger.wall_ns))
         opening = f"The cell took {own}" + (f" ({wall} with profiling)" if wall != own else "")
+        if cell.history.pace and cell.history.pace.is_disturbed:
+            opening = f"The cell took {wall} with profiling, which slowed most of its steps"
         largest = max((each for each in self.spent if each.share), key=_time_us, default=None)
         if largest is None:
             return f"{opening}."
@@ -88,7 +90,7 @@ class CellWords:
         if (saving_us := finding.cell_saving_us) is None:
             return None
         return (
-            f"Could save about {wording.duration(saving_us)} of the cell's "
+            f"Could save about {wording.duration(saving_us)} of the {self.report.subject}'s "
             f"{wording.duration(self.cell.own_ns / 1000)}"
         )
 

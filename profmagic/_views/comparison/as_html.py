@@ -98,7 +98,7 @@ def _table(sections: list[list[list[str]]]) -> str:
     def row(cells: list[str], tag: str) -> str:
         sides = ["left", *["right"] * (len(cells) - 1)]
         return "".join(
-            f'<{tag} style="white-space:pre;text-align:{side}">{escape(cell)}</{tag}>'
+            f'<{tag} style="white-space:pre;padding:1px 8px;text-align:{side}">{escape(cell)}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)
         )
 

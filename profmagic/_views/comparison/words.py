@@ -91,7 +91,8 @@ class Words:
         times += " on the device" if self._moves.of == "device" and not move.is_loading else ""
         a_us, b_us = (each.us for each in self.difference.sides)
         if abs(move.change_us / (b_us - a_us) - 1) > _NOTABLE - 1:
-            times += f", while the rest went {_arrow(max(a_us - move.a_us, 0), max(b_us - move.b_us, 0))}"
+            rest = _arrow(max(a_us - move.a_us, 0), max(b_us - move.b_us, 0))
+            times += f", while the rest went {rest}"
         if isinstance(move.what, Location):
             on = f"{move.what.in_words}, `{wording.clipped(move.what.source, 60)}`"
         if move.is_loading:
@@ -260,7 +261,7 @@ class Words:
             drift = max(difference.drifts, key=lambda each: abs(np.log(each)))
             if abs(np.log(drift)) > np.log(NOISE_FLOOR):
                 lines[-1] += (
-                    f" That allows for a machine that was {_change(drift)} in time by itself."
+                    f" It allows for the machine's own speed: the same work took {_change(drift)}."
                 )
         for name, side in zip(self.names, difference.sides, strict=True):
             lines += [f"{name}: {each.path}" for each in side.reports]
@@ -313,7 +314,7 @@ def _arrow(a_us: float, b_us: float) -> str:
 
 def _change(ratio: float) -> str:
     digits = 1 if ratio < 0.02 else 0
-    return f"{ratio - 1:+,.{digits}%}".replace("-", "−")
+    return f"{max(ratio, 0.001) - 1:+,.{digits}%}".replace("-", "−")
 
 
 def _pair(

@@ -17,6 +17,7 @@ from profmagic._analysis.findings.catalogue import (
     cell,
     files,
     mistakes,
+    processes,
     program,
     recording,
 )
@@ -30,11 +31,15 @@ ENTRIES = (
     program.ENTRIES
     | mistakes.ENTRIES
     | capture.ENTRIES
+    | processes.ENTRIES
     | cell.ENTRIES
     | recording.ENTRIES
     | files.ENTRIES
     | ascend.ENTRIES
 )
+
+ABOUT_THE_PROGRAM = {id for id, _ in program.ENTRIES | mistakes.ENTRIES | cell.ENTRIES}
+"""The others are about the recording."""
 
 _Result = TypeVar("_Result")
 

@@ -52,9 +52,10 @@ ENTRIES: Entries = {
         "CPU time. ][{process_us:if}Child processes used {process_us:duration} of CPU time. "
         "|{forks:is(1)}The cell forked 1 child process. "
         "|{forks:if}The cell forked {forks} child processes. ]"
-        "Only the cell's own [{threads:if}thread|process] is recorded.",
+        "[{threads:if}Only the cell's own thread is recorded.|These figures leave that out.]",
         "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
-        "the cell's thread once (num_workers=0), or use profmagic.profile() inside each process.",
+        "the cell's thread once (num_workers=0).[{process_us:if} If a script trains and was not "
+        "recorded, as when its command sets PYTHONPATH, put `profmagic run` in place of `python`.]",
     ),
     ("unrecorded-work", "replicas"): Entry(
         "warning",

@@ -159,9 +159,10 @@ ENTRIES: Entries = {
         "The other ranks wait for rank {rank}",
         "Rank {rank} spends {own_us:duration} a step in collectives, the others typically "
         "{others_us:duration}, of a {step_us:duration} step ({steps:count(step)} compared). The "
-        "last to arrive waits least.",
-        "Open it with load(path, rank={rank}), and look for larger batches, slower data loading or "
-        "extra work such as logging.",
+        "last to arrive waits least.[ It spends {extra_us:duration} a step more than the others "
+        "{place:place}.]",
+        "Share that work among the ranks, or do it less often. Usual causes are larger batches, "
+        "slower data loading and logging. load(path, rank={rank}) opens that rank.",
     ),
     ("fp32-matmul", ""): Entry(
         "by saving",

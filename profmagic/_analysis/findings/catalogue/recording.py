@@ -24,8 +24,8 @@ ENTRIES: Entries = {
     ("no-operators", "none-ran"): Entry(
         "warning",
         "No operators were recorded",
-        "No operator ran on the recorded thread. Plain Python, NumPy, other frameworks, other "
-        "threads and child processes are not traced.",
+        "No operator ran on the recorded thread. Plain Python, NumPy, other frameworks and "
+        "other threads are not traced.",
         "Profile the cell that runs the model.",
     ),
     ("no-operators", "plain"): Entry(

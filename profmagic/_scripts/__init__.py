@@ -1,0 +1,1 @@
+"""Records scripts, and the processes that a cell or a script starts."""

@@ -1,0 +1,155 @@
+"""Runs at the start of every Python that a profiled cell or script starts.
+
+That Python may be old, and may lack profmagic, so this uses only the standard library. A script
+that imports a framework is started again under `launch.py`. Any other program runs as it is, and
+is recorded only if it comes to use a torch model.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # `typing` is slow to import.
+if TYPE_CHECKING:
+    from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+FRAMEWORKS = (
+    "accelerate|diffusers|equinox|fastai|flax|jax|keras|lightning|paddle|peft|pytorch_lightning|"
+    "sentence_transformers|stable_baselines3|timm|torch|torchvision|transformers|trl|ultralytics"
+)
+# A script that was put in the background may start just after its cell has ended.
+GRACE_S = 60
+MOST_FILES = 20
+
+
+def run_the_existing_sitecustomize() -> None:
+    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != HERE]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+def read_job() -> "dict[str, Any]":
+    import json
+
+    return dict(json.loads(os.environ["PROFMAGIC_JOB"]))
+
+
+def command() -> "list[str]":
+    return getattr(sys, "orig_argv", [sys.executable] + sys.argv)
+
+
+def tell(state: str, detail: str) -> None:
+    import json
+
+    words = " ".join([os.path.basename(sys.executable)] + command()[1:])
+    try:
+        with open(os.path.join(read_job()["mailbox"], "%d.message" % os.getpid()), "w") as file:
+            json.dump([os.getpid(), words, state, detail], file)
+    except OSError:
+        pass
+
+
+def has_our_profmagic() -> bool:
+    from importlib.util import find_spec
+
+    spec = sys.version_info >= (3, 10) and find_spec("profmagic")
+    if spec and spec.origin:
+        with open(os.path.join(os.path.dirname(spec.origin), "_version.py")) as file:
+            if '"%s"' % read_job()["version"] in file.read():
+                return True
+    tell("lacks-profmagic", sys.executable)
+    return False
+
+
+def users_script() -> "str | None":
+    """The file that this Python is about to run, unless it belongs to an installed package."""
+    path = sys.argv[0]
+    if path == "-m":
+        module = command()[-len(sys.argv)].replace("-m", "", 1).replace(".", os.sep)
+        path = os.path.join(module, "__main__.py") if os.path.isdir(module) else module + ".py"
+    is_installed = "-packages" + os.sep in os.path.abspath(path) or path.startswith(HERE)
+    return path if path.endswith(".py") and os.path.isfile(path) and not is_installed else None
+
+
+def imports_a_framework(script: str) -> bool:
+    """Itself, or through the files beside it."""
+    import re
+
+    files = [script]
+    for path in files:
+        with open(path, encoding="latin-1") as file:
+            text = file.read()
+        if "profmagic" in text and "profile(" in text:
+            return False  # It records itself.
+        for name in re.findall(r"(?m)^[ \t]*(?:from|import) \.*([\w.]+)", text):
+            if name.split(".")[0] in FRAMEWORKS.split("|"):
+                return True
+            for folder in (os.path.dirname(path), os.path.dirname(script), ""):
+                stem = os.path.join(folder, *name.split("."))
+                for each in (stem + ".py", os.path.join(stem, "__init__.py")):
+                    if len(files) < MOST_FILES and each not in files and os.path.isfile(each):
+                        files.append(each)
+    return False
+
+
+def is_open(job: "dict[str, Any]") -> bool:
+    import time
+
+    if job["is_below_a_script"] or os.path.isdir(job["mailbox"]):
+        return True
+    return time.time() - os.path.getmtime(os.path.join(job["folder"], "run.json")) < GRACE_S
+
+
+def start_again_under_the_launcher() -> None:
+    words = command()
+    # Python's own flags come before the script's name, or before -m.
+    at = len(words) - len(sys.argv)
+    at -= sys.argv[0] == "-m" and words[at - 1] == "-m"
+    tell("recording", "")
+    launcher = os.path.join(HERE, "launch.py")
+    os.execv(sys.executable, words[:at] + [launcher, str(at)] + words[at:])
+
+
+class TorchWatch:
+    """Sees torch being imported, and leaves that to the other finders."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != "torch":
+            return None
+        from importlib.util import find_spec
+
+        sys.meta_path.remove(self)
+        try:
+            if has_our_profmagic():
+                from profmagic._scripts.late import await_torch
+
+                await_torch()
+        except Exception as error:
+            tell("failed", repr(error))
+        return find_spec(name)  # The finders have changed, so the search begins anew.
+
+
+def join_the_job() -> None:
+    if os.environ.pop("PROFMAGIC_RUNS_PLAIN", None) or sys.argv[0].startswith(HERE):
+        return
+    # Windows cannot replace a process, and `python -i` must keep its script's variables.
+    script = os.name == "posix" and not sys.flags.inspect and users_script()
+    if not (script and imports_a_framework(script)):
+        sys.meta_path.insert(0, TorchWatch())
+    elif is_open(read_job()) and has_our_profmagic():
+        start_again_under_the_launcher()
+
+
+try:
+    run_the_existing_sitecustomize()
+finally:
+    try:
+        join_the_job()
+    except Exception:  # Nothing here is worth a message in the program's own output.
+        pass
