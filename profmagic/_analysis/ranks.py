@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import Place
+from profmagic._analysis.findings.evidence import Place, Share
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import Location
 from profmagic._trace.model import Flag, Kind
@@ -100,5 +100,5 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
         others_us=others_us.mean(),
         step_us=step_us,
         steps=len(steps),
-        saving_us=saving_us,
+        saving=Share(saving_us, step_us, is_stepped=True),
     )

@@ -28,7 +28,12 @@ from profmagic._views.status import StatusLine
 # Looking for a straggler means reading every rank.
 _MOST_BYTES_READ_UNASKED = 2 << 30
 _MOST_READERS = 4  # Each holds one rank in memory.
-_ABOUT_THE_WHOLE_RUN = ("process-unfinished", "process-unrecorded", "not-durable")
+_ABOUT_THE_WHOLE_RUN = (
+    "process-running",
+    "process-unfinished",
+    "process-unrecorded",
+    "not-durable",
+)
 
 
 def report_at(path: str | os.PathLike[str], rank: int | None = None) -> Report:
@@ -100,6 +105,8 @@ def _with_news_of_processes(trace: Trace, recording: RecordingFiles) -> Trace:
         for facts in recording.starters
         for finding in facts.findings
         if finding.id in _ABOUT_THE_WHOLE_RUN
+        # A child that was still running may have finished since.
+        and (finding.id != "process-running" or trace.run.status == "unfinished")
     ]
     return replace(trace, run=structs.replace(trace.run, findings=[*trace.run.findings, *news]))
 

@@ -39,16 +39,18 @@ class Host(Recording):
         if active.session is not None:
             return
         with faults:
-            options, is_a_script = self._options.as_json(), bool(self._destination.process)
-            job = Job(str(_run_of(keeper.path)), str(keeper.folder()), options, os.getpid())
+            run, mailbox, own = str(_run_of(keeper.path)), str(keeper.folder()), self._destination
+            job = Job(run, mailbox, own.name, self._options.as_json(), os.getpid())
             self._afterwards.callback(self._hear_from_them, job, keeper)
             self._afterwards.enter_context(job.offered())
-            if self._options.stop and is_a_script:
+            if self._options.stop and own.process:
                 self._afterwards.enter_context(following_the_others(keeper.path))
 
     def _hear_from_them(self, job: Job, keeper: RunKeeper) -> None:
         self._messages = tuple(job.messages())
-        keeper.more_notes += {each.cause: each for each in _notes(self._messages, job)}.values()
+        keeper.more_notes += {
+            (each.id, each.cause): each for each in _notes(self._messages, job)
+        }.values()
 
     def _report_of(self, own: Report) -> Report:
         """That of the processes that train, whichever they are."""
@@ -92,7 +94,7 @@ def _notes(messages: tuple[Message, ...], job: Job) -> Iterator[Note]:
             yield Note("process-unrecorded", "failed", command=command, fault=detail)
         elif state == "recording" and _is_alive(pid):
             path = str(_run_of(Path(detail or job.folder)))
-            yield Note("process-unfinished", "running", command=command, pid=pid, path=path)
+            yield Note("process-running", command=command, pid=pid, path=path)
         elif state == "recording":
             yield Note("process-unfinished", "died", command=command, pid=pid)
 

@@ -47,7 +47,8 @@ class Member(Recording):
 
     def _around_the_program(self, keeper: RunKeeper, faults: Faults) -> None:
         self._job.tell("recording", str(keeper.path))
-        self._afterwards.enter_context(self._job._replace(is_below_a_script=True).offered())
+        below = self._job._replace(name=self._destination.name, is_below_a_script=True)
+        self._afterwards.enter_context(below.offered())
         if self._options.stop:
             self._afterwards.enter_context(following_the_others(keeper.path))
 
@@ -64,7 +65,7 @@ def folder_of_this_rank(root: Path, name: str) -> Path | None:
 def record_from_here(job: Job, frame: FrameType) -> None:
     """Until the process ends."""
     outermost, bootstrap = _outermost(frame)
-    member = Member(job, None, outermost.f_code.co_name.strip("<>").replace("module", "process"))
+    member = Member(job, None, job.name)
     earlier_error = getattr(sys, "last_value", None)
 
     def end() -> None:

@@ -15,6 +15,7 @@ _LEAST_SHARE = 0.02
 _EXPLAINS = {
     "recompiling": ("compile-in-window", "varying-shapes"),
     "no-operators plain": ("no-operators xla", "no-operators paddle"),
+    "straggler": ("exposed-communication",),
     "no-kv-cache": ("slowing-down", "varying-shapes"),
 }
 _ONLY_IF_THEY_SAVE = ("fusable-chains", "per-tensor-optimizer", "layout-conversions")

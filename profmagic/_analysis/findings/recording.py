@@ -25,7 +25,7 @@ def no_operators(seen: Digest) -> Note | None:
         return None
     if trace.slices.of_kind(*DEVICE_WORK).any():
         return Note("no-operators", "device-only")
-    if trace.is_noted("process-unrecorded", "process-unfinished"):
+    if trace.is_noted("process-running", "process-unfinished", "process-unrecorded"):
         return None  # Those say why.
     if cell is None or trace.is_noted("unrecorded-work"):
         return Note("no-operators", "none-ran")

@@ -34,6 +34,7 @@ class Message(NamedTuple):
 class Job(NamedTuple):
     folder: str  # The run's. Each process stores its own run inside.
     mailbox: str  # A temporary folder. It is removed when the recording ends.
+    name: str  # For the runs of processes that have no script to be named after.
     options: dict[str, Any]
     host: int  # The process that began the recording.
     is_below_a_script: bool = False  # A recorded one, which may outlive the mailbox.

@@ -59,7 +59,7 @@ class CellWords:
         own, wall = (wording.duration(each / 1000) for each in (cell.own_ns, cell.ledger.wall_ns))
         opening = f"The cell took {own}" + (f" ({wall} with profiling)" if wall != own else "")
         if cell.history.pace and cell.history.pace.is_disturbed:
-            opening = f"The cell took {wall} with profiling, which slowed most of its steps"
+            opening = f"The cell took at most {own} ({wall} with profiling, which slowed its steps)"
         largest = max((each for each in self.spent if each.share), key=_time_us, default=None)
         if largest is None:
             return f"{opening}."

@@ -10,6 +10,7 @@ from profmagic._views.comparison.words import Pair, Words
 
 # Legible on white and on black, and never the only cue.
 _BEFORE, _BETTER, _WORSE, _AFTER = "#9aa1a9", "#009e73", "#d55e00", "#3b8fc9"
+_CELL = "white-space:pre;padding:1px 8px"
 _CODE = "font-family:monospace;font-size:12px"
 
 
@@ -98,7 +99,7 @@ def _table(sections: list[list[list[str]]]) -> str:
     def row(cells: list[str], tag: str) -> str:
         sides = ["left", *["right"] * (len(cells) - 1)]
         return "".join(
-            f'<{tag} style="white-space:pre;padding:1px 8px;text-align:{side}">{escape(cell)}</{tag}>'
+            f'<{tag} style="{_CELL};text-align:{side}">{escape(cell)}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)
         )
 

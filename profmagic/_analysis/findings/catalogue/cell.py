@@ -58,8 +58,8 @@ ENTRIES: Entries = {
         "[It comes up {times:,} times outside the steps"
         "|{when:is(between)}It comes up once between two steps|It runs {when} the steps], "
         "and takes {cost:cost}." + _WHERE,
-        "[{when:is(before)}Move it to a cell of its own, so that it runs once, or cache its result."
-        f"|{_BY_PURPOSE}|{{when:is(after)}}Make it cheaper, or move it to a cell of its own."
+        "[{when:is(before)}Move it out of the cell, so that it runs once, or cache its result."
+        f"|{_BY_PURPOSE}|{{when:is(after)}}Make it cheaper, or move it out of the cell."
         "|Do that work less often, or in larger batches. Quicker steps would not shorten it.]"
         " To see its operators, use --step-on cell.",
     ),

@@ -16,7 +16,7 @@ ENTRIES: Entries = {
         "`{command}` ran unchanged. Recording it failed with {fault}",
         "If that is no error of its own, run `python -m profmagic doctor` with the same Python.",
     ),
-    ("process-unfinished", "running"): Entry(
+    ("process-running", ""): Entry(
         "warning",
         "A child process was still running at the end",
         "`{command}` (process {pid}) went on, and so did its recording. It stores its recorded "

@@ -155,7 +155,7 @@ ENTRIES: Entries = {
         "such as logging.",
     ),
     ("straggler", ""): Entry(
-        "warning",
+        "by saving",
         "The other ranks wait for rank {rank}",
         "Rank {rank} spends {own_us:duration} a step in collectives, the others typically "
         "{others_us:duration}, of a {step_us:duration} step ({steps:count(step)} compared). The "

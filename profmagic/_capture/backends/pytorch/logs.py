@@ -17,7 +17,7 @@ from profmagic._capture.backends import native_log
 
 _LOG_LINE = re.compile(
     rb"(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d "
-    rb"|\[[WEI]\d+ .*(kineto|profiler|collection|CPUAlloc)"
+    rb"|(\[rank\d+\]:)?\[[WEI]\d+ .*(kineto|profiler|collection|CPUAlloc)"
 )
 _ROUTINE = (b"USDT", b"STAGE", b"INFO")
 _ERRORS_ONLY = 2
