@@ -13,7 +13,7 @@ from profmagic._version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from profmagic._api.comparing import Comparison, compare
-    from profmagic._api.loading import last, load, ranks, runs
+    from profmagic._api.loading import last, last_widget, load, ranks, runs
     from profmagic._api.recording import profile
     from profmagic._api.result import Profile
 
@@ -25,6 +25,7 @@ __all__ = [
     "is_recording",
     "label",
     "last",
+    "last_widget",
     "load",
     "profile",
     "ranks",
@@ -38,6 +39,7 @@ _HOMES = {
     "Profile": "result",
     "compare": "comparing",
     "last": "loading",
+    "last_widget": "loading",
     "load": "loading",
     "profile": "recording",
     "ranks": "loading",

@@ -78,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument(
         "-o", dest="file", required=True, help="ends in .html, .ipynb, .json, .json.gz or .csv"
     )
+    report.add_argument("--overwrite", action="store_true", help="replace a notebook of yours")
     compare = command("compare", _compare, "compare B against A")
     compare.add_argument("a", metavar="A", help="a run folder or name, or a trace")
     compare.add_argument("b", metavar="B")
@@ -129,7 +130,9 @@ def _summary(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    print(profmagic.load(arguments.path, arguments.rank).export(arguments.file))
+    print(
+        profmagic.load(arguments.path, arguments.rank).export(arguments.file, arguments.overwrite)
+    )
 
 
 def _compare(arguments: argparse.Namespace) -> bool:

@@ -57,6 +57,8 @@ export function sumsIn(block: Block, counts: Column, [startNs, endNs]: Span): Su
     self_ns: zeros(),
     self_device_ns: zeros(),
     device_ns: zeros(),
+    delay_ns: zeros(),
+    delays: zeros(),
   };
   for (let i = 0; i < block.length; i++) {
     if (block.startNs[i] < startNs || block.startNs[i] >= endNs) continue;
@@ -66,6 +68,9 @@ export function sumsIn(block: Block, counts: Column, [startNs, endNs]: Span): Su
     sums.self_ns[sort] += block.durationNs[i] - block.childrenNs[i];
     sums.self_device_ns[sort] += block.selfDeviceNs[i];
     sums.device_ns[sort] += block.deviceNs[i];
+    if (block.launch[i] === NONE) continue;
+    sums.delay_ns[sort] += Math.max(0, block.startNs[i] - block.endNs[block.launch[i]]);
+    sums.delays[sort]++;
   }
   return sums;
 }

@@ -2,6 +2,7 @@
 import { el } from "./dom";
 import type { Kernel } from "./kernel";
 import { gunzip } from "./payload";
+import { type Pick, sendPick } from "./picking";
 import { currentTheme, followTheme } from "./theme";
 
 type Layout = Record<string, unknown>;
@@ -10,6 +11,18 @@ export interface Figure {
   data: object[];
   layout: Layout;
 }
+
+interface Plot {
+  on(
+    event: "plotly_click",
+    listener: (click: {
+      points: { customdata?: Pick; data: { meta?: string }; x: number }[];
+    }) => void,
+  ): void;
+  removeAllListeners(event: string): void;
+}
+
+const FONT = "system-ui, sans-serif";
 
 export interface Plotly {
   react(element: HTMLElement, data: object[], layout: Layout, config: object): Promise<unknown>;
@@ -49,12 +62,25 @@ export function chart(plotly: Plotly, { data, layout }: Figure, parent: HTMLElem
       width: element.clientWidth,
       paper_bgcolor: theme.page,
       plot_bgcolor: theme.page,
-      font: { color: theme.ink },
+      font: { color: theme.ink, family: FONT },
+      hoverlabel: {
+        ...(layout.hoverlabel as object),
+        bgcolor: theme.panel,
+        bordercolor: theme.line,
+        font: { color: theme.ink, family: FONT, size: 12 },
+      },
+      modebar: { bgcolor: theme.page, color: theme.muted, activecolor: theme.accent },
       xaxis: axis("xaxis"),
       yaxis: axis("yaxis"),
       ...("yaxis2" in layout && { yaxis2: axis("yaxis2") }),
     };
     plotly.react(element, data, themed, { displaylogo: false, showSendToCloud: false });
+    const plot = element as unknown as Plot;
+    plot.removeAllListeners("plotly_click");
+    plot.on("plotly_click", ({ points: [{ customdata, data, x }] }) => {
+      const pick = data.meta === "time" ? { timeNs: x * 1e6 } : customdata;
+      if (pick) sendPick(element, pick);
+    });
   };
   new ResizeObserver(() => requestAnimationFrame(draw)).observe(element);
   followTheme(element, draw);

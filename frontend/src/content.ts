@@ -8,7 +8,8 @@ export const NONE = -1;
 export type Span = [startNs: number, endNs: number];
 export type Format =
   "name" | "word" | "shapes" | "dtypes" | "count" | "time" | "size" | "rate" | "percent";
-export type SumName = "calls" | "total_ns" | "self_ns" | "self_device_ns" | "device_ns";
+export type SumName =
+  "calls" | "total_ns" | "self_ns" | "self_device_ns" | "device_ns" | "delay_ns" | "delays";
 /** For each sort. */
 export type Sums = Record<SumName, Column>;
 
@@ -55,7 +56,28 @@ export interface TableColumn {
   format: Format;
   help: string;
   sums: SumName | null;
+  /** In a narrow table the highest go first. With 0 it always shows, and with DETAIL never. */
+  gives_way: number;
   values: Column;
+}
+
+export const DETAIL = 9;
+
+/** What a table's figures are made of. See profmagic/_views/pieces.py. */
+export interface Pieces {
+  row: Column;
+  gapNs: Column;
+  lengthNs: Column | null;
+  values: Record<string, Column>;
+}
+
+export interface JobContent {
+  title: string;
+  noun: string;
+  all: number[];
+  shown: number;
+  parts: Legend[];
+  rows: { rank: number; label: string; value: string; us: number[] }[];
 }
 
 export interface TableContent {
@@ -65,7 +87,9 @@ export interface TableContent {
   parent: Column;
   sortedBy: string;
   rowOfSort: Column;
+  /** By the sums of its slices. */
   followsRange: boolean;
+  pieces?: Pieces[] | null;
   rowsLeftOut: number;
 }
 
@@ -112,6 +136,9 @@ export interface WorkContent {
 
 export interface Content {
   title: string;
+  /** What was recorded, such as "cell" or "script". */
+  subject: string;
+  job: JobContent | null;
   verdict: string;
   status: string | null;
   change: string | null;
@@ -120,8 +147,11 @@ export interface Content {
   otherTraces: string[];
   figures: { label: string; value: string; detail: string; help: string }[];
   findings: Finding[];
+  whyNoMemory: string;
+  whyNoOperators: string;
   /** Null without a ledger. All else is of the recorded steps. */
   cell: CellContent | null;
+  linePieces: Pieces[] | null;
   steps: {
     areReal: boolean;
     number: Column;
@@ -135,6 +165,7 @@ export interface Content {
   lanes: Lane[];
   laneOfRow: Column;
   colours: string[];
+  legend: { label: string; colour: string; index: number }[];
   kinds: string[];
   dtypeNames: Record<string, string>;
   deviceUnknown: boolean;

@@ -1,16 +1,16 @@
 import { type Finding, NONE } from "./content";
 import { button, type Child, el } from "./dom";
 import type { State } from "./state";
-import { highlightWhere } from "./timeline/search";
+import { highlightWhere, showHighlighted } from "./timeline/search";
 
 function showEvidence(state: State, { slice_name: name, span_ns: span }: Finding): void {
   const { strings, sorts } = state.content;
-  state.showTab("Timeline");
+  state.setRange(span && !name ? span : null);
   state.setHighlight(
     name ? highlightWhere(state, name, (sort) => strings[sorts.name[sort]] === name) : null,
   );
-  state.frame(span ?? [0, state.content.spanNs], 0.5);
-  if (span && !name) state.setRange(span);
+  showHighlighted(state, span);
+  if (span) state.frame(span, 0.5);
 }
 
 function withCode(text: string): Child[] {
@@ -43,7 +43,7 @@ function card(state: State, index: number): HTMLElement {
       el("b", {}, finding.title),
       (finding.span_ns || finding.slice_name) &&
         button(
-          "Show",
+          "Show in timeline",
           "Go to the evidence in the timeline",
           () => showEvidence(state, finding),
           "link",

@@ -41,8 +41,27 @@ export function shapes(text: string): string {
   return tensors.map((match) => match[1].replaceAll(", ", "×")).join(", ") || "no dimensions";
 }
 
-/** The form in which a query and a text are compared, so that 8x32 finds 8×32. */
-export const plain = (text: string) => text.toLowerCase().replaceAll("×", "x");
+/** The form in which a query and a text are compared: 8×32, 8 x 32 and [8, 32] are all 8x32. */
+export const plain = (text: string) =>
+  text
+    .toLowerCase()
+    .replace(/(?:torch\.size\()?[[(](\d+(?:, *\d+)*),?[\])]\)?/g, (_, sizes) =>
+      sizes.replace(/, */g, "x"),
+    )
+    .replace(/(?<=\d) *[×x] *(?=\d)/g, "x")
+    .replaceAll("×", "x");
+
+/** A text matches if it has them all. A name that was printed with "…" is two words. */
+export const wordsOf = (query: string) =>
+  plain(query)
+    .split(/[\s,…·[\]()]+/)
+    .filter(Boolean);
+
+/** A name is found in full, and as it is shown. */
+export const searchable = (content: Content, format: Format, value: number) =>
+  value === NONE
+    ? ""
+    : `${formatted(content, format, value)} ${format === "name" ? content.strings[value] : ""}`;
 
 function dtypes(text: string, names: Record<string, string>): string {
   const types = [...text.matchAll(/"([^"]+)"/g)].map((match) => match[1]);

@@ -7,17 +7,31 @@ import { fromBase64, gunzip, unpack } from "./payload";
 import type { Source, State } from "./state";
 import { mount } from "./viewer";
 
+const BUSY = "Waiting for the kernel. It answers once no cell is running.";
+const PATIENCE_MS = 400;
+
 interface Widget {
   model: WidgetModel;
   el: HTMLElement;
 }
 
-/** If this fails, the static summary stays. */
-export async function upgrade(id: string, payload: string): Promise<void> {
+/** `others` are a job's other ranks. If this fails, the static summary stays. */
+export async function upgrade(id: string, payload: string, others: Record<number, string>) {
   // One output can be on the page twice, so the script's own neighbour comes before the id.
   const neighbour = document.currentScript?.previousElementSibling;
   const host = neighbour?.matches(".profmagic") ? neighbour : findDeep(document, id);
-  if (host) mount(host as HTMLElement, await unpack<Content>(fromBase64(payload)), null);
+  if (!host) return;
+  let state: State | null = null;
+  const show = async (packed: string) => {
+    const content = await unpack<Content>(fromBase64(packed));
+    if (content.job) others[content.job.shown] = packed;
+    const ranks = {
+      has: (rank: number) => rank in others,
+      show: (rank: number) => show(others[rank]),
+    };
+    state = mount(host as HTMLElement, content, null, ranks, state);
+  };
+  await show(payload);
 }
 
 /** VS Code puts each output into a shadow root. */
@@ -46,10 +60,7 @@ function follow({ model, el: parent }: Widget, load: () => Promise<() => void>):
     parent.style.opacity = "";
     show();
   };
-  fill(
-    parent,
-    "Waiting for the kernel. It answers once no cell is running; after a restart, run this cell again.",
-  );
+  fill(parent, `${BUSY} After a restart, run this cell again.`);
   model.on("change:revision", refresh);
   refresh();
 }
@@ -75,14 +86,40 @@ export function renderViewer(widget: Widget): void {
       state?.setRange(asked && (asked.map((us) => us * 1000) as Span));
   };
   model.on("change:selected_range", takeRange);
+
+  // A kernel that is running a cell hears the controls only afterwards.
+  const waiting = el("div", { role: "status", hidden: "" }, BUSY);
+  waiting.style.cssText = "padding:4px 10px;background:#e69f0030;border-left:3px solid #e69f00";
+  const askForAttention = async () => {
+    const timer = setTimeout(() => waiting.toggleAttribute("hidden", false), PATIENCE_MS);
+    await kernel.ask({ ask: "attention" });
+    clearTimeout(timer);
+    waiting.hidden = true;
+  };
+  const onControl = ({ target }: Event) => {
+    if ((target as Element).closest("select, button")) askForAttention();
+  };
+  const watchControls = () => {
+    for (const type of ["change", "click"])
+      widget.el.closest(".profmagic-workbench")?.addEventListener(type, onControl);
+  };
+  const ranks = {
+    has: () => true,
+    show: (rank: number) => {
+      tell("asked_rank", rank);
+      askForAttention();
+    },
+  };
   follow(widget, async () => {
     const content = await unpack<Content>(await kernel.ask({ ask: "content" }));
     return () => {
-      const [host, tab] = [el("div", "profmagic"), state?.tab];
-      fill(widget.el, host);
-      const mounted = mount(host, content, sourceAt(model.get("revision")));
+      const host = el("div", "profmagic");
+      fill(widget.el, waiting, host);
+      const mounted = mount(host, content, sourceAt(model.get("revision")), ranks, state);
       state = mounted;
-      if (tab === "Timeline" || tab === "Operators" || tab === "Memory") mounted.showTab(tab);
+      // The ordinary output above stood in for this one, and will again once the kernel is gone.
+      findDeep(document, model.get("stand_in") as string)?.remove();
+      watchControls();
       takeRange();
       mounted.on(["selection"], () => tell("selected_slice", mounted.selectedId));
       mounted.on(["sums"], () => tell("selected_range", rangeUs()));

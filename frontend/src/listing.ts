@@ -2,8 +2,10 @@
 import { NONE, type TableColumn } from "./content";
 import { el, fill } from "./dom";
 import { formatted, percent } from "./format";
+import { hasModifier } from "./keys";
+import { notNarrowed } from "./range";
 import type { State } from "./state";
-import { highlightWhere } from "./timeline/search";
+import { highlightWhere, showHighlighted } from "./timeline/search";
 
 const HEAT = "213, 94, 0";
 const HOTTEST = 0.45;
@@ -14,7 +16,7 @@ function showLine(state: State, row: number): void {
   const { table, rowOfLine } = state.content.listing;
   const label = `Line ${rowOfLine.indexOf(row) + 1}`;
   state.setHighlight(highlightWhere(state, label, (sort) => table.rowOfSort[sort] === row));
-  state.showTab("Timeline");
+  showHighlighted(state);
 }
 
 function line(state: State, columns: TableColumn[], heat: TableColumn, index: number): HTMLElement {
@@ -41,7 +43,10 @@ function line(state: State, columns: TableColumn[], heat: TableColumn, index: nu
   made.style.background = heatColour(value / Math.max(...known));
   made.tabIndex = 0;
   made.addEventListener("click", () => showLine(state, row));
-  made.addEventListener("keydown", ({ key }) => key === "Enter" && showLine(state, row));
+  made.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && !hasModifier(event) && showLine(state, row),
+  );
   return made;
 }
 
@@ -78,5 +83,9 @@ export function linesPanel(state: State): HTMLElement {
   colourBy(columns.find(({ key }) => key === table.sortedBy) ?? columns[0]);
   const note =
     "Sums over the recorded steps. A loop's line is the time to fetch its next item. Click a heading to colour by it, or a line to find it in the timeline.";
-  return el("div", "panel short", grid, el("div", "footer muted", note));
+  const remark = el("div", "remark");
+  const explain = () => fill(remark, ...notNarrowed(state));
+  state.on(["sums"], explain);
+  explain();
+  return el("div", "panel short", remark, grid, el("div", "footer muted", note));
 }

@@ -8,12 +8,13 @@ import { duration, percent } from "./format";
 import { MemoryChart } from "./memory/chart";
 import { legendItem } from "./memory/panel";
 import type { Column } from "./payload";
+import { ranks } from "./ranks";
 import type { State } from "./state";
 import { TableModel } from "./table/model";
 import { spanOfStep } from "./timeline/axis";
 import { laneTitle } from "./timeline/lanes";
 import { tellingRows } from "./timeline/minimap";
-import { highlightWhere } from "./timeline/search";
+import { highlightWhere, showHighlighted } from "./timeline/search";
 import { type Strip, StripPainter } from "./timeline/strips";
 import type { Tooltip } from "./tooltip";
 import { kinds, phases, whatIf } from "./work";
@@ -76,7 +77,7 @@ function breakdown(state: State): Child {
 }
 
 const overSteps = ({ content: { steps, cell } }: State) =>
-  steps.number.length > 1 ? `, ${cell ? "these" : "all"} steps together` : "";
+  steps.number.length > 1 ? (cell ? ", these steps together" : ", in the whole recording") : "";
 
 function topRows(state: State): Child {
   const table = state.content.tables.slice(0, 2).find((each) => each.parent.length);
@@ -95,12 +96,12 @@ function topRows(state: State): Child {
       state.setHighlight(
         highlightWhere(state, name, (sort) => model.isWithin(table.rowOfSort[sort], row)),
       );
-      state.showTab("Timeline");
+      showHighlighted(state);
     });
   });
   const measure = `${sortedBy.title.toLowerCase().replace(" time", "")} time`;
   return section(
-    `Top ${table.id} by ${measure}${overSteps(state)}`,
+    `Top ${table.id === "kernels" ? "work" : table.id} by ${measure}${overSteps(state)}`,
     sortedBy.help,
     el("div", "bars named", ...bars),
   );
@@ -167,7 +168,7 @@ function wholeCell(state: State, cell: CellContent, tooltip: Tooltip): Child[] {
   const { firstFinding: first, window } = cell;
   const others = [...state.content.findings.keys()].filter((index) => index !== first);
   return [
-    el("div", "pair", account(cell), costliestLines(state, cell)),
+    el("div", "pair", account(state, cell), costliestLines(state, cell)),
     first !== null &&
       section(
         "Change this first",
@@ -196,6 +197,7 @@ export function overviewPanel(state: State, tooltip: Tooltip): HTMLElement {
   return el(
     "div",
     "panel overview",
+    ranks(state),
     ...(cell
       ? wholeCell(state, cell, tooltip)
       : [

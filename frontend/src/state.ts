@@ -11,6 +11,12 @@ export interface Source {
   sums(span: Span): Promise<Sums>;
 }
 
+/** The job's other ranks that can be shown in this one's place. */
+export interface Ranks {
+  has(rank: number): boolean;
+  show(rank: number): void;
+}
+
 export type Change =
   "view" | "block" | "selection" | "range" | "sums" | "highlight" | "theme" | "tab" | "site";
 
@@ -52,6 +58,7 @@ export class State {
   constructor(
     readonly content: Content,
     readonly source: Source | null,
+    readonly ranks: Ranks = { has: () => false, show: () => {} },
   ) {
     this.overview = toBlock(content.block);
     this.block = this.overview;
@@ -146,6 +153,15 @@ export class State {
   setHighlight(highlight: Highlight | null): void {
     this.highlight = highlight;
     this.emit("highlight");
+  }
+
+  /** Returns whether there was anything to clear. */
+  clearSelection(): boolean {
+    if (this.selected === NONE && !this.range && !this.highlight && !this.part) return false;
+    this.select(NONE);
+    this.setRange(null);
+    this.setHighlight(null);
+    return true;
   }
 
   /** While a drag goes on, the range is only drawn. */

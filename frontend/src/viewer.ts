@@ -2,10 +2,13 @@
 import { functionsPanel } from "./cell/lines";
 import type { Content } from "./content";
 import { button, el, fill } from "./dom";
+import { shareKeys } from "./keys";
 import { linesPanel } from "./listing";
 import { memoryPanel } from "./memory/panel";
 import { overviewPanel } from "./overview";
-import { type Source, State, shapesTab } from "./state";
+import { onPick } from "./picking";
+import { rankPicker } from "./ranks";
+import { type Ranks, type Source, State, shapesTab } from "./state";
 import cellCss from "./styles/cell.css";
 import frameCss from "./styles/frame.css";
 import overviewCss from "./styles/overview.css";
@@ -36,7 +39,8 @@ function copyable(text: string, label: string): HTMLElement[] {
   return [code, copy];
 }
 
-function header(content: Content): HTMLElement {
+function header(state: State): HTMLElement {
+  const { content } = state;
   const figures = content.figures.map(({ label, value, detail, help }) =>
     el(
       "div",
@@ -49,7 +53,14 @@ function header(content: Content): HTMLElement {
   return el(
     "header",
     {},
-    el("div", "verdict", el("b", {}, content.verdict), el("span", "muted title", content.title)),
+    el(
+      "div",
+      "verdict",
+      el("b", {}, content.verdict),
+      el("span", "spacer"),
+      el("span", "muted title", content.title),
+      rankPicker(state),
+    ),
     content.status &&
       el("div", "status", `${content.status.replace(/\.$/, "")}. This is what was recorded.`),
     content.change && el("div", "change", content.change),
@@ -61,13 +72,11 @@ function header(content: Content): HTMLElement {
 function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLElement> {
   const [operators, kernels, modules] = state.content.tables;
   const hasKernels = kernels.parent.length > 0;
-  const whyEmpty = hasKernels
-    ? "This recording has no operators on the host. Its work is listed under Kernel shapes."
-    : "No operators were recorded. The overview says why.";
+  const whyEmpty = state.content.whyNoOperators;
   const tableOr = (isEmpty: boolean, make: () => TableView) => () =>
     isEmpty ? el("div", "panel empty", whyEmpty) : make().element;
   const shapesNote = hasKernels
-    ? "A kernel without shapes of its own has those of the operator that launched it."
+    ? "Click a row to open it into its kernels, and for its details."
     : "No device kernels were recorded, so these are the host's operators.";
   const { cell, listing } = state.content;
   const Overview = () => overviewPanel(state, tooltip);
@@ -85,6 +94,7 @@ function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLE
       Modules: () =>
         new TableView(state, modules, {
           unfolded: true,
+          inRange: ": the calls that start in it, with their backward passes",
           note: "Each figure includes the modules inside. Compiled code counts as one module.",
         }).element,
     }),
@@ -99,9 +109,9 @@ function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLE
       !hasKernels && !operators.parent.length,
       () =>
         new TableView(state, hasKernels ? kernels : operators, {
-          flat: true,
+          flat: !hasKernels,
           followsPart: true,
-          grouping: `Group by ${hasKernels ? "kernel" : "operator"}`,
+          grouping: hasKernels ? "Group by operator and shape" : "Group by operator",
           note: shapesNote,
         }),
     ),
@@ -155,14 +165,21 @@ function tabbed(state: State, makers: Record<string, () => HTMLElement>): HTMLEl
   return [list, body];
 }
 
-/** Styles stay inside a shadow root, so the page and the viewer cannot disturb each other. */
-export function mount(host: HTMLElement, content: Content, source: Source | null): State {
-  const state = new State(content, source);
+/** Styles stay inside a shadow root, so the page and the viewer cannot disturb each other.
+ * `before` is the viewer of another rank or run that this one replaces. */
+export function mount(
+  host: HTMLElement,
+  content: Content,
+  source: Source | null,
+  ranks: Ranks,
+  before: State | null,
+): State {
+  const state = new State(content, source, ranks);
   const frame = el("div", { class: "viewer", tabindex: "-1" });
   const tooltip = new Tooltip(frame);
   fill(
     frame,
-    header(content),
+    header(state),
     ...tabbed(state, panelMakers(state, tooltip)),
     !source &&
       el(
@@ -180,15 +197,13 @@ export function mount(host: HTMLElement, content: Content, source: Source | null
     applyTheme(frame, theme);
     state.emit("theme");
   });
-  // In a notebook "dd" deletes a cell. JupyterLab honours the attribute; the others listen to
-  // events that bubble.
-  host.dataset.lmSuppressShortcuts = "true";
-  for (const type of ["keydown", "keypress", "keyup", "mousedown", "dblclick"]) {
-    frame.addEventListener(type, (event) => event.stopPropagation());
-  }
+  shareKeys(host, frame, state);
+  onPick(host, state);
   (host.shadowRoot ?? host.attachShadow({ mode: "open" })).replaceChildren(
     el("style", {}, frameCss, overviewCss, timelineCss, tablesCss, cellCss),
     frame,
   );
+  if (before)
+    state.showTab(before.tab === shapesTab(before.content) ? shapesTab(content) : before.tab);
   return state;
 }

@@ -206,7 +206,11 @@ class Digest:
     def modules(self) -> Table:
         if any(each.scope for each in self.trace.inputs):
             return scope_table(self.trace)
-        return modules.module_table(self.trace, next(iter(self.curves), None))
+        return modules.module_table(self.trace, self.module_calls)
+
+    @cached_property
+    def module_calls(self) -> Table:
+        return modules.call_table(self.trace, next(iter(self.curves), None))
 
     @cached_property
     def sorts(self) -> sorts.Sorts:

@@ -12,41 +12,56 @@ from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import subtree_sums
 
+FIGURES = (
+    *("forward_us", "backward_us", "forward_device_us", "backward_device_us"),
+    *("allocated_bytes", "at_peak_bytes"),
+)
 
-def module_table(trace: Trace, curve: Curve | None) -> Table:
-    """In the order of their first calls, outer first. Memory is that of `curve`'s device."""
+
+def call_table(trace: Trace, curve: Curve | None) -> Table:
+    """A row for each forward call, with its backward pass. Memory is that of `curve`'s device."""
     slices = trace.slices
     rows = _outermost_calls(trace)
-    groups = Groups.by(slices.name[rows])
-    first = rows[groups.first]
 
     def summed(module: Ints, values: Ints | Floats) -> Floats:
         own = sums_by(module, values, len(slices))
-        return groups.sum(subtree_sums(slices.parent, own)[rows]) if len(rows) else np.zeros(0)
+        return subtree_sums(slices.parent, own)[rows] if len(rows) else np.zeros(0)
 
     nodes = np.flatnonzero(scopes.backward_nodes(trace)) if len(rows) else rows
-    backward_ns = summed(scopes.module_of(trace, nodes), own_durations_ns(trace, nodes))
-    is_hidden = groups.sum(_hides_its_backward(trace, rows, nodes)) > 0
-    backward_unknown = np.where(is_hidden & (backward_ns == 0), np.nan, 0)
-
     cause, work_ns = launched_work(trace) if len(rows) else (rows, np.zeros(0))
     module = scopes.module_of(trace, cause)
     is_backward = scopes.forward_of(trace, cause) != NONE
     device_unknown = device_share_unknown(trace)
     allocated, kept = _memory(trace, curve if len(rows) else None)
+    return {
+        "slice": rows,
+        "hides_its_backward": _hides_its_backward(trace, rows, nodes),
+        "forward_us": own_durations_ns(trace, rows) / 1000,
+        "backward_us": summed(scopes.module_of(trace, nodes), own_durations_ns(trace, nodes))
+        / 1000,
+        "forward_device_us": summed(module, np.where(is_backward, 0, work_ns)) / 1000
+        + device_unknown,
+        "backward_device_us": summed(module, np.where(is_backward, work_ns, 0)) / 1000
+        + device_unknown,
+        "allocated_bytes": summed(*allocated) if allocated else np.full(len(rows), np.nan),
+        "at_peak_bytes": summed(*kept) if kept else np.full(len(rows), np.nan),
+    }
+
+
+def module_table(trace: Trace, calls: Table) -> Table:
+    """In the order of their first calls, outer first."""
+    slices, rows = trace.slices, calls["slice"]
+    groups = Groups.by(slices.name[rows])
+    first = rows[groups.first]
     table: Table = {
         "module": texts(trace.names, slices.name[first]),
         "type": texts(trace.names, slices.operation[first]),
         "calls": groups.count(),
-        "forward_us": groups.sum(own_durations_ns(trace, rows)) / 1000,
-        "backward_us": backward_ns / 1000 + backward_unknown,
-        "forward_device_us": summed(module, np.where(is_backward, 0, work_ns)) / 1000
-        + device_unknown,
-        "backward_device_us": summed(module, np.where(is_backward, work_ns, 0)) / 1000
-        + (device_unknown + backward_unknown),
-        "allocated_bytes": summed(*allocated) if allocated else np.full(len(first), np.nan),
-        "at_peak_bytes": summed(*kept) if kept else np.full(len(first), np.nan),
+        **{column: groups.sum(calls[column]) for column in FIGURES},
     }
+    is_unknown = (groups.sum(calls["hides_its_backward"]) > 0) & (table["backward_us"] == 0)
+    for column in ("backward_us", "backward_device_us"):
+        table[column] = np.where(is_unknown, np.nan, table[column])
     order = np.lexsort((first, slices.start_ns[first]))
     return {key: values[order] for key, values in table.items()}
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profmagic._analysis.kernels import owners
+from profmagic._analysis.kernels import launch_delays_us, owners
 from profmagic._analysis.operators import Costs, signatures
 from profmagic._analysis.tables import Groups
 from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints, Trace
 
-SUMS = ("calls", "total_ns", "self_ns", "self_device_ns", "device_ns")
+SUMS = ("calls", "total_ns", "self_ns", "self_device_ns", "device_ns", "delay_ns", "delays")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Sorts:
     self_ns: Ints
     self_device_ns: Ints
     device_ns: Ints
+    delay_ns: Floats  # From a kernel's launch to its start.
+    delays: Ints  # 1 where that is known.
 
     def sums(self, rows: Ints) -> dict[str, Floats]:
         """By sort, over the given slices."""
@@ -40,6 +42,7 @@ def sorts(trace: Trace, costs: Costs) -> Sorts:
     owner = np.where(is_work, owners(trace, np.arange(len(slices))), NONE)
     counts = (costs.is_call | is_work).astype(np.int8)
     keys = (slices.name, slices.kind, slices.flags, counts, signature, slices.config, owner)
+    delay_us = launch_delays_us(trace, np.arange(len(slices)))
     return Sorts(
         Groups.by(*keys, costs.is_untimed),
         signature,
@@ -50,4 +53,6 @@ def sorts(trace: Trace, costs: Costs) -> Sorts:
         costs.self_ns,
         costs.self_device_ns,
         costs.device_ns,
+        np.nan_to_num(delay_us) * 1000,
+        (~np.isnan(delay_us)).astype(np.int8),
     )

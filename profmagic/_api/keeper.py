@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profmagic._analysis.findings import catalogue
+from profmagic._analysis.whole_cell import WholeCell
 from profmagic._api.run_files import NOTHING, RunFiles, are_marked
 from profmagic._capture.options import Options
 from profmagic._capture.source.cell import Cell
@@ -190,6 +191,7 @@ class RunKeeper:
                 "recording-failed", "whole" if is_whole else "part", fault=faults[0].summary
             )
         notes += self.more_notes
+        pace = WholeCell(outcome.ledger).history.pace if outcome.ledger else None
         rank, world_size = outcome.place_in_job or (None, None)
         return RunFacts(
             name=self._destination.name,
@@ -218,6 +220,7 @@ class RunKeeper:
             step_meaning=outcome.meaning,
             steps=selection.steps,
             unrecorded_steps_us=outcome.unrecorded_steps_us,
+            mean_step_us=pace.step_us if pace else None,
             core_wait_share=outcome.core_wait_share,
             files=files or [NOTHING],
             context=CONTEXT if files else None,

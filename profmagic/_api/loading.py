@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from profmagic._errors import ProfileError
 from profmagic._readers.locate import ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
-from profmagic._views import text
+from profmagic._views import run_list
 from profmagic._views.status import StatusLine
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ def note_latest(path: Path) -> None:
 def recorded_here() -> list[Path]:
     """By this process, oldest first, as far as they still exist."""
     return [each for each in _recorded if each.exists()]
+
+
+def last_widget() -> Any:
+    """The live workbench that was shown last, or None."""
+    widgets = sys.modules.get("profmagic._views.widgets")
+    return widgets and widgets.Workbench.last_shown
 
 
 def load(path: str | os.PathLike[str], rank: int | None = None) -> Profile:
@@ -55,28 +62,19 @@ def runs(dir: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """The stored runs, newest first: those in `dir`, or in every folder used from here."""
     import pandas as pd
 
-    return pd.DataFrame(_run_rows(dir), columns=["name", "created", "status", "steps", "path"])
+    return pd.DataFrame(_run_rows(dir), columns=run_list.COLUMNS)
 
 
 def runs_as_text(dir: str | None) -> str:
     if rows := _run_rows(dir):
-        return text.rows_text(rows)
+        return run_list.as_text(rows)
     root = roots.default_root() if dir is None else roots.absolute(dir)
     return f"There are no runs in {root}. Record one with %%profile."
 
 
 def _run_rows(dir: str | os.PathLike[str] | None = None) -> list[dict[str, Any]]:
     places = roots.known_roots() if dir is None else [roots.absolute(dir)]
-    return [
-        {
-            "name": facts.name,
-            "created": facts.created[:19].replace("T", " "),
-            "status": facts.status,
-            "steps": len(facts.steps),
-            "path": str(folder),
-        }
-        for folder, facts in stored_runs(places)
-    ]
+    return [run_list.row(*each) for each in stored_runs(places)]
 
 
 def ranks(folder: str | os.PathLike[str], executor: Executor | None = None) -> pd.DataFrame:

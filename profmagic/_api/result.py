@@ -146,11 +146,14 @@ class Profile:
 
         return workbench.open_workbench(self._report)
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write a file, by its suffix: .html, .ipynb, .json, .json.gz or .csv. Returns its path."""
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write a file, by its suffix: .html, .ipynb, .json, .json.gz or .csv. Returns its path.
+
+        A notebook that profmagic did not write is replaced only with `overwrite`.
+        """
         from profmagic._views import exports
 
-        return exports.export(self._report, roots.absolute(path))
+        return exports.export(self._report, roots.absolute(path), overwrite)
 
     def __repr__(self) -> str:
         return text.profile_text(self._report)

@@ -44,6 +44,8 @@ The result has findings, summary(), figure(name), export(path) and the DataFrame
 modules(), operators(), kernels(), steps(), memory(), memory_at_peak() and events(). Times are
 microseconds, summed over the recorded steps. `with profmagic.label("name"):` names a range.
 
+A script or a distributed job that the cell starts is recorded too, as with !python train.py.
+
 Also called %%profmagic. Defaults: %config ProfileMagics. See also %profile_compare,
 %profile_open, %profile_runs and %profile_doctor.
 
@@ -91,6 +93,9 @@ class ProfileMagics(magic.Magics):
     @magic.line_cell_magic
     def profile(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         __tracebackhide__ = True
+        words = arguments.options_and_statement(line)[0] if cell is None else line.split()
+        if arguments.asks_for_help(words, _PROFILE_HELP):
+            return None
         try:
             run, value = self._prepare(line, cell), None
         except SyntaxError as error:
@@ -120,11 +125,16 @@ class ProfileMagics(magic.Magics):
             run.close()
         return value
 
-    def _reroute_awaiting(self, lines: list[str]) -> list[str]:
-        """A magic cannot await, so a cell that does becomes a call that the shell awaits."""
+    def _reroute(self, lines: list[str]) -> list[str]:
+        """A magic cannot await, so a cell that does becomes a call that the shell awaits.
+
+        And IPython refuses a cell magic without a body, as when people ask for --help.
+        """
         first, body = _FIRST_LINE.fullmatch(lines[0]) if lines else None, "".join(lines[1:])
         if not first or getattr(self.shell.find_cell_magic(first[1]), "__self__", None) is not self:
             return lines
+        if arguments.HELP_FLAGS & set((first[2] or "").split()):
+            return [f"%{first[1]} --help\n"]
         if not re.search(r"\b(await|async)\b", body):
             return lines
         if not self.shell.should_run_async(body, transformed_cell=self.shell.transform_cell(body)):
@@ -164,6 +174,8 @@ class ProfileMagics(magic.Magics):
         from profmagic._api import loading
         from profmagic._magics.cell_run import present
 
+        if arguments.asks_for_help(line.split(), _OPEN_HELP):
+            return
         given = arguments.OPEN.parse_intermixed_args(arguments.words_of(line))
         try:
             path = " ".join(given.path)
@@ -179,6 +191,8 @@ class ProfileMagics(magic.Magics):
         from profmagic._api import comparing
         from profmagic._magics.cell_run import present
 
+        if arguments.asks_for_help(line.split(), _COMPARE_HELP):
+            return
         given = arguments.COMPARE.parse_intermixed_args(arguments.words_of(line))
         words = given.a, given.b
         a, b = sides = [self._runs_or_path(word) for word in words]
@@ -222,13 +236,13 @@ def register(shell: Any) -> None:
     shell.register_magics(magics)
     # Spyder and Databricks have a %profile of their own.
     shell.register_magic_function(magics.magics["cell"]["profile"], "line_cell", "profmagic")
-    shell.input_transformers_cleanup.append(magics._reroute_awaiting)
+    shell.input_transformers_cleanup.append(magics._reroute)
 
 
 def unregister(shell: Any) -> None:
     manager = shell.magics_manager
     magics = manager.registry.pop(ProfileMagics.__name__)
-    shell.input_transformers_cleanup.remove(magics._reroute_awaiting)
+    shell.input_transformers_cleanup.remove(magics._reroute)
     if magics in shell.configurables:
         shell.configurables.remove(magics)
     for table in manager.magics.values():

@@ -13,6 +13,8 @@ from IPython.core.error import UsageError
 
 from profmagic._api import flags
 
+HELP_FLAGS = {"-h", "--help"}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -75,6 +77,13 @@ def _compare_parser() -> _Parser:
 PROFILE, OPEN, COMPARE = _profile_parser(), _open_parser(), _compare_parser()
 
 
+def asks_for_help(words: list[str], help: str) -> bool:
+    """If so, this prints it."""
+    if is_asked := bool(HELP_FLAGS & set(words)):
+        print(help)
+    return is_asked
+
+
 def _first_word(text: str) -> tuple[str, str]:
     """The word without its quotes, and the text after it."""
     stream = io.StringIO(text)
@@ -103,7 +112,7 @@ def options_and_statement(line: str) -> tuple[list[str], str]:
     }
     options: list[str] = []
     rest = line.strip()
-    while rest.startswith(("--", "-o")) or (rest and options and options[-1] in takes_value):
+    while rest.startswith(("--", "-o", "-h")) or (rest and options and options[-1] in takes_value):
         word, rest = _first_word(rest)
         if word == "--":
             break

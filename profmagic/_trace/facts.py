@@ -102,6 +102,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     step_meaning: str
     steps: list[RecordedStep]
     unrecorded_steps_us: list[tuple[int, float]]  # Step number and duration.
+    mean_step_us: float | None = None  # As in the ledger, for lists of runs.
     core_wait_share: float | None = None  # Of the cell's time, in which it waited for a core.
     files: list[TraceFile]
     context: str | None = None  # The file with lines, modules and tensors.

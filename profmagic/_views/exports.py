@@ -16,7 +16,7 @@ from pathlib import Path
 from profmagic._analysis.report import Report
 from profmagic._analysis.tables import records
 from profmagic._errors import ProfileError
-from profmagic._views import headline
+from profmagic._views import headline, notebook
 from profmagic._views.chrome_json import chrome_json
 from profmagic._views.inline import bundle, inline_html
 from profmagic._views.payload import Allowance
@@ -26,7 +26,7 @@ _HOST_IN_NAME = re.compile(r"[\w.-]+(?=_\d+\.\d{13,19}\.pt\.trace)")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def export(report: Report, path: Path) -> Path:
+def export(report: Report, path: Path, overwrite: bool = False) -> Path:
     suffix = next((each for each in _WRITERS if path.name.lower().endswith(each)), None)
     if suffix is None:
         raise ProfileError(
@@ -34,6 +34,11 @@ def export(report: Report, path: Path) -> Path:
         )
     if _is_a_recording(report, path):
         raise ProfileError(f"{path} is a recording, or part of one. Choose another name.")
+    if suffix == ".ipynb" and not overwrite and path.exists() and not notebook.is_ours(path):
+        raise ProfileError(
+            f"{path} is a notebook that profmagic did not write. Choose another name, or replace "
+            "it with overwrite=True (--overwrite on the command line)."
+        )
     # A failure halfway must not cost an older file of that name.
     partial = path.with_name(f".profmagic-{secrets.token_hex(4)}.partial")
     try:
@@ -57,7 +62,7 @@ def export(report: Report, path: Path) -> Path:
 
 def _is_a_recording(report: Report, path: Path) -> bool:
     own, path = report.path.resolve(), path.resolve()
-    is_kin = path.parent == own or (bool(report.job) and path.parent == own.parent)
+    is_kin = own in path.parents[:2] or (bool(report.job) and path.parent == own.parent)
     is_trace = path.name.lower().endswith((".json", ".json.gz"))
     listed = any(Path(each).resolve() == path for each in report.other_traces)
     return path == own or (path.exists() and is_trace and (is_kin or listed))
@@ -112,50 +117,9 @@ def _inert(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _notebook(report: Report) -> Iterator[str]:
-    import nbformat
-    from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
-
-    place = (
-        f"{str(report.opened)!r}, rank={report.job.shown}" if report.job else repr(str(report.path))
-    )
-    shapes = "kernels" if len(report.digest.kernels["name"]) else "operators"
-    whole_cell = {
-        "## The whole cell\n\nThe parts add up to its time. `self_us` leaves out your other lines. "
-        "All that follows this section is of the recorded steps.": [
-            "profile.account()",
-            'profile.figure("history")',
-            'profile.source().sort_values("self_us", ascending=False).head(20)',
-        ]
-    }
-    sections = {
-        "# Profile\n\nIf the recording has moved, change its path here.": [
-            f"import profmagic\n\nprofile = profmagic.load({place})\nprofile"
-        ],
-        **(whole_cell if report.digest.cell else {}),
-        "## Steps\n\nThe parts add up to each step's duration. Times are microseconds.": [
-            "profile.steps()",
-            'profile.figure("steps")',
-        ],
-        "## Operators\n\nSelf time leaves out the operators that each one calls.": [
-            'profile.operators().sort_values("self_us", ascending=False).head(20)'
-        ],
-        "## Shapes": [f"profile.{shapes}(by_shape=True).head(20)"],
-        "## Lines and modules": ["profile.lines()", "profile.modules().head(20)"],
-        "## Memory": ['profile.figure("memory")', "profile.memory_at_peak().head(20)"],
-    }
-    cells = [
-        cell
-        for heading, sources in sections.items()
-        for cell in (new_markdown_cell(heading), *map(new_code_cell, sources))
-    ]
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    yield nbformat.writes(new_notebook(cells=cells, metadata={"kernelspec": kernel}))
-
-
 _WRITERS: dict[str, Callable[[Report], Iterable[str]]] = {
     ".html": _html,
-    ".ipynb": _notebook,
+    ".ipynb": lambda report: [notebook.as_json(report)],
     ".json": lambda report: chrome_json(report.trace),
     ".json.gz": lambda report: chrome_json(report.trace),
     ".csv": _csv,

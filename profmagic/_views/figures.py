@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from html import escape
 from typing import Any
@@ -13,9 +14,11 @@ from profmagic._analysis.report import Report
 from profmagic._analysis.tables import Table
 from profmagic._errors import ProfileError
 from profmagic._trace import wording
-from profmagic._views import headline
+from profmagic._trace.model import Floats
+from profmagic._views import absences, headline
 from profmagic._views.cell.figure import history
 from profmagic._views.memory_content import thinned
+from profmagic._views.points import named, points
 from profmagic._views.roofline import roofline
 
 _TOP = 15
@@ -23,6 +26,10 @@ _MOST_POINTS = 6000
 _MIB = 2**20
 _BLUE, _ORANGE = "#0072b2", "#e69f00"
 _LINE_COLOURS = (_BLUE, "#d55e00", "#009e73", "#cc79a7")
+_OF_MEMORY = {
+    "hovertemplate": "%{fullData.name}: %{y:,.4~r} MiB<br>at %{x:,.4~r} ms<extra></extra>",
+    "meta": "time",  # A click goes to that time.
+}
 
 
 def figure(report: Report, name: str) -> Any:
@@ -34,15 +41,23 @@ def figure(report: Report, name: str) -> Any:
             "height": 380,
             "margin": {"l": 10, "r": 10, "t": 70, "b": 10},
             "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.0, "traceorder": "normal"},
+            "hoverlabel": {"namelength": -1, "align": "left"},
             "title": {"font": {"size": 15}, "x": 0.01, "y": 0.97},
         }
     )
     why_empty = FIGURES[name](report, made)
     if report.digest.cell and report.digest.is_stepped and name != "history":
         made.layout.title.text = f"Recorded steps · {made.layout.title.text}"
+    if made.layout.title.text:
+        made.layout.title.text = report.worded(made.layout.title.text)
     if not made.data:
         made.add_annotation(
-            text=why_empty, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5
+            text="<br>".join(escape(each, quote=False) for each in textwrap.wrap(why_empty, 90)),
+            showarrow=False,
+            xref="paper",
+            yref="paper",
+            x=0.5,
+            y=0.5,
         )
         made.update_layout(xaxis_visible=False, yaxis_visible=False)
     return made
@@ -61,11 +76,19 @@ def _steps(report: Report, made: Any) -> str:
     x = [str(step) for step in table["step"]] if stepped else ["whole recording"]
     for part in headline.parts(report):
         made.add_bar(
-            x=x, y=(table[part.column] / 1000).tolist(), name=part.label, marker_color=part.colour
+            x=x,
+            y=(table[part.column] / 1000).tolist(),
+            name=part.label,
+            marker_color=part.colour,
+            **_of_steps(report, part.label, table[part.column]),
         )
     if not made.data and len(table["step"]):
         made.add_bar(
-            x=x, y=(table["duration_us"] / 1000).tolist(), name="Host time", marker_color=_BLUE
+            x=x,
+            y=(table["duration_us"] / 1000).tolist(),
+            name="Host time",
+            marker_color=_BLUE,
+            **_of_steps(report, "Host time", table["duration_us"]),
         )
     made.update_layout(
         title_text="Where each step's time goes",
@@ -74,6 +97,17 @@ def _steps(report: Report, made: Any) -> str:
         yaxis_title="ms",
     )
     return "Nothing was recorded."
+
+
+def _of_steps(report: Report, label: str, time_us: Floats) -> dict[str, Any]:
+    numbers = report.digest.breakdown["step"].tolist()
+    steps = [f"Step {each}<br>" if report.digest.is_stepped else "" for each in numbers]
+    texts = [f"{step}{label}: {_time(us)}" for step, us in zip(steps, time_us, strict=True)]
+    return points(texts, [{"step": each} for each in numbers])
+
+
+def _time(us: float) -> str:
+    return "unknown" if np.isnan(us) else wording.duration(us)
 
 
 def _ranking(made: Any, table: Table, series: dict[str, str], label: Callable[[int], str]) -> None:
@@ -90,10 +124,14 @@ def _ranking(made: Any, table: Table, series: dict[str, str], label: Callable[[i
             name=name,
             orientation="h",
             marker_color=colour,
-            hovertext=[
-                f"{text}<br>{table['calls'][row]:,} calls"
-                for text, row in zip(labels, top, strict=True)
-            ],
+            **points(
+                [
+                    f"{text}<br>{name}: {_time(table[column][row])}<br>"
+                    f"{wording.counted(int(table['calls'][row]), 'call')}"
+                    for text, row in zip(labels, top, strict=True)
+                ],
+                [named(table, row) for row in top],
+            ),
         )
     made.update_layout(
         showlegend=True,
@@ -108,7 +146,7 @@ def _operators(report: Report, made: Any) -> str:
         series = {"self_device_us": "Self device time", **series}
     _ranking(made, table, series, lambda row: wording.clipped(table["name"][row], 48))
     made.update_layout(title_text="The operators that take the most time")
-    return "No operators were recorded."
+    return absences.no_operators(report)
 
 
 def _shapes(report: Report, made: Any) -> str:
@@ -123,7 +161,7 @@ def _shapes(report: Report, made: Any) -> str:
     series = {"total_us": "Device time"} if on_device else {"self_us": "Self host time"}
     _ranking(made, table, series, label)
     made.update_layout(title_text=f"{'Kernels' if on_device else 'Operators'} by input shape")
-    return "No operators or kernels were recorded."
+    return absences.no_operators(report)
 
 
 def _memory(report: Report, made: Any) -> str:
@@ -137,6 +175,7 @@ def _memory(report: Report, made: Any) -> str:
                 y=(level / _MIB).tolist(),
                 name=part.label,
                 stackgroup="purposes",
+                **_OF_MEMORY,
                 fillcolor=part.colour,
                 line={"shape": "hv", "width": 0, "color": part.colour},
             )
@@ -151,6 +190,7 @@ def _memory(report: Report, made: Any) -> str:
                 y=(level / _MIB).tolist(),
                 name=f"{curve.device} {what}",
                 mode="lines",
+                **_OF_MEMORY,
                 line={
                     "shape": "hv",
                     "color": colour,
@@ -164,7 +204,7 @@ def _memory(report: Report, made: Any) -> str:
         xaxis_title="ms",
         yaxis={"title": "MiB", "rangemode": "tozero"},
     )
-    return "Memory was not recorded."
+    return absences.no_memory(report)
 
 
 FIGURES: dict[str, Callable[[Report, Any], str]] = {

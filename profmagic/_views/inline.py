@@ -32,7 +32,7 @@ def bundle() -> str:
     return files("profmagic._views").joinpath("static/viewer.js").read_text(encoding="utf-8")
 
 
-def inline_html(report: Report, allowance: Allowance | None = None) -> str:
+def inline_html(report: Report, allowance: Allowance | None = None, id: str | None = None) -> str:
     """Without an allowance, as much as fits into MOST_OUTPUT_BYTES."""
     payloads = Payloads(report)
     summary = summary_html(payloads.screen, payloads.rows)
@@ -41,7 +41,7 @@ def inline_html(report: Report, allowance: Allowance | None = None) -> str:
     room -= sum(map(len, packed.values()))
     payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
     texts = json.dumps({rank: _text(each) for rank, each in packed.items()})
-    id = f"profmagic-{secrets.token_hex(6)}"
+    id = id or f"profmagic-{secrets.token_hex(6)}"
     return (
         f'<div id="{id}" class="profmagic tex2jax_ignore mathjax_ignore">{summary}</div>'
         f"<script>(() => {{{bundle()}\n"

@@ -1,19 +1,62 @@
-"""Slice colours: Paul Tol's "light" scheme, which is safe for colour-blind readers."""
+"""The timeline's colours. Those of work are from Paul Tol's "light" scheme, safe for colour-blind
+readers."""
 
 from __future__ import annotations
 
 import zlib
+from typing import Any
 
-from profmagic._trace.model import Kind
+import numpy as np
 
-_BY_NAME = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#99ddff", "#44bb99", "#bbcc33", "#aaaa00")
-_BY_KIND = {Kind.LABEL: "#c9c3e6", Kind.RUNTIME: "#bfc5cc", Kind.OTHER: "#bfc5cc"}
+from profmagic._analysis.digest import Digest
+from profmagic._trace.meanings import Category
+from profmagic._trace.model import DEVICE_WORK, Ints, Kind
 
-COLOURS = (*_BY_NAME, *dict.fromkeys(_BY_KIND.values()))
+_OF_WORK = {
+    Category.MATMUL: ("matmul", "#77aadd"),
+    Category.CONVOLUTION: ("convolution", "#99ddff"),
+    Category.ATTENTION: ("attention", "#44bb99"),
+    Category.RECURRENT: ("recurrent", "#aaaa00"),
+    Category.NORMALIZATION: ("normalization", "#bbcc33"),
+    Category.ELEMENTWISE: ("elementwise", "#eedd88"),
+    Category.REDUCTION: ("reduction", "#ee8866"),
+    Category.INDEXING: ("indexing", "#ffaabb"),
+    Category.LAYOUT: ("layout", "#d9b99b"),
+    Category.COMMUNICATION: ("communication", "#d2a1dd"),
+    Category.OTHER: ("other", "#d3d7dc"),
+}
+_COPY = ("copy", "#f7b84b")
+_LAUNCH = ("launch or wait", "#a9b1bb")
+_LEGEND = (*_OF_WORK.values(), _COPY, _LAUNCH)
+# Your own structure stays pale. Neighbours mostly differ, since the name picks the shade.
+_PALE = ("#d5cff0", "#bfd9e8", "#cde5cf")
+
+COLOURS = (*(colour for _, colour in _LEGEND), *_PALE)
 
 
-def colour_index(name: str, kind: int) -> int:
-    """The same name has the same colour in every trace."""
-    if kind in _BY_KIND:
-        return COLOURS.index(_BY_KIND[Kind(kind)])
-    return zlib.crc32(name.encode()) % len(_BY_NAME)
+def colour_indexes(digest: Digest, rows: Ints) -> Ints:
+    """For these slices, into COLOURS."""
+    trace, slices = digest.trace, digest.trace.slices
+    of_category = np.zeros(len(Category), np.int32)
+    of_category[list(_OF_WORK)] = np.arange(len(_OF_WORK))
+    names, name = np.unique(slices.name[rows], return_inverse=True)
+    shades = np.array([zlib.crc32(trace.names[each].encode()) for each in names], np.int64)
+    kind, category = slices.kind[rows], digest.category[rows]
+    return np.select(
+        [
+            np.isin(kind, (Kind.OPERATOR, Kind.KERNEL)) | (category == Category.COMMUNICATION),
+            np.isin(kind, DEVICE_WORK),
+            kind == Kind.RUNTIME,
+        ],
+        [of_category[category], _LEGEND.index(_COPY), _LEGEND.index(_LAUNCH)],
+        len(_LEGEND) + shades[name] % len(_PALE),
+    )
+
+
+def legend(indexes: Ints) -> list[dict[str, Any]]:
+    """For the colours in use."""
+    return [
+        {"label": label, "colour": colour, "index": at}
+        for at, (label, colour) in enumerate(_LEGEND)
+        if at in indexes
+    ]

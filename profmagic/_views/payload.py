@@ -15,9 +15,11 @@ from profmagic._trace.interning import Interner, follow
 from profmagic._trace.model import NONE, Flag, Ints, Kind
 from profmagic._trace.names import short_name, short_path
 from profmagic._views import (
+    absences,
     headline,
     memory_content,
     palette,
+    pieces,
     ranks,
     scope_content,
     table_content,
@@ -69,7 +71,9 @@ class Payloads:
         curves = report.digest.curves
         peaks = [memory_content.peak_operator(report, curve) for curve in curves]
         shown = self._longest(np.arange(len(trace.slices)), allowance.slices)
-        block_rows = self._with(shown, np.array(peaks, np.int64))
+        # With one slice of each sort, "Show in timeline" finds something for every row.
+        examples = self._longest(self._sorts.groups.first, allowance.slices // 10)
+        block_rows = self._with(shown, examples, np.array(peaks, np.int64))
         every_sort = np.arange(len(self._sorts.groups.first))
         sorts = every_sort if live else np.unique(self._sorts.groups.of_row[block_rows])
         tables = [
@@ -80,19 +84,25 @@ class Payloads:
             table_content.content(table, strings, self._table_rows(table, sorts))
             for table in (*tables, scope_content.lines(report))
         )
+        sort_columns, most = self._sort_columns(sorts, strings), allowance.slices // 3
+        of_modules = scope_content.module_pieces(report, tables[2])
+        of_lines = self._tree.pieces() if self._tree else None
+        tables_content[2]["pieces"] = of_modules and pieces.content(of_modules, most)
         content = {
             **self._words(),
             "cell": self._cell,
+            "linePieces": of_lines and pieces.content(of_lines, most),
             "steps": self._steps(),
             "spanNs": self._span_ns(),
             "sliceCount": len(trace.slices),
             "lanes": [lane._asdict() | {"thread": ""} for lane in trace.lanes],
             "laneOfRow": self.rows.lane,
             "colours": palette.COLOURS,
+            "legend": palette.legend(sort_columns["colour"]),
             "kinds": [kind.name.lower() for kind in Kind],
             "dtypeNames": {key: each.name for key, each in trace.element_types.items()},
             "deviceUnknown": trace.device_work_unknown,
-            "sorts": self._sort_columns(sorts, strings),
+            "sorts": sort_columns,
             "block": self._block(block_rows, sorts, complete=len(shown) == len(trace.slices)),
             "tables": tables_content,
             "work": work_content.content(
@@ -107,7 +117,7 @@ class Payloads:
             ],
         }
         short = {name: short_name(name) for name in report.digest.kernels["name"]}
-        short |= {path: short_path(path) for path in report.digest.modules["module"]}
+        short |= {path: short_path(path) for path in tables[2].data["module"]}
         content["strings"] = [each[:_MOST_CHARACTERS] for each in strings]
         content["shortNames"] = {at: short[name] for name, at in strings.items() if name in short}
         return pack(content)
@@ -210,16 +220,12 @@ class Payloads:
             return np.array([NONE if each is None else strings[each] for each in texts], np.int32)
 
         keys = ("name", "shapes", "dtypes", "owner")
-        colours = (
-            palette.colour_index(each[0], kind)
-            for each, kind in zip(identities, kinds.tolist(), strict=True)
-        )
         return {
             **{key: interned(each[at] for each in identities) for at, key in enumerate(keys)},
             "kind": kinds,
             "counts": self._sorts.calls[rows],
             "isUntimed": self.report.digest.costs.is_untimed[rows].astype(np.int8),
-            "colour": np.fromiter(colours, np.int32, len(rows)),
+            "colour": palette.colour_indexes(self.report.digest, rows),
             "note": interned(notes),
         }
 
@@ -272,6 +278,8 @@ class Payloads:
             ],
             "figures": [each._asdict() for each in self.screen.figures],
             "findings": report.findings,
+            "whyNoMemory": absences.no_memory(report),
+            "whyNoOperators": absences.no_operators(report),
         }
 
 

@@ -6,6 +6,7 @@ from html import escape
 
 import numpy as np
 
+from profmagic._analysis.digest import Digest
 from profmagic._analysis.events import lane_titles
 from profmagic._analysis.memory import Curve
 from profmagic._trace import wording
@@ -33,7 +34,8 @@ def caption(x: float, y: float, text: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y}" fill="{INK}" text-anchor="{anchor}">{shown}</text>'
 
 
-def timeline(trace: Trace, rows: Rows) -> str:
+def timeline(digest: Digest, rows: Rows) -> str:
+    trace = digest.trace
     slices, titles = trace.slices, lane_titles(trace)
     first_ns, last_ns = int(slices.start_ns.min()), int(slices.end_ns.max())
     edges_ns = np.linspace(first_ns, last_ns, _COLUMNS + 1)
@@ -45,7 +47,7 @@ def timeline(trace: Trace, rows: Rows) -> str:
         body.append(caption(0, y + 11, titles[lane]))
         y += _TITLE
         for row in np.flatnonzero(rows.lane == lane)[:_MOST_ROWS_PER_LANE]:
-            colours = _colour_of_columns(trace, np.flatnonzero(rows.of_slice == row), edges_ns)
+            colours = _colour_of_columns(digest, np.flatnonzero(rows.of_slice == row), edges_ns)
             changes = np.flatnonzero(np.diff(colours, prepend=-2, append=-2))
             for left, right in zip(changes[:-1].tolist(), changes[1:].tolist(), strict=True):
                 if colours[left] >= 0:
@@ -61,15 +63,11 @@ def timeline(trace: Trace, rows: Rows) -> str:
     return svg(max(y, _TITLE), body)
 
 
-def _colour_of_columns(trace: Trace, row: Ints, edges_ns: np.ndarray) -> Ints:
-    slices = trace.slices
+def _colour_of_columns(digest: Digest, row: Ints, edges_ns: np.ndarray) -> Ints:
+    slices = digest.trace.slices
     last = np.searchsorted(slices.start_ns[row], edges_ns[1:], side="right") - 1
     covers = (last >= 0) & (slices.end_ns[row[last]] >= edges_ns[:-1])
-    colours = [
-        palette.colour_index(trace.names[slices.name[each]], slices.kind[each])
-        for each in row[last]
-    ]
-    return np.where(covers, colours, -1)
+    return np.where(covers, palette.colour_indexes(digest, row[last]), -1)
 
 
 def memory(trace: Trace, curve: Curve) -> str:

@@ -12,6 +12,7 @@ from profmagic._analysis import kinds
 from profmagic._analysis.device_peaks import Peak, peak_of
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
+from profmagic._views.points import named, points
 
 _MOST_POINTS, _MOST_SERIES = 500, 8
 _ROOF = "#8c939c"
@@ -30,8 +31,15 @@ def roofline(report: Report, made: Any) -> str:
     if not len(rows):
         return "No matrix product, convolution or attention has both its shapes and its time."
     intensity = table["flops"][rows] / table["bytes"][rows]
-    named = list(dict.fromkeys(label[rows]))[:_MOST_SERIES]
-    series = np.array([each if each in named else "others" for each in label[rows]], object)
+    largest = list(dict.fromkeys(label[rows]))[:_MOST_SERIES]
+    series = np.array([each if each in largest else "others" for each in label[rows]], object)
+
+    def text_of(row: int) -> str:
+        return (
+            f"{escape(label[row])}<br>{escape(wording.shapes(table['shapes'][row] or ''))}<br>"
+            f"{wording.rate(table['flops_per_s'][row])}, {wording.duration(table[time][row])}"
+        )
+
     for name in dict.fromkeys(series):
         its = rows[series == name]
         made.add_scatter(
@@ -40,12 +48,7 @@ def roofline(report: Report, made: Any) -> str:
             mode="markers",
             name=escape(wording.clipped(name, 48), quote=False),
             marker={"size": (6 + 20 * np.sqrt(table[time][its] / table[time][rows[0]])).tolist()},
-            hoverinfo="text",
-            hovertext=[
-                f"{escape(label[row])}<br>{escape(wording.shapes(table['shapes'][row] or ''))}<br>"
-                f"{wording.rate(table['flops_per_s'][row])}, {wording.duration(table[time][row])}"
-                for row in its
-            ],
+            **points([text_of(row) for row in its], [named(table, row) for row in its]),
         )
     peak = peak_of(devices[0]) if devices else None
     if peak:
@@ -102,6 +105,7 @@ def _draw_roofs(made: Any, peak: Peak, least: float, most: float) -> None:
                 x=x,
                 y=[min(each * bytes_per_s, teraflops * 1e12) for each in x],
                 mode="lines",
+                hoverinfo="name",
                 name=f"{name} peak, {wording.rate(teraflops * 1e12)}",
                 line={"color": _ROOF, "dash": dash, "width": 1.5},
             )

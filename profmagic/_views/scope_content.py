@@ -8,12 +8,15 @@ import numpy as np
 
 from profmagic._analysis.modules import parent_rows
 from profmagic._analysis.report import Report
+from profmagic._analysis.tables import Table
 from profmagic._trace.context import source_lines
 from profmagic._trace.locations import Location
-from profmagic._trace.model import NONE, Kind
+from profmagic._trace.model import NONE, Floats, Ints, Kind, Mask
+from profmagic._views.pieces import Pieces
 from profmagic._views.table_content import TreeTable
 
 _MOST_LINES, _MOST_LINE_CHARACTERS = 2000, 300
+_NEARLY_ALL = 0.9
 
 
 def lines(report: Report) -> TreeTable:
@@ -49,31 +52,57 @@ def ranks_modules_by_device(report: Report) -> bool:
     return bool(is_the_limit and np.nansum(table["forward_device_us"]))
 
 
+def with_totals(table: Table) -> Table:
+    """A total is unknown if either of its passes is."""
+    return table | {
+        f"both{end}": table[f"forward{end}"] + table[f"backward{end}"]
+        for end in ("_us", "_device_us")
+    }
+
+
 def modules(report: Report, most_rows: int) -> TreeTable:
-    table = report.digest.modules
+    table = with_totals(report.digest.modules)
     # Parents must come before their children.
     order = np.argsort([path.count(".") for path in table["module"]], kind="stable")[:most_rows]
     data = {key: values[order] for key, values in table.items()}
+    on = "_device_us" if ranks_modules_by_device(report) else "_us"
+    by = f"both{on}" if not np.isnan(data[f"both{on}"]).any() else f"forward{on}"
     paths = data["module"].tolist()
-    parent = parent_rows(paths)
+    kept = np.flatnonzero(~_is_only_wrapped(parent_rows(paths), data[by]))
+    data = {key: values[kept] for key, values in data.items()}
+    data["path"] = data["module"]
+    rows = {(path,): row for row, path in enumerate(data["path"])}
+    parent = parent_rows(data["path"].tolist())
     data["module"] = np.array(
         [
-            path if up == NONE else path[len(paths[up]) + 1 :]
-            for path, up in zip(paths, parent, strict=True)
+            path if up == NONE else path[len(data["path"][up]) + 1 :]
+            for path, up in zip(data["path"], parent, strict=True)
         ],
         object,
     )
-    keys = ["module", "type", "calls", "forward_us", "backward_us"]
+    keys = ["module", "type", "calls", "both_us", "forward_us", "backward_us"]
     if report.trace.accelerators:
-        keys += ["forward_device_us", "backward_device_us"]
-    columns = {key: key for key in (*keys, "allocated_bytes", "at_peak_bytes")}
-    return TreeTable(
-        "modules",
-        columns | {"calls": "module_calls"},
-        data,
-        parent,
-        "forward_device_us" if ranks_modules_by_device(report) else "forward_us",
-        {(path,): row for row, path in enumerate(paths)},
-        len(table["module"]) - len(paths),
-        Kind.MODULE,
-    )
+        keys += ["both_device_us", "forward_device_us", "backward_device_us"]
+    columns = {key: key for key in (*keys, "allocated_bytes", "at_peak_bytes", "path")}
+    columns |= {"calls": "module_calls"}
+    left_out = len(table["module"]) - len(paths)
+    return TreeTable("modules", columns, data, parent, by, rows, left_out, Kind.MODULE)
+
+
+def _is_only_wrapped(parent: Ints, time_us: Floats) -> Mask:
+    """A module whose parent does little but call it needs no row. Its children's names show it."""
+    children = np.bincount(parent + 1, minlength=len(parent) + 1)
+    is_an_only_child = (parent != NONE) & (children[parent + 1] == 1)
+    has_children = children[1:] > 0
+    return np.asarray(is_an_only_child & has_children & (time_us >= _NEARLY_ALL * time_us[parent]))
+
+
+def module_pieces(report: Report, table: TreeTable) -> list[Pieces] | None:
+    """None for modules that are known only from their kernels' names."""
+    calls, trace = with_totals(report.digest.module_calls), report.trace
+    if not len(rows := calls["slice"]):
+        return None
+    row_of_name = np.array([table.row_of_key.get((name,), NONE) for name in trace.names])
+    values = {key: calls[key] for key in table.columns if key in calls}
+    values["calls"] = np.ones(len(rows))
+    return [Pieces(row_of_name[trace.slices.name[rows]], trace.slices.start_ns[rows], values)]

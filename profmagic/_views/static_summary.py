@@ -36,7 +36,7 @@ def summary_html(screen: FirstScreen, rows: Rows) -> str:
     heading, predictions = screen.what_if()
     parts += [
         heading and _heading(heading) + _facts(predictions),
-        _image(pictures.timeline(trace, rows), "Timeline") if len(trace.slices) else "",
+        _image(pictures.timeline(report.digest, rows), "Timeline") if len(trace.slices) else "",
         *(_image(pictures.memory(trace, curve), "Memory") for curve in report.digest.curves[:1]),
         f"<p>{screen.sums_note()}</p>",
         *(_table(*table) for table in top_tables.of_the_window(report)),

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from profmagic._analysis import memory
+from profmagic._analysis import flops, memory
+from profmagic._analysis.kernels import OWNERLESS
 from profmagic._analysis.report import Report
-from profmagic._analysis.tables import Table
+from profmagic._analysis.tables import Groups, Table
 from profmagic._trace.interning import Interner
-from profmagic._trace.model import NONE, Ints, Kind
+from profmagic._trace.model import NONE, Ints, Kind, Mask
 from profmagic._views.glossary import COLUMNS
 
 
@@ -40,14 +41,63 @@ def operators(report: Report, most_rows: int) -> TreeTable:
 
 
 def kernels(report: Report, most_rows: int) -> TreeTable:
-    digest = report.digest
-    keys = ["name", "operator", "shapes", "dtypes", "calls", "total_us", "flops_per_s", "kind"]
-    keys += ["tensor_cores", "occupancy_percent", "launch_delay_us", "grid", "block"]
-    columns = dict(zip(keys, keys, strict=True)) | {"name": "kernel", "total_us": "kernel_us"}
-    if len({*digest.kernels_by_shape["shapes_from"], "operator"} - {None}) > 1:
-        columns["shapes_from"] = "shapes_from"
-    tree = _tree("kernels", columns, digest.kernels, digest.kernels_by_shape, "total_us", most_rows)
-    return replace(tree, kind=Kind.KERNEL)
+    """A row for each operator and shape, which opens into its kernels.
+
+    A kernel without a known operator stands alone.
+    """
+    table = report.digest.kernels_by_shape
+    names, owners = table["name"].tolist(), table["operator"].tolist()
+    inputs = list(zip(table["shapes"], table["dtypes"], strict=True))
+    # Kernels of unknown length have rows of their own.
+    is_timed, numbers = ~np.isnan(table["total_us"]), Interner[object]()
+    has_owner = np.array([each not in OWNERLESS for each in owners], bool)
+    keys = zip(owners, inputs, is_timed.tolist(), has_owner.tolist(), strict=True)
+    groups = Groups.by(numbers.column(key if key[-1] else row for row, key in enumerate(keys)))
+    by_shape = _summed(report, groups, has_owner[groups.first])
+    tops = np.argsort(-by_shape["total_us"], kind="stable")[:most_rows]
+    row_of_group = np.full(len(groups.first), NONE)
+    row_of_group[tops] = np.arange(len(tops))
+    parent = row_of_group[groups.of_row]
+    leaves = np.flatnonzero(has_owner & (parent != NONE))[:most_rows]
+    row = parent.copy()
+    row[leaves] = len(tops) + np.arange(len(leaves))
+
+    keys_shown = ["name", "shapes", "dtypes", "calls", "total_us", "flops_per_s", "launch_delay_us"]
+    keys_shown += ["kind", "operator", "tensor_cores", "occupancy_percent", "grid", "block"]
+    if len({*table["shapes_from"], "operator"} - {None}) > 1:
+        keys_shown.append("shapes_from")
+    titles = {"name": "kernel", "total_us": "kernel_us", "calls": "kernel_calls"}
+    return TreeTable(
+        "kernels",
+        {key: titles.get(key, key) for key in keys_shown},
+        {key: np.concatenate([by_shape[key][tops], table[key][leaves]]) for key in keys_shown},
+        np.concatenate([np.full(len(tops), NONE), parent[leaves]]),
+        "total_us",
+        {(names[at], *inputs[at], owners[at]): int(row[at]) for at in np.flatnonzero(is_timed)},
+        len(names) - len(leaves) - int((~has_owner[groups.first[tops]]).sum()),
+        Kind.KERNEL,
+    )
+
+
+def _summed(report: Report, groups: Groups, has_owner: Mask) -> Table:
+    """Of the kernels by shape. Each group's first is its longest."""
+    table, operators = report.digest.kernels_by_shape, report.digest.operators_by_shape
+    found = {key: values[groups.first] for key, values in table.items()}
+    found |= {key: groups.sum(table[key]) for key in ("calls", "total_us")}
+    delays = table["calls"] * np.where(np.isnan(table["launch_delay_us"]), np.nan, 1)
+    delays_us = groups.sum_of_known(table["launch_delay_us"] * delays)
+    found["launch_delay_us"] = delays_us / groups.sum_of_known(delays)
+    found["name"] = np.where(has_owner, found["operator"], found["name"])
+    # An operator's work is known even where its split among its kernels is not.
+    its = zip(operators["name"], operators["shapes"], operators["dtypes"], strict=True)
+    rates = dict(zip(its, operators["flops_per_s"].tolist(), strict=True))
+    keys = zip(found["name"], found["shapes"], found["dtypes"], strict=True)
+    of_operator = np.array([rates.get(key, np.nan) for key in keys], np.float64)
+    of_kernels = flops.rate(groups.sum(table["flops"]), found["total_us"])
+    found["flops_per_s"] = np.where(np.isnan(of_kernels), of_operator, of_kernels)
+    for key in ("tensor_cores", "occupancy_percent", "grid", "block"):
+        found[key][has_owner] = None
+    return found
 
 
 def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTable:
@@ -57,14 +107,14 @@ def live_at_peak(report: Report, curve: memory.Curve, most_rows: int) -> TreeTab
     parent = np.full(len(data["name"]), NONE)
     data["source"] = data["place"]
     keys = ("name", "bytes", "purpose", "source", "module", "shapes", "blocks")
-    return TreeTable("peak", {key: key for key in keys}, data, parent, "bytes", {}, left_out)
+    columns = {key: f"peak_{key}" if key in ("module", "shapes") else key for key in keys}
+    return TreeTable("peak", columns, data, parent, "bytes", {}, left_out)
 
 
 def _tree(
     id: str, columns: dict[str, str], by_name: Table, by_shape: Table, by: str, most_rows: int
 ) -> TreeTable:
     tops = np.argsort(-by_name[by], kind="stable")[:most_rows]
-    # Kernels of unknown length have rows of their own, under the same name.
     row_of_top = {key: row for row, key in enumerate(_names(by_name, tops))}
     parent = np.array([row_of_top.get(key, NONE) for key in _names(by_shape)], np.int32)
     leaves = np.argsort(-by_shape[by], kind="stable")
@@ -76,9 +126,7 @@ def _tree(
             [by_name[key][tops] if key in by_name else blank, by_shape[key][leaves]]
         )
 
-    identity = [
-        by_shape[key][leaves] for key in ("name", "shapes", "dtypes", "operator") if key in by_shape
-    ]
+    identity = [by_shape[key][leaves] for key in ("name", "shapes", "dtypes")]
     keys = [*zip(by_name["name"][tops]), *zip(*identity, strict=True)]
     is_timed = ~np.isnan(both("total_us"))
     return TreeTable(

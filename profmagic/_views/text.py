@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import textwrap
-from typing import Any
 
 from profmagic._analysis.report import Report
 from profmagic._trace.facts import Finding
@@ -54,12 +53,6 @@ def aligned(rows: list[list[str]], to_the_right: list[bool]) -> list[str]:
         table.align[name] = "r" if right else "l"
     text = table.get_string(left_padding_width=0, right_padding_width=2)
     return [line.rstrip() for line in text.split("\n")]
-
-
-def rows_text(rows: list[dict[str, Any]]) -> str:
-    cells = [[str(value) for value in row.values()] for row in rows]
-    is_number = [isinstance(value, int) for value in rows[0].values()]
-    return "\n".join(aligned([[key.capitalize() for key in rows[0]], *cells], is_number))
 
 
 def _facts(facts: Facts) -> list[str]:

@@ -2,7 +2,11 @@
 import { NONE, type TableColumn } from "../content";
 import { button, type Child, el, fill } from "../dom";
 import { counted, duration, formatted, percent } from "../format";
+import { hasModifier } from "../keys";
 import { heatColour } from "../listing";
+import type { Column } from "../payload";
+import { sumPieces } from "../pieces";
+import { clearButton, notNarrowed, rangeWords } from "../range";
 import type { State } from "../state";
 import type { CellContent, TreeContent } from "./content";
 import { CallTree, placeOf, type Row } from "./tree";
@@ -20,13 +24,16 @@ function tags(tree: TreeContent, site: number): Child[] {
     tree.estimatedNs[site] > 0 &&
       tag(
         "estimated",
-        `${duration(tree.estimatedNs[site])} of its time is an estimate. It is in or just after a hot loop, whose lines were followed only part of the time.`,
+        `${duration(tree.estimatedNs[site])} of its time is an estimate. It is in or just after a very fast loop, whose lines were timed only part of the time.`,
       ),
   ];
 }
 
-function head(cell: CellContent, window: string, choose: (by: TableColumn) => void): HTMLElement {
+function head(state: State, cell: CellContent, choose: (by: TableColumn) => void): HTMLElement {
   const { ofCell, ofWindow } = cell.tree;
+  const { subject, steps, linePieces } = state.content;
+  const whole = steps.areReal ? "Recorded steps" : "Recording";
+  const window = state.range && linePieces ? `In ${rangeWords(state)}` : whole;
   const title = (text: string, kind = "") =>
     el("span", { class: kind, role: "columnheader" }, text);
   const scope = (text: string, columns: number) => {
@@ -42,7 +49,7 @@ function head(cell: CellContent, window: string, choose: (by: TableColumn) => vo
   return el(
     "div",
     "head",
-    line(title(""), scope("Whole cell", 3), scope(window, ofWindow.length)),
+    line(title(""), scope(`Whole ${subject}`, 3), scope(window, ofWindow.length)),
     line(title("Line"), title("Share", "number"), ...headings),
   );
 }
@@ -72,7 +79,7 @@ function details(state: State, cell: CellContent, tree: CallTree): Child[] {
     ),
     longest !== NONE &&
       button(
-        "Show in the timeline",
+        "Show in timeline",
         "Go to the longest operator or kernel that it caused in the recorded steps",
         () => {
           state.showTab("Timeline");
@@ -83,11 +90,29 @@ function details(state: State, cell: CellContent, tree: CallTree): Child[] {
   ];
 }
 
+/** The figures about the recorded steps, redone for the selected range. */
+function inRange(state: State, { tree }: CellContent): Map<TableColumn, Column> {
+  const { linePieces } = state.content;
+  if (!state.range || !linePieces) return new Map();
+  const sums = sumPieces(linePieces, tree.caller.length, state.range);
+  return new Map(
+    tree.ofWindow.map((column) => {
+      const own = sums[column.key];
+      for (let site = own.length - 1; site >= 0; site--)
+        if (tree.caller[site] !== NONE) own[tree.caller[site]] += own[site];
+      return [column, own.map((sum, site) => sum + 0 * column.values[site])]; // Unknown stays so.
+    }),
+  );
+}
+
 export function functionsPanel(state: State, cell: CellContent): HTMLElement {
   const tree = new CallTree(cell.tree);
   const columns = [...cell.tree.ofCell, ...cell.tree.ofWindow];
   const [rows, footer] = [el("div", { role: "rowgroup" }), el("div", "footer")];
+  const [remark, heading] = [el("div", "remark"), el("div", "heads")];
   let heat = columns[0];
+  let redone = new Map<TableColumn, Column>();
+  const valuesOf = (column: TableColumn) => redone.get(column) ?? column.values;
 
   const choose = (site: number) => {
     if (!tree.open.delete(site)) tree.open.add(site);
@@ -110,20 +135,22 @@ export function functionsPanel(state: State, cell: CellContent): HTMLElement {
     made.append(
       ...[
         percent(columns[0].values[site] / cell.ownUs),
-        ...columns.map(({ format, values }) => formatted(state.content, format, values[site])),
+        ...columns.map((each) => formatted(state.content, each.format, valuesOf(each)[site])),
       ].map((figure) => el("span", { class: "number", role: "cell" }, figure)),
     );
-    made.style.background = heatColour(heat.values[site] / hottest);
+    made.style.background = heatColour(valuesOf(heat)[site] / hottest);
     made.tabIndex = 0;
     made.setAttribute("aria-current", `${site === state.site}`);
     if (tree.calledBy(site).length) made.setAttribute("aria-expanded", `${tree.open.has(site)}`);
     made.addEventListener("click", () => choose(site));
-    made.addEventListener("keydown", ({ key }) => key === "Enter" && choose(site));
+    made.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && !hasModifier(event)) choose(site);
+    });
     return made;
   };
   /** Returns the chosen line's row. */
   const draw = () => {
-    const hottest = Math.max(...Array.from(heat.values, (each) => each || 0));
+    const hottest = Math.max(...Array.from(valuesOf(heat), (each) => each || 0));
     fill(rows, ...tree.rows().map((row) => rowOf(row, hottest)));
     fill(footer, ...details(state, cell, tree));
     for (const each of grid.querySelectorAll<HTMLElement>("[data-key]"))
@@ -139,19 +166,37 @@ export function functionsPanel(state: State, cell: CellContent): HTMLElement {
     });
   };
 
-  const window = state.content.steps.areReal ? "Recorded steps" : "Recording";
+  const followRange = () => {
+    redone = inRange(state, cell);
+    heat = redone.keys().next().value ?? columns[0];
+    fill(remark, ...(state.content.linePieces ? [] : notNarrowed(state)));
+    if (redone.size)
+      fill(
+        remark,
+        `The colours and the last columns are for ${rangeWords(state)}. `,
+        clearButton(state),
+      );
+    fill(
+      heading,
+      head(state, cell, (column) => {
+        heat = column;
+        draw();
+      }),
+    );
+    draw();
+  };
+
   const grid = el(
     "div",
     { class: "listing calls", role: "table", "aria-label": "Your lines" },
-    head(cell, window, (column) => {
-      heat = column;
-      draw();
-    }),
+    heading,
     rows,
   );
   grid.style.setProperty("--figures", `${columns.length}`);
   if (state.site === NONE) state.site = tree.hottest();
   state.on(["site"], showChosen);
+  state.on(["sums"], followRange);
+  followRange();
   showChosen();
-  return el("div", "panel short", grid, footer);
+  return el("div", "panel short", remark, grid, footer);
 }

@@ -9,12 +9,12 @@ import type { Tooltip } from "../tooltip";
 import type { CellContent } from "./content";
 import { CourseChart } from "./course";
 
-export function account({ account, wallUs }: CellContent): Child {
+export function account(state: State, { account, wallUs }: CellContent): Child {
   const words = account.map(
     ({ label, us, share }) => `${label} ${duration(us * 1000)}${share && ` (${share})`}`,
   );
   return section(
-    "Where the whole cell's time went",
+    `Where the whole ${state.content.subject}'s time went`,
     "Each instant is counted once, so the parts add up to the whole. Any under half a percent is left out.",
     el(
       "div",
@@ -45,7 +45,7 @@ export function costliestLines(state: State, { topLines }: CellContent): Child {
   return (
     bars.length > 0 &&
     section(
-      "Your lines with the most time in the whole cell",
+      `Your lines with the most time in the whole ${state.content.subject}`,
       "Each with the libraries that it calls, and without your other lines.",
       el("div", "bars sources", ...bars),
     )
@@ -74,7 +74,7 @@ export function overTime(state: State, cell: CellContent, tooltip: Tooltip): Chi
     ...outside,
   ];
   return section(
-    hasSteps ? "Every step of the cell, over time" : "The whole cell over time",
+    `${hasSteps ? "Every step of the" : "The whole"} ${state.content.subject} over time`,
     "The axis leaves out the pauses for profiling. Click a moment to see the line that was running.",
     new CourseChart(state, cell, tooltip).surface.canvas,
     hasSteps && el("div", "legend", ...legend),

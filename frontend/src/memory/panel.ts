@@ -22,7 +22,7 @@ function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLE
     new MemoryChart(state, curve, "full").interactive(charts, tooltip),
   );
   const atPeak = curve.allocated.indexOf(curve.peakBytes);
-  const peak = `${curve.absolute ? "Live at the peak of" : "Largest increase:"} ${size(curve.peakBytes)}`;
+  const peak = `${curve.absolute ? "In use at the peak of" : "Largest increase:"} ${size(curve.peakBytes)}`;
   return el(
     "div",
     "stack",
@@ -54,18 +54,14 @@ function deviceView(state: State, tooltip: Tooltip, curve: MemoryContent): HTMLE
     ),
     curve.live.parent.length
       ? new TableView(state, curve.live, { bare: true }).element
-      : el("div", "empty", "This trace does not say which blocks were live."),
+      : el("div", "empty", "This trace does not say which tensors were in use."),
   );
 }
 
 export function memoryPanel(state: State, tooltip: Tooltip): HTMLElement {
   const curves = state.content.memory;
   if (!curves.length) {
-    return el(
-      "div",
-      "panel empty",
-      "Memory was not recorded. Leave out --no-memory, or give torch.profiler profile_memory=True.",
-    );
+    return el("div", "panel empty", state.content.whyNoMemory);
   }
   const views = new Map<number, HTMLElement>();
   const holder = el("div", "stack");

@@ -9,11 +9,12 @@ function quoted(text: string): string {
   return `"${inert.replaceAll('"', '""')}"`;
 }
 
-/** The rows by shape, as filtered and sorted, with full names and unrounded numbers. */
+/** The rows, as filtered and sorted, with full names and unrounded numbers. */
 export function csvText(content: Content, model: TableModel): string {
   const { columns } = model.table;
-  // Sums and their parts together would count everything twice.
-  const rows = model.visibleRows(true).filter((row) => !model.children[row].length);
+  // Sums and their parts together would count everything twice. But a module has time of its own.
+  const hasPaths = columns.some(({ key }) => key === "path");
+  const rows = model.visibleRows(true).filter((row) => hasPaths || !model.children[row].length);
   const lines = rows.map((row) =>
     columns.map((column) => {
       const value = model.values(column)[row];

@@ -1,6 +1,6 @@
 // Which rows of a table show, in which order, and with which figures.
 import { type Content, NONE, type Sums, type TableColumn, type TableContent } from "../content";
-import { formatted, isText, plain } from "../format";
+import { formatted, isText, plain, searchable, wordsOf } from "../format";
 import type { Column } from "../payload";
 
 export class TableModel {
@@ -53,28 +53,56 @@ export class TableModel {
     }
   }
 
-  /** Figures that a range cannot redo become unknown, rather than stay those of the whole. */
   restrictTo(sums: Sums | null, rowOfSort = this.table.rowOfSort): void {
+    if (!sums) {
+      this.take(null);
+      return;
+    }
     const { parent, columns } = this.table;
-    const added = (bySort: Column, scale: number) => {
+    const added = (bySort: Column, scale = 1) => {
       const byRow = new Float64Array(parent.length);
       rowOfSort.forEach((first, sort) => {
         for (let row = first; row !== NONE; row = parent[row]) byRow[row] += bySort[sort] / scale;
       });
       return byRow;
     };
-    this.callsInRange = sums && added(sums.calls, 1);
-    this.inRange = sums && new Map();
-    for (const column of sums ? columns.filter(({ format }) => !isText(format)) : []) {
-      const scale = column.format === "time" ? 1000 : 1;
-      const redone = sums && column.sums && added(sums[column.sums], scale);
+    const redone: Record<string, Column> = { calls: added(sums.calls) };
+    for (const { key, format, sums: name } of columns) {
+      if (name) redone[key] = added(sums[name], format === "time" ? 1000 : 1);
+      else if (key === "launch_delay_us") {
+        const delays = added(sums.delays);
+        redone[key] = added(sums.delay_ns, 1000).map((us, row) => us / delays[row]);
+      }
+    }
+    this.take({ ...redone, ...this.ratesOf(redone) });
+  }
+
+  /** By each column's key. Other figures become unknown, rather than stay those of the whole. */
+  take(redone: Record<string, Column> | null): void {
+    this.callsInRange = redone?.calls ?? null;
+    this.inRange = redone && new Map();
+    for (const column of this.table.columns.filter(({ format }) => !isText(format))) {
       this.inRange?.set(
         column,
         Float64Array.from(column.values, (whole, row) =>
-          redone && !Number.isNaN(whole) ? redone[row] : Number.NaN,
+          Number.isNaN(whole) ? whole : (redone?.[column.key]?.[row] ?? Number.NaN),
         ),
       );
     }
+  }
+
+  /** Each call of one shape does the same arithmetic, so the calls tell a range's share of it. */
+  private ratesOf(redone: Record<string, Column>): Record<string, Column> {
+    const whole = (key: string) => this.table.columns.find((each) => each.key === key)?.values;
+    const time = "device_us" in redone ? "device_us" : "total_us";
+    const [rate, us, calls] = [whole("flops_per_s"), whole(time), whole("calls")];
+    if (!rate || !us || !calls) return {};
+    const share = (row: number) => redone.calls[row] / calls[row];
+    const work = (row: number): number =>
+      this.children[row].every((child) => share(child) === share(row))
+        ? rate[row] * us[row] * share(row)
+        : this.children[row].reduce((sum, child) => sum + (share(child) && work(child)), 0);
+    return { flops_per_s: Float64Array.from(rate, (_, row) => work(row) / redone[time][row]) };
   }
 
   /** With `everything`, folded rows too. */
@@ -96,7 +124,7 @@ export class TableModel {
 
   private filtered(): { shown: Uint8Array; matchesInside: Uint8Array } {
     const { parent } = this.table;
-    const words = plain(this.query).split(/\s+/).filter(Boolean);
+    const words = wordsOf(this.query);
     const texts = words.length ? this.searchableTexts() : [];
     const own = Uint8Array.from(parent, (_, row) =>
       Number(
@@ -114,12 +142,12 @@ export class TableModel {
 
   private searchableTexts(): string[] {
     const columns = this.table.columns.filter(({ format }) => isText(format));
-    const textOf = (column: TableColumn, row: number) =>
-      column.format === "name"
-        ? (this.content.strings[column.values[row]] ?? "")
-        : this.text(column, row);
     this.searchable ??= Array.from(this.table.parent, (_, row) =>
-      plain(columns.map((column) => textOf(column, row)).join(" ")),
+      plain(
+        columns
+          .map(({ format, values }) => searchable(this.content, format, values[row]))
+          .join(" "),
+      ),
     );
     return this.searchable;
   }

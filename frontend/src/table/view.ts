@@ -1,26 +1,18 @@
 // A sortable tree table. Only the rows in sight exist in the page.
-import { type Format, NONE, type Part, type TableColumn, type TableContent } from "../content";
-import { button, clamp, el, fill } from "../dom";
-import { count, counted, duration, isText, UNKNOWN } from "../format";
+import { NONE, type Part, type TableColumn, type TableContent } from "../content";
+import { button, type Child, clamp, el, fill } from "../dom";
+import { count, counted, isText, UNKNOWN } from "../format";
+import { hasModifier } from "../keys";
+import { sumPieces } from "../pieces";
+import { clearButton, notNarrowed, rangeWords } from "../range";
 import type { State } from "../state";
-import { highlightWhere } from "../timeline/search";
+import { highlightWhere, showHighlighted } from "../timeline/search";
 import { downloadCsv } from "./csv";
 import { TableModel } from "./model";
+import { fitting, leastPx, tracks } from "./widths";
 
 const ROW_PX = 24;
 const ROWS_IN_SIGHT = 30;
-const NOTEBOOK_PX = 960;
-const WIDTHS: Record<Format, [least: number, share: number]> = {
-  name: [150, 1],
-  shapes: [215, 1.6],
-  dtypes: [80, 0],
-  word: [108, 0],
-  count: [62, 0],
-  time: [100, 0],
-  size: [100, 0],
-  rate: [100, 0],
-  percent: [96, 0],
-};
 
 export interface TableOptions {
   /** Without its toolbar and footer. */
@@ -32,6 +24,8 @@ export interface TableOptions {
   unfolded?: boolean;
   /** The label of a switch between the flat list and the tree. */
   grouping?: string;
+  /** What the rows in a range are, if not just what starts in it. */
+  inRange?: string;
   note?: string;
 }
 
@@ -48,6 +42,7 @@ export class TableView {
   );
   private readonly status = el("span", "muted");
   private readonly footer = el("div", "footer");
+  private columns: TableColumn[] = [];
   private rows: number[] = [];
   private chosen = NONE;
   private largest = 0;
@@ -60,39 +55,34 @@ export class TableView {
     this.model = new TableModel(state.content, table);
     this.model.isFlat = options.flat ?? false;
     if (options.unfolded) this.model.unfoldHeaviest();
-    const widths = table.columns.map((column, index) =>
-      index
-        ? ["grid", "block"].includes(column.key)
-          ? [84, 0]
-          : WIDTHS[column.format]
-        : [column.title === "Kernel" ? 260 : 200, 2],
-    );
-    // Text gives way if all columns then fit a notebook, and in a narrow frame, for the first figures.
-    const tight = widths.map(([least, share]) => (share ? least * 0.68 : least));
-    const canFit = tight.reduce((a, b) => a + b) <= NOTEBOOK_PX;
-    const narrowest = widths.map(([least, share], index) =>
-      share && !canFit ? `min(${least}px,${least / 8}cqw)` : `${tight[index]}px`,
-    );
-    const tracks = widths.map(([, share], index) =>
-      share ? `minmax(${narrowest[index]},${share}fr)` : narrowest[index],
-    );
-    this.grid.style.setProperty("--columns", tracks.join(" "));
-    this.grid.style.setProperty("--least", `calc(${narrowest.join(" + ")})`);
     this.grid.setAttribute("aria-label", table.columns[0].title);
     this.grid.addEventListener("scroll", () => this.renderRows());
     this.grid.addEventListener("keydown", (event) => this.onKey(event));
-    new ResizeObserver(() => this.renderRows()).observe(this.grid);
+    new ResizeObserver(() => this.render()).observe(this.grid);
     this.element = options.bare
       ? this.grid
       : el("div", "panel", this.toolbar(), this.grid, this.footer);
-    if (table.followsRange) state.on(["sums"], () => this.restrict());
+    if (!options.bare) state.on(["sums"], () => this.restrict());
+    state.on(["highlight"], () => {
+      if (state.highlight || this.chosen === NONE) return;
+      this.chosen = NONE;
+      this.render();
+    });
     this.restrict();
   }
 
   private restrict(): void {
-    const { part } = this;
-    if (part) this.model.restrictTo(part.sums, part.rows);
-    else this.model.restrictTo(this.table.followsRange ? this.state.rangeSums : null);
+    const { part, model, state, table } = this;
+    if (part) model.restrictTo(part.sums, part.rows);
+    else if (table.followsRange) model.restrictTo(state.rangeSums);
+    else if (table.pieces)
+      model.take(state.range && sumPieces(table.pieces, table.parent.length, state.range));
+    this.startOver();
+  }
+
+  /** For other rows, or another order. */
+  private startOver(): void {
+    this.grid.scrollTop = 0;
     this.refresh();
   }
 
@@ -108,12 +98,13 @@ export class TableView {
     });
     filter.addEventListener("input", () => {
       this.model.query = filter.value;
-      this.refresh();
+      this.startOver();
     });
     const grouped = el("input", { type: "checkbox" });
+    grouped.checked = !this.model.isFlat;
     grouped.addEventListener("change", () => {
       this.model.isFlat = !grouped.checked;
-      this.refresh();
+      this.startOver();
     });
     return el(
       "div",
@@ -135,43 +126,52 @@ export class TableView {
       : this.rows.reduce((most, row) => Math.max(most, values[row] || 0), 0);
     this.body.style.height = `${this.rows.length * ROW_PX}px`;
     this.grid.setAttribute("aria-rowcount", `${this.rows.length + 1}`);
-    const range = this.table.followsRange && state.rangeSums && state.range;
-    fill(
-      this.status,
-      counted(this.rows.length, "row"),
-      range &&
-        ` in the selected ${duration(range[1] - range[0])}${state.sumsAreExact ? "" : ", without the slices left out"} `,
-      this.part && `, only ${this.part.label} `,
-      (range || this.part) &&
-        button("Clear", "Show the whole recording again", () => state.setRange(null), "link"),
-    );
+    fill(this.status, counted(this.rows.length, "row"), ...this.narrowing());
+    this.render();
+  }
+
+  private narrowing(): Child[] {
+    const { state, table, part } = this;
+    if (part) return [`, only ${part.label} `, clearButton(state)];
+    if (!state.range) return [];
+    if (!table.followsRange && !table.pieces) return [". ", ...notNarrowed(state)];
+    const isExact = table.pieces || state.sumsAreExact;
+    const remark = isExact ? (this.options.inRange ?? "") : ", without the shortest events";
+    return [` in ${rangeWords(state)}${remark} `, clearButton(state)];
+  }
+
+  private render(): void {
     this.renderHead();
     this.renderRows();
     this.renderFooter();
   }
 
   private renderHead(): void {
-    const { model } = this;
-    if (!this.head.childElementCount) {
-      for (const column of this.table.columns) {
-        const sort = button(column.title, column.help, () => {
-          model.isDescending =
-            model.sortedBy === column ? !model.isDescending : !isText(column.format);
-          model.sortedBy = column;
-          this.refresh();
-        });
-        this.head.append(
-          el("div", { role: "columnheader", class: isText(column.format) ? "" : "number" }, sort),
-        );
-      }
+    const { model, grid } = this;
+    const columns = fitting(this.table.columns, model.sortedBy, grid.clientWidth || Infinity);
+    if (columns.map(({ key }) => key).join() !== this.columns.map(({ key }) => key).join()) {
+      this.columns = columns;
+      grid.style.setProperty("--columns", tracks(columns));
+      grid.style.setProperty("--least", `${leastPx(columns)}px`);
+      fill(this.head, ...columns.map((column) => this.renderHeading(column)));
     }
-    this.table.columns.forEach((column, index) => {
+    columns.forEach((column, index) => {
       const direction = model.isDescending ? "descending" : "ascending";
       this.head.children[index].setAttribute(
         "aria-sort",
         column === model.sortedBy ? direction : "none",
       );
     });
+  }
+
+  private renderHeading(column: TableColumn): HTMLElement {
+    const { model } = this;
+    const sort = button(column.title, column.help, () => {
+      model.isDescending = model.sortedBy === column ? !model.isDescending : !isText(column.format);
+      model.sortedBy = column;
+      this.startOver();
+    });
+    return el("div", { role: "columnheader", class: isText(column.format) ? "" : "number" }, sort);
   }
 
   private renderRows(): void {
@@ -185,7 +185,10 @@ export class TableView {
 
   private renderRow(row: number, place: number): HTMLElement {
     const { model } = this;
-    const cells = this.table.columns.map((column) => this.renderCell(column, row));
+    const cells = this.columns.map((column) => this.renderCell(column, row));
+    const type = this.table.columns.find(({ key }) => key === "type");
+    if (type && type.values[row] !== NONE)
+      cells[0].append(el("span", "muted", ` ${model.text(type, row)}`));
     const made = el(
       "div",
       { class: "row", role: "row", "aria-selected": `${row === this.chosen}` },
@@ -206,7 +209,8 @@ export class TableView {
     let text = model.text(column, row);
     if (text === UNKNOWN && column.sums) text = "not recorded";
     else if (text === UNKNOWN && model.children[row].length) {
-      text = column.key === "shapes" ? counted(model.children[row].length, "variant") : "";
+      const hasVariants = column.key === "shapes" && this.table.id === "operators";
+      text = hasVariants ? counted(model.children[row].length, "variant") : "";
     }
     const cell = el(
       "div",
@@ -233,21 +237,19 @@ export class TableView {
       fill(this.footer, el("span", "muted", `${leftOut}${this.options.note ?? ""}`));
       return;
     }
-    const inputs = table.columns
-      .filter(({ key, values }) => ["shapes", "dtypes"].includes(key) && values[chosen] !== NONE)
-      .map((column) => this.model.text(column, chosen))
-      .filter((text) => text !== UNKNOWN);
+    // Whatever is cut short in the row, or has no column.
+    const facts = table.columns
+      .filter((column) => column.format === "shapes" || !this.columns.includes(column))
+      .map((column) => [column, this.model.text(column, chosen)] as const)
+      .filter(([, text]) => text !== UNKNOWN)
+      .map(([{ title, help }, text]) =>
+        el("span", "fact", el("span", { "data-help": help }, title), text),
+      );
+    const name = el("code", {}, state.content.strings[table.columns[0].values[chosen]]);
     fill(
       this.footer,
-      el(
-        "code",
-        {},
-        inputs.map((text) => `${text} · `).join(""),
-        state.content.strings[table.columns[0].values[chosen]],
-      ),
-      button("Show in timeline", "Its slices are highlighted there (Enter)", () =>
-        state.showTab("Timeline"),
-      ),
+      el("div", "facts", ...facts, name),
+      button("Show in timeline", "Go to its longest call (Enter)", () => showHighlighted(state)),
     );
   }
 
@@ -266,7 +268,7 @@ export class TableView {
   }
 
   private onKey(event: KeyboardEvent): void {
-    if (event.target !== this.grid || !this.rows.length) return;
+    if (event.target !== this.grid || !this.rows.length || hasModifier(event)) return;
     const place = this.rows.indexOf(this.chosen);
     const moves: Record<string, number> = {
       ArrowUp: -1,
@@ -284,7 +286,7 @@ export class TableView {
     } else if (place === NONE) return;
     else if (event.key === "ArrowRight" || event.key === "ArrowLeft")
       this.choose(this.chosen, event.key === "ArrowRight");
-    else if (event.key === "Enter" && !this.options.bare) this.state.showTab("Timeline");
+    else if (event.key === "Enter" && !this.options.bare) showHighlighted(this.state);
     else return;
     event.preventDefault();
   }

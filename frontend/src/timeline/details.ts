@@ -8,7 +8,7 @@ import type { State } from "../state";
 import { laneTitle } from "./lanes";
 
 const KIND_WORDS: Record<string, string> = {
-  runtime: "device API call",
+  runtime: "call to the device's driver",
   python: "Python call",
   device_other: "device event",
   other: "event",
@@ -172,8 +172,8 @@ function rangeDetails(state: State, [startNs, endNs]: number[]): Child[] {
       ]
     : [];
   const note = state.sumsAreExact
-    ? "The tables show only what starts in it."
-    : "Slices left out of this output are not counted.";
+    ? "The tables now show only what starts in it."
+    : "The shortest events are left out of this output, and are not counted.";
   return [
     el(
       "div",
@@ -195,9 +195,9 @@ export function omissionNote(state: State): string {
   const { block, content, source, problem } = state;
   if (problem) return `More detail could not be fetched: ${problem}`;
   if (block.complete) return "";
-  if (source) return "The shortest slices appear as you zoom in.";
+  if (source) return "The shortest events appear as you zoom in.";
   const left = count(content.sliceCount - block.length);
-  return `The ${left} shortest of ${count(content.sliceCount)} slices are left out of this output. The tables are exact, and the live workbench below shows every slice.`;
+  return `The ${left} shortest of ${count(content.sliceCount)} events are left out of this output. The tables are exact, and the live workbench below shows them all.`;
 }
 
 export function makeDetails(state: State): HTMLElement {
@@ -213,12 +213,12 @@ export function makeDetails(state: State): HTMLElement {
         el(
           "div",
           "muted",
-          "Click a slice for its details. Drag to pan; drag along the axis, or with Shift, to sum up a range.",
+          "Click a bar for its details. Drag to pan; drag along the axis, or with Shift, to sum up a range.",
         ),
         el(
           "div",
           "muted",
-          "Zoom with Ctrl + wheel or a pinch. After a click: the wheel or W and S zoom, A and D pan, F fits the selection, 0 shows all.",
+          "Zoom with Ctrl + wheel or a pinch. After a click: the wheel or W and S zoom, A and D pan, F fits the selection, 0 shows all, Esc clears.",
         ),
       );
     }

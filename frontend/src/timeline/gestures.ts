@@ -109,10 +109,6 @@ export function addKeys(panel: HTMLElement, state: State, more: Record<string, (
     d: () => state.pan(0.15),
     f: () => fit(state),
     0: () => state.frame([0, state.content.spanNs]),
-    escape: () => {
-      state.select(NONE);
-      state.setRange(null);
-    },
     ...more,
   };
   panel.tabIndex = 0;

@@ -12,12 +12,11 @@ const FOLDED_ROW_PX = 5;
 const SLICE_INK = "#14181d";
 const CHARACTER_PX = 5.9;
 
-const MOST_UNFOLDED_MODULE_ROWS = 3;
 // How far down a lane may start and still be seen without scrolling.
-const IN_SIGHT_PX = { withMemory: 260, without: 330 };
+const IN_SIGHT_PX = { withMemory: 360, without: 430 };
 
 const ROLE_HELP = {
-  lines: "The statement that the cell was on.",
+  lines: "The statement of yours that was running.",
   modules: "Forward calls of modules, by attribute path.",
   thread: "A host (CPU) thread. Each row shows what the row above it called.",
   python: "Python calls, or a framework's inner ranges, on a host thread.",
@@ -77,8 +76,6 @@ export class Lanes {
       bands[lane].rows.push(row);
     });
     for (const band of bands) {
-      if (band.lane.role === "modules")
-        band.isFolded = band.rows.length > MOST_UNFOLDED_MODULE_ROWS;
       band.heading.addEventListener("click", () => {
         band.isFolded = !band.isFolded;
         this.layOut();

@@ -1,5 +1,5 @@
 import { NONE } from "../content";
-import { button, el } from "../dom";
+import { button, el, swatch } from "../dom";
 import { MemoryChart } from "../memory/chart";
 import type { State } from "../state";
 import type { Tooltip } from "../tooltip";
@@ -8,7 +8,9 @@ import { hoverText, makeDetails, omissionNote } from "./details";
 import { addGestures, addKeys, fit } from "./gestures";
 import { Lanes } from "./lanes";
 import { makeMinimap } from "./minimap";
-import { Search } from "./search";
+import { highlightWhere, Search } from "./search";
+
+const MANY_SLICES = 2000;
 
 export function zoomButtons(state: State): HTMLElement[] {
   return [
@@ -48,10 +50,41 @@ function stepPicker(state: State): HTMLElement {
   return picker;
 }
 
+function legend(state: State): HTMLElement {
+  const { legend, sorts } = state.content;
+  const items = legend.map(({ label, colour, index }) => {
+    const highlight = () =>
+      state.setHighlight(
+        state.highlight?.label === label
+          ? null
+          : highlightWhere(state, label, (sort) => sorts.colour[sort] === index),
+      );
+    const item = button(label, "Highlight this kind of work", highlight, "key");
+    item.prepend(swatch(colour));
+    return item;
+  });
+  return el("div", "legend kinds", ...items);
+}
+
+/** With more slices than pixels, all the steps together show nothing. */
+function openOnOneStep(state: State): void {
+  const { steps, sliceCount, spanNs } = state.content;
+  let isNew = steps.areReal && steps.number.length > 1 && sliceCount > MANY_SLICES;
+  state.on(["tab"], () => {
+    if (!isNew || state.tab !== "Timeline") return;
+    isNew = false;
+    const byLength = [...steps.number.keys()].sort(
+      (a, b) => steps.durationUs[a] - steps.durationUs[b],
+    );
+    if (state.view[1] - state.view[0] >= spanNs && !state.range)
+      state.frame(spanOfStep(state, byLength[byLength.length >> 1]));
+  });
+}
+
 export function timelinePanel(state: State, tooltip: Tooltip): HTMLElement {
   const { content } = state;
-  if (!content.sliceCount)
-    return el("div", "panel empty", "Nothing was recorded. The overview says why.");
+  if (!content.sliceCount) return el("div", "panel empty", content.whyNoOperators);
+  openOnOneStep(state);
   const panel = el("div", { class: "panel timeline", role: "group", "aria-label": "Timeline" });
   const [lanes, search] = [new Lanes(state), new Search(state)];
   const omission = el("div", "note");
@@ -112,6 +145,7 @@ export function timelinePanel(state: State, tooltip: Tooltip): HTMLElement {
     ...content.memory
       .slice(0, 1)
       .map((curve) => new MemoryChart(state, curve, "track").interactive(panel, tooltip)),
+    legend(state),
     omission,
     makeDetails(state),
   );

@@ -1,7 +1,7 @@
 // The search box, which also steps through whatever else is highlighted.
 import { NONE } from "../content";
 import { button, el } from "../dom";
-import { count, formatted, plain } from "../format";
+import { count, plain, searchable, wordsOf } from "../format";
 import type { Highlight, State } from "../state";
 
 export function highlightWhere(
@@ -17,13 +17,30 @@ export function highlightWhere(
 
 export function highlightText(state: State, typed: string): Highlight | null {
   const { content } = state;
-  const query = plain(typed.trim());
-  const matches = (sort: number) =>
-    [
-      content.strings[content.sorts.name[sort]],
-      formatted(content, "shapes", content.sorts.shapes[sort]),
-    ].some((text) => plain(text).includes(query));
-  return query ? highlightWhere(state, query, matches) : null;
+  const { sorts } = content;
+  const words = wordsOf(typed);
+  const matches = (sort: number) => {
+    const text = plain(
+      [
+        searchable(content, "name", sorts.name[sort]),
+        searchable(content, "shapes", sorts.shapes[sort]),
+        searchable(content, "dtypes", sorts.dtypes[sort]),
+      ].join(" "),
+    );
+    return words.every((word) => text.includes(word));
+  };
+  return words.length ? highlightWhere(state, typed.trim(), matches) : null;
+}
+
+/** Opens the timeline at the longest highlighted slice, if possible one inside `span`. */
+export function showHighlighted(state: State, span = state.range): void {
+  const { startNs, endNs, durationNs, id } = state.overview;
+  const all = matchesIn(state, state.overview);
+  const inside = all.filter((slice) => span && endNs[slice] > span[0] && startNs[slice] < span[1]);
+  const among = inside.length ? inside : all;
+  state.showTab("Timeline");
+  if (among.length)
+    state.reveal(id[among.reduce((a, b) => (durationNs[b] > durationNs[a] ? b : a))]);
 }
 
 /** The highlighted slices, in order of time. */
@@ -57,7 +74,7 @@ export class Search {
   readonly input = el("input", {
     type: "search",
     placeholder: "Find a name or shape",
-    "aria-label": "Find slices",
+    "aria-label": "Find in the timeline",
   });
   readonly elements: HTMLElement[];
   private readonly tally = el("span", { class: "tally muted", "aria-live": "polite" });
@@ -74,7 +91,8 @@ export class Search {
     ];
     this.input.addEventListener("input", () => this.search());
     this.input.addEventListener("keydown", (event) => {
-      if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
+      if (event.key === "Enter" && !event.ctrlKey && !event.metaKey)
+        this.step(event.shiftKey ? -1 : 1);
     });
     state.on(["highlight", "block"], () => {
       this.matches = null;

@@ -20,7 +20,10 @@ export interface WideSlice {
 
 const OPAQUE = 255;
 const FAINTEST = 110;
-const DIMMED = 50;
+const DIMMED = 45;
+// A highlighted slice has a colour that no kind of work has, and is wide enough to be seen.
+const MARK = 0xff_c4_5c_ff;
+const LEAST_MARK_PX = 3;
 const WIDE_PX = 26;
 
 export class StripPainter {
@@ -71,6 +74,7 @@ export class StripPainter {
     const end = block.rowStart[strip.row + 1];
     let i = firstAbove(endNs, view[0] - 1, block.rowStart[strip.row], end);
     let x = 0;
+    const marks: [from: number, to: number][] = [];
     while (i < end && x < line.length) {
       x = Math.max(x, Math.floor((startNs[i] - view[0]) / nsPerPixel));
       if (x >= line.length) break;
@@ -88,21 +92,22 @@ export class StripPainter {
           firstAbove(busyThroughNs, busyThroughNs[next - 1] - busyNs / 2, i, next),
         );
       }
-      if (marked) {
-        const before = i ? marked[i - 1] : 0;
-        const hasMatch = marked[next - 1] > before;
-        alpha = hasMatch ? OPAQUE : DIMMED;
-        if (hasMatch) shown = firstAbove(marked, before, i, next);
-      }
       // A gap of one pixel tells a slice from its neighbour.
       const stop = right - x > 3 && right < line.length ? right - 1 : Math.max(right, x + 1);
-      line.fill((alpha << 24) | this.colours[colourOfSort[sort[shown]]], x, stop);
+      line.fill(
+        ((marked ? DIMMED : alpha) << 24) | this.colours[colourOfSort[sort[shown]]],
+        x,
+        stop,
+      );
+      if (marked && marked[next - 1] > (i ? marked[i - 1] : 0))
+        marks.push([x, Math.max(stop, x + LEAST_MARK_PX * devicePixelRatio)]);
       if (right - x >= WIDE_PX * devicePixelRatio) {
         wide.push({ slice: i, strip, left: x / devicePixelRatio, right: right / devicePixelRatio });
       }
       x = Math.max(right, x + 1);
       i = next;
     }
+    for (const [from, to] of marks) line.fill(MARK, from, to);
   }
 
   /** How many highlighted slices there are up to and including each one. */

@@ -89,7 +89,10 @@ class ModuleLog:
                 seen.add(id(part))
                 yield path, part
                 with tolerating(Exception):
-                    inside = list(object.__getattribute__(part, self._children).items())
+                    own = object.__getattribute__(part, "__dict__")
+                    # Keras keeps its layers in a list, each with a name of its own.
+                    inside = [(vars(each)["name"], each) for each in _keras_layers(own)]
+                    inside += object.__getattribute__(part, self._children).items()
                     waiting += ((f"{path}.{name}".lstrip("."), each) for name, each in inside[::-1])
 
     def _numbers_called(self) -> list[int]:
@@ -129,6 +132,10 @@ class ModuleLog:
 
     def _is_module(self, value: object) -> bool:
         return issubclass(type(value), self._base)  # isinstance would wake up lazy proxies.
+
+
+def _keras_layers(attributes: dict[str, Any]) -> list[Any]:
+    return list(attributes.get("_layers", ())) if "_inbound_nodes" in attributes else []
 
 
 def _claim(parts: list[tuple[str, Any]], called: set[int]) -> tuple[int, bool]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from profmagic._analysis.report import Report
+from profmagic._trace import wording
 from profmagic._views.cell import account
 from profmagic._views.cell.course import COLUMNS, RECORDED, Course
 from profmagic._views.cell.words import CellWords
+from profmagic._views.points import points
 
 _MIB = 2**20
 
@@ -27,13 +29,14 @@ def history(report: Report, made: Any) -> str:
             y=(track.values / _MIB).tolist(),
             name=track.label,
             yaxis="y2",
+            hovertemplate="%{fullData.name}: %{y:,.4~r} MiB<br>after %{x:,.3~r} s<extra></extra>",
             mode="lines",
             line={"color": track.colour, "width": 2},
         )
     made.update_layout(
         title_text="Step time and memory over the whole cell",
         showlegend=True,
-        xaxis_title="Seconds into the cell, without profiling",
+        xaxis_title="Seconds from the start, without profiling",
         yaxis={"title": "ms a step", "rangemode": "tozero"},
         yaxis2={
             "title": "MiB",
@@ -51,7 +54,7 @@ def _add_steps(course: Course, made: Any) -> None:
     steps = course.steps
     names = np.array(
         [
-            f"step {first:,}" if count == 1 else f"steps {first:,}–{first + count - 1:,}"
+            f"Step {first:,}" if count == 1 else f"Steps {first:,}–{first + count - 1:,}"
             for first, count in zip(steps["number"].tolist(), steps["count"].tolist(), strict=True)
         ]
     )
@@ -66,7 +69,13 @@ def _add_steps(course: Course, made: Any) -> None:
             made.add_scatter(
                 x=(steps["endNs"][chosen] / 1e9).tolist(),
                 y=(steps[column][chosen] / 1e6).tolist(),
-                hovertext=names[chosen].tolist(),
+                **points(
+                    [
+                        f"{step}<br>{name}: {wording.duration(ns / 1000)}"
+                        for step, ns in zip(names[chosen], steps[column][chosen], strict=True)
+                    ],
+                    [{"step": each} for each in steps["number"][chosen].tolist()],
+                ),
                 name=name,
                 mode=mode,
                 line={"color": colour, "width": 1.5, "shape": "vh"},

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.lines import launched_work
 from profmagic._analysis.sites import Sites
 from profmagic._analysis.tables import Table
 from profmagic._trace import scopes, wording
@@ -16,11 +17,13 @@ from profmagic._trace.ledger import Function
 from profmagic._trace.locations import CELL, TOP_LEVEL, Location
 from profmagic._trace.model import DEVICE_WORK, NONE, Floats, Ints, Kind, Mask
 from profmagic._views.glossary import COLUMNS
+from profmagic._views.pieces import Pieces
 
 _MOST_SITES, _MOST_TEXT_LINES, _MOST_CHARACTERS = 2000, 4000, 200
 _CONTEXT_LINES = 8  # Shown on each side of a line that ran.
 _ONLY_WAITS = 0.8  # Of its own time in the recorded steps.
 _OF_THE_WINDOW = {
+    "with_hot_loops_us": "line_us",
     "device_us": "line_device_us",
     "allocated_bytes": "allocated_bytes",
     "at_peak_bytes": "at_peak_bytes",
@@ -107,6 +110,26 @@ class CallTree:
             ],
             "leftOut": len(sites) - len(kept),
         }
+
+    def pieces(self) -> list[Pieces] | None:
+        """Those of the columns about the recorded steps. None if some lines are left out."""
+        if len(self._kept) < len(self._sites):
+            return None
+        trace, stays = self._digest.trace, self._digest.trace.stays
+        lengths_us = np.diff(stays.since_ns) / 1000
+        row = self.rows_of(stays.site[:-1])
+        found = [Pieces(row, stays.since_ns[:-1], {"line_us": lengths_us}, stays.since_ns[1:])]
+        cause, work_ns = launched_work(trace)
+        start_ns = scopes.middle_ns(trace, cause)
+        row = np.where(cause == NONE, NONE, self.rows_of(stays.at(start_ns)))
+        found.append(Pieces(row, start_ns, {"line_device_us": work_ns / 1000}))
+        for curve in self._digest.curves[:1]:
+            events = curve.rows[trace.memory.change_bytes[curve.rows] > 0]
+            time_ns, sizes = trace.memory.time_ns[events], trace.memory.change_bytes[events]
+            is_live = np.isin(events, curve.live_rows(trace) if curve.has_addresses(trace) else [])
+            values = {"allocated_bytes": sizes, "at_peak_bytes": sizes * is_live}
+            found.append(Pieces(self.rows_of(stays.at(time_ns)), time_ns, values))
+        return found
 
     def _with_callees(self, own: Floats) -> Floats:
         return np.where(np.isnan(own), np.nan, self._sites.with_callees(np.nan_to_num(own)))

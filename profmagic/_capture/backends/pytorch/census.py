@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from time import perf_counter_ns
 from typing import Any
 
@@ -23,7 +25,8 @@ class Census:
 
     def __init__(self) -> None:
         bases = (torch.Tensor, record_function, torch.optim.Optimizer)
-        found = instances_of(*bases)
+        found = instances_of(*bases, *(of_keras := _keras_optimizer_class()))
+        self._of_keras = [each for each in found if issubclass(type(each), of_keras)]
         self.tensors, self.ranges, self.optimizers = (
             [each for each in found if issubclass(type(each), base)] for base in bases
         )
@@ -37,6 +40,7 @@ class Census:
         """Those of the modules and optimizers `in_use`. An unused model counts as Other."""
         own = _own_parameters(in_use)
         ids = set(map(id, own))
+        in_use = [*in_use, *(each for each in self._of_keras if ids & set(map(id, _trained(each))))]
         if not any(isinstance(each, torch.optim.Optimizer) for each in in_use):
             theirs = (each for each in self.optimizers if ids & set(map(id, _parameters(each))))
             in_use = [*in_use, *(theirs if own else self.optimizers)]
@@ -78,13 +82,34 @@ def tensors_of(in_use: list[Any], otherwise: Iterable[Any] = ()) -> Tensors | No
     own = _own_parameters(in_use) + [each for one in optimizers for each in _parameters(one)]
     own = own or list(otherwise)
     states = (each for optimizer in optimizers for each in optimizer.state.values())
-    values = (each for state in states if isinstance(state, dict) for each in state.values())
+    values: Iterable[Any] = (
+        each for state in states if isinstance(state, dict) for each in state.values()
+    )
     values = (each for one in values for each in (one if isinstance(one, list) else [one]))
+    of_models = (
+        vars(each).get("optimizer") for each in in_use if isinstance(each, torch.nn.Module)
+    )
+    of_keras: Iterable[Any] = (each for each in (*in_use, *of_models) if _is_of_keras(each))
+    values = chain(values, (variable._value for each in of_keras for variable in each._variables))
     with torch._C.DisableTorchFunction():
         # A step counter is a tensor too, but no state that grows with the model.
         state = [each for each in values if isinstance(each, torch.Tensor) and each.dim()]
         found = Tensors(_blocks(own), _blocks(_gradients(own)), _blocks(state))
     return found if found.parameters else None
+
+
+def _keras_optimizer_class() -> tuple[type, ...]:
+    """Its optimizers are not torch's, even where it runs on torch."""
+    found = getattr(sys.modules.get("keras.src.optimizers.optimizer"), "Optimizer", None)
+    return (found,) if found else ()
+
+
+def _is_of_keras(optimizer: object) -> bool:
+    return issubclass(type(optimizer), _keras_optimizer_class())
+
+
+def _trained(keras_optimizer: Any) -> list[Any]:
+    return [each._value for each in keras_optimizer._trainable_variables]
 
 
 def _own_parameters(in_use: list[Any]) -> list[Any]:
