@@ -51,7 +51,7 @@ def viewer_columns(html):
 
 
 def _payload(html):
-    (payload,) = re.findall(r'upgrade\("profmagic-\w+", "([^"]+)"\)', html)
+    (payload,) = re.findall(r'upgrade\("profmagic-\w+", "([^"]+)"[,)]', html)
     body = gzip.decompress(base64.b64decode(payload))
     end = 4 + int.from_bytes(body[:4], "little")
     return body[4:end], body[end:]

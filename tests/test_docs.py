@@ -126,7 +126,8 @@ def test_the_reference_has_exactly_the_options_of_the_magics():
 def test_the_reference_has_exactly_the_commands_and_their_flags():
     usages = re.findall(r"`(?:profmagic )?(\w+) ([A-Z[][^`]*)`", section("Command line"))
     commands = _cli._parser()._actions[-1].choices
-    assert {name: flags_in(usage) for name, usage in usages} == {
+    options = " ".join(flags_of(arguments.PROFILE) - {"-o", "--widget"})
+    assert {name: flags_in(usage.replace("OPTIONS", options)) for name, usage in usages} == {
         name: flags_of(parser) for name, parser in commands.items()
     }
 

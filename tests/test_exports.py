@@ -32,7 +32,7 @@ def test_figures(profile, tmp_path):
 
 def test_an_empty_figure_says_why(tmp_path):
     figure = profmagic.load(write(tmp_path / "t.json", [operator("a", 1, 1)])).figure("memory")
-    assert figure.layout.annotations[0].text == "Memory was not recorded."
+    assert figure.layout.annotations[0].text.endswith("Give torch.profiler profile_memory=True.")
 
 
 def test_thinning_keeps_the_extremes():

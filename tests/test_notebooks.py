@@ -13,6 +13,7 @@ import nbformat
 import pytest
 import torch
 from profiles import viewer_content
+from scripts import loopback
 from support import ROOT, cli, missing, need_packages, numbers
 from traces import gpu_events, write
 
@@ -51,6 +52,17 @@ def test_the_quickstart(tmp_path):
     assert not [each for each in outputs if each.get("name") == "stderr"]
     (run,) = runs_in(tmp_path)
     assert len(run.steps()) == 5
+
+
+@pytest.mark.slow
+def test_the_script_and_its_late_rank(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback()["GLOO_SOCKET_IFNAME"])
+    monkeypatch.setenv("PET_MASTER_PORT", loopback()["MASTER_PORT"])
+    execute(ROOT / "notebooks" / "scripts.ipynb", tmp_path)
+    alone, job = runs_in(tmp_path)
+    assert numbers(alone.summary()) == numbers(job.summary()) == [20, 21, 22, 23, 24]
+    late = next(each for each in job.findings if each.id == "straggler")
+    assert (late.title[-6:], late.where["function"]) == ("rank 0", "upload_metrics")
 
 
 def test_the_investigation_finds_and_fixes_each_fault(tmp_path):

@@ -16,7 +16,7 @@ interface Widget {
 }
 
 /** `others` are a job's other ranks. If this fails, the static summary stays. */
-export async function upgrade(id: string, payload: string, others: Record<number, string>) {
+export async function upgrade(id: string, payload: string, others: Record<number, string> = {}) {
   // One output can be on the page twice, so the script's own neighbour comes before the id.
   const neighbour = document.currentScript?.previousElementSibling;
   const host = neighbour?.matches(".profmagic") ? neighbour : findDeep(document, id);

@@ -23,7 +23,7 @@ function isOurs(event: KeyboardEvent, frame: HTMLElement): boolean {
 }
 
 /** Esc clears what is selected. With nothing to clear, it hands the keyboard to the notebook. */
-function escape(host: HTMLElement, state: State, target: HTMLElement): void {
+function clearOrLeave(host: HTMLElement, state: State, target: HTMLElement): void {
   if (target instanceof HTMLInputElement && target.type === "search" && target.value) return;
   if (state.clearSelection()) return;
   target.blur();
@@ -43,7 +43,7 @@ export function shareKeys(host: HTMLElement, frame: HTMLElement, state: State): 
   frame.addEventListener("keydown", (event) => {
     const [target, chart] = [event.target as HTMLElement, chartIn(frame)];
     if (!isOurs(event, frame)) return;
-    if (event.key === "Escape") escape(host, state, target);
+    if (event.key === "Escape") clearOrLeave(host, state, target);
     else if (
       ON_A_CHART.test(event.key) &&
       !target.matches("input, select") &&

@@ -39,6 +39,8 @@ test("a range sums the slices that start in it", () => {
       self_ns: [1000, 2000, 2500],
       self_device_ns: [0, 3000, 0],
       device_ns: [500, 3000, 0],
+      delay_ns: [0, 0, 500],
+      delays: [0, 0, 1],
     },
   );
 });

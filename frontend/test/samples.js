@@ -50,7 +50,7 @@ export function content(changes = {}) {
       { name: "Stream 7", role: "stream", device: "cuda:0" },
     ],
     laneOfRow: Int32Array.of(0, 0, 1),
-    sorts: { name: [0, 1, 2], shapes: [-1, 3, 3], counts: [1, 1, 1] },
+    sorts: { name: [0, 1, 2], shapes: [-1, 3, 3], dtypes: [-1, -1, -1], counts: [1, 1, 1] },
     steps: { areReal: true, startNs: [500, 5000], endNs: [4000, 9000] },
     block: packed(ROWS),
     ...changes,

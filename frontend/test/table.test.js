@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { sumPieces } from "../src/pieces";
 import { csvText } from "../src/table/csv";
 import { TableModel } from "../src/table/model";
 import { content } from "./samples.js";
@@ -72,6 +73,66 @@ test("a range redoes the sums, hides idle rows, and makes the other figures unkn
   assert.deepEqual([model.text(time, 0), model.text(rate, 0)], ["5.00 µs", "–"]);
   model.restrictTo(null);
   assert.deepEqual([model.text(time, 0), model.text(rate, 0)], ["0.30 µs", "1.00 FLOP/s"]);
+});
+
+test("a range redoes the achieved rate from the calls in it, and the mean delay", () => {
+  const column = (key, format, sums, values) => ({ key, format, sums, values });
+  const model = new TableModel(given, {
+    columns: [
+      column("name", "name", null, [0, 1, 5]),
+      column("calls", "count", "calls", [8, 4, 4]),
+      column("total_us", "time", "total_ns", [50, 40, 10]),
+      column("flops_per_s", "rate", null, [80, 100, Number.NaN]),
+      column("launch_delay_us", "time", null, [1, 1, 1]),
+    ],
+    parent: Int32Array.of(-1, 0, 0),
+    sortedBy: "total_us",
+    rowOfSort: Int32Array.of(1, 2),
+  });
+  const shown = (at) => [0, 1, 2].map((row) => model.values(model.table.columns[at])[row]);
+  const sums = { total_ns: [20_000, 5000], delay_ns: [6000, 2000], delays: [1, 1] };
+  model.restrictTo({ ...sums, calls: [1, 1] });
+  assert.deepEqual(shown(3), [40, 50, Number.NaN]);
+  assert.deepEqual(shown(4), [4, 6, 2]);
+  // The range cuts between an operator's kernels, so its share of their work is unknown.
+  model.restrictTo({ ...sums, calls: [1, 2] });
+  assert.deepEqual(shown(3), [Number.NaN, 50, Number.NaN]);
+});
+
+test("a shape is found however it is printed", () => {
+  const [model] = table();
+  for (const query of [
+    "mm  128×32",
+    "[128, 32]",
+    "torch.Size([128, 32])",
+    "128 x 32",
+    "(128,32)",
+  ]) {
+    model.query = query;
+    assert.deepEqual(model.visibleRows(), [0, 1], query);
+  }
+});
+
+test("pieces count where they start, and spans as far as they overlap", () => {
+  const [row, gapNs] = [
+    [0, 1, 0],
+    [10, 10, 10],
+  ];
+  const sums = sumPieces(
+    [
+      { row, gapNs, lengthNs: null, values: { bytes: [1, 2, 4] } },
+      { row, gapNs, lengthNs: [10, 10, 10], values: { us: [10, 10, 10] } },
+    ],
+    2,
+    [15, 32],
+  );
+  assert.deepEqual(
+    [[...sums.bytes], [...sums.us]],
+    [
+      [4, 2],
+      [7, 10],
+    ],
+  );
 });
 
 test("a column that is unknown does not become 0 in a range", () => {

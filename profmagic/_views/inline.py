@@ -40,12 +40,12 @@ def inline_html(report: Report, allowance: Allowance | None = None, id: str | No
     packed = dict(_other_ranks(report, room // 2))
     room -= sum(map(len, packed.values()))
     payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
-    texts = json.dumps({rank: _text(each) for rank, each in packed.items()})
+    others = [{rank: _text(each) for rank, each in packed.items()}] if packed else []
     id = id or f"profmagic-{secrets.token_hex(6)}"
     return (
         f'<div id="{id}" class="profmagic tex2jax_ignore mathjax_ignore">{summary}</div>'
         f"<script>(() => {{{bundle()}\n"
-        f'profmagicViewer.upgrade("{id}", "{_text(payload)}", {texts});}})();</script>'
+        f"profmagicViewer.upgrade({json.dumps([id, _text(payload), *others])[1:-1]});}})();</script>"
     )
 
 

@@ -100,7 +100,7 @@ def test_search_and_folding(show, gpu, page, expect):
     unfolded = coloured_share(slices)
     viewer.get_by_role("button", name="Stream 7").click()
     assert coloured_share(slices) < unfolded
-    viewer.get_by_label("Find slices").fill("SGEMM")
+    viewer.get_by_label("Find in the timeline").fill("SGEMM")
     for key, tally, step in [
         ("Enter", 1, 4),
         ("Enter", 2, 5),
@@ -178,7 +178,7 @@ def test_tables_sort_filter_expand_and_highlight(show, gpu, page, expect):
 def test_the_peak_leads_to_its_operator(show, gpu, expect):
     viewer = show(gpu)
     tab(viewer, "Memory")
-    expect(viewer).to_contain_text("Live at the peak of 1.01 MiB")
+    expect(viewer).to_contain_text("In use at the peak of 1.01 MiB")
     assert list(zip(column(viewer, 0), column(viewer, 1), strict=True))[1] == (
         "aten::mm",
         "12.0 KiB",
@@ -265,7 +265,7 @@ def test_a_large_trace_is_thinned_and_says_so(show, tmp_path, expect):
     assert len(profile._repr_html_().encode()) < 3e6
     viewer = show(profile)
     tab(viewer, "Timeline")
-    expect(viewer.locator(".note")).to_contain_text("shortest of 450,000 slices are left out")
+    expect(viewer.locator(".note")).to_contain_text("shortest of 450,000 events are left out")
     tab(viewer, "Operators")
     assert (column(viewer, 1), column(viewer, 3)) == (["50,000 variants"], ["450,000"])
     tab(viewer, "Shapes")
@@ -282,7 +282,7 @@ def test_the_h100_recording(show, expect):
     tab(viewer, "Kernel shapes")
     assert (column(viewer, 1)[0], column(viewer, 2)[0]) == ("aten::mm", "8944×1024, 1024×2816")
     tab(viewer, "Memory")
-    expect(viewer).to_contain_text("Live at the peak of 1.95 GiB")
+    expect(viewer).to_contain_text("In use at the peak of 1.95 GiB")
 
 
 def test_lines_modules_and_memory_by_purpose(show, expect):

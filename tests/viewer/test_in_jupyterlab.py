@@ -30,10 +30,10 @@ def use_all_views(viewer, page, expect):
     tab(viewer, "Timeline")
     slices = viewer.locator(".slices")
     assert coloured_share(slices) > 0.03
-    viewer.get_by_label("Find slices").fill("aten::convolution_backward")
+    viewer.get_by_label("Find in the timeline").fill("aten::convolution_backward")
     page.keyboard.press("Enter")
     expect(viewer.locator(".details")).to_contain_text("64×32×16×16")
-    viewer.get_by_label("Find slices").fill("")
+    viewer.get_by_label("Find in the timeline").fill("")
     slices.click(position={"x": 300, "y": 27})
     page.keyboard.press("0")
     for key in "wwddas":
@@ -165,7 +165,7 @@ def test_the_workbench(lab, page, expect):
     tab(viewer, "Timeline")
     drag(viewer.locator(".ruler"), 0.34, 0.66)
     eventually("[round(each, -2) for each in w.selected_range or ()]", [1000, 2000])
-    viewer.get_by_label("Find slices").fill("ns::gemm")
+    viewer.get_by_label("Find in the timeline").fill("ns::gemm")
     page.keyboard.press("Enter")
     eventually(
         "w.selected_event and [w.selected_event[key] for key in ('operator', 'step')]",
@@ -173,13 +173,13 @@ def test_the_workbench(lab, page, expect):
     )
 
     cell.get_by_label("Rank").select_option(label="1")
-    expect(viewer).to_contain_text("The shortest slices appear as you zoom in")
+    expect(viewer).to_contain_text("The shortest events appear as you zoom in")
     eventually("[w.selected_event, w.selected_range]", [None, None])
     in_kernel(page, "setattr(w, 'selected_range', (0, 90))")
     expect(viewer.locator(".details")).to_contain_text("11 operators")
     viewer.locator(".timeline").focus()
     page.keyboard.press("f")
-    viewer.get_by_label("Find slices").fill("needle")
+    viewer.get_by_label("Find in the timeline").fill("needle")
     expect(viewer.locator(".tally")).to_contain_text("1 shown")
     page.keyboard.press("Enter")
     eventually("w.selected_event and w.selected_event['name']", "needle")

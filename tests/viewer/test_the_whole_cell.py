@@ -80,7 +80,7 @@ def test_functions_open_from_their_callers_and_lead_to_the_timeline(show, traine
     viewer.locator(".calls .line", has_text="loss = model(batch)").click()
     expect(viewer.locator(".calls .function").last).to_have_text("Net.forwardnet.py")
 
-    viewer.get_by_role("button", name="Show in the timeline").click()
+    viewer.get_by_role("button", name="Show in timeline").click()
     details = viewer.locator(".details")
     expect(details).to_contain_text("Duration3.50 ms")
     details.get_by_role("button", name="line 12 of net.py, in Net.forward").click()

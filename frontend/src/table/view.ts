@@ -41,6 +41,7 @@ export class TableView {
     this.body,
   );
   private readonly status = el("span", "muted");
+  private readonly remark = el("div", "remark");
   private readonly footer = el("div", "footer");
   private columns: TableColumn[] = [];
   private rows: number[] = [];
@@ -61,7 +62,7 @@ export class TableView {
     new ResizeObserver(() => this.render()).observe(this.grid);
     this.element = options.bare
       ? this.grid
-      : el("div", "panel", this.toolbar(), this.grid, this.footer);
+      : el("div", "panel", this.toolbar(), this.remark, this.grid, this.footer);
     if (!options.bare) state.on(["sums"], () => this.restrict());
     state.on(["highlight"], () => {
       if (state.highlight || this.chosen === NONE) return;
@@ -118,7 +119,7 @@ export class TableView {
   }
 
   private refresh(): void {
-    const { model, state } = this;
+    const { model } = this;
     this.rows = model.visibleRows();
     const values = model.values(model.sortedBy);
     this.largest = isText(model.sortedBy.format)
@@ -126,18 +127,19 @@ export class TableView {
       : this.rows.reduce((most, row) => Math.max(most, values[row] || 0), 0);
     this.body.style.height = `${this.rows.length * ROW_PX}px`;
     this.grid.setAttribute("aria-rowcount", `${this.rows.length + 1}`);
-    fill(this.status, counted(this.rows.length, "row"), ...this.narrowing());
+    fill(this.status, counted(this.rows.length, "row"));
+    fill(this.remark, ...this.narrowing());
     this.render();
   }
 
   private narrowing(): Child[] {
     const { state, table, part } = this;
-    if (part) return [`, only ${part.label} `, clearButton(state)];
+    if (part) return [`Only ${part.label}. `, clearButton(state)];
     if (!state.range) return [];
-    if (!table.followsRange && !table.pieces) return [". ", ...notNarrowed(state)];
+    if (!table.followsRange && !table.pieces) return notNarrowed(state);
     const isExact = table.pieces || state.sumsAreExact;
     const remark = isExact ? (this.options.inRange ?? "") : ", without the shortest events";
-    return [` in ${rangeWords(state)}${remark} `, clearButton(state)];
+    return [`Only ${rangeWords(state)}${remark}. `, clearButton(state)];
   }
 
   private render(): void {
