@@ -41,9 +41,10 @@ with tempfile.TemporaryDirectory() as folder:
     job = Job(folder, folder, "cell", {}, os.getpid())
     Path(folder, "tool.py").write_text(f"{NOW}\nimport argparse, json\n")
     for name, arguments in (("python -c", ["-c", NOW]), ("A script of yours", ["tool.py"])):
-        pairs = [[start_s(arguments, folder, each) for each in (None, job)] for _ in range(ROUNDS)]
-        plain_ms = statistics.median(plain for plain, _ in pairs) * 1000
-        later_ms = statistics.median(ours - plain for plain, ours in pairs) * 1000
+        turns = [None, job, job, None] * ROUNDS
+        times = [(each, start_s(arguments, folder, each)) for each in turns]
+        plain_ms = statistics.median(s for each, s in times if not each) * 1000
+        later_ms = statistics.median(s for each, s in times if each) * 1000 - plain_ms
         report(f"{name} starts later by", later_ms, 20, f"{plain_ms:.0f} ms without us", " ms")
     added_ms = statistics.median(printed(["-c", AFTER_TORCH], folder) for _ in range(7)) * 1000
     report("Importing torch takes longer by", added_ms, 20, unit=" ms")

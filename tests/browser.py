@@ -182,6 +182,12 @@ def column(viewer, index):
     return viewer.locator(f".rows:visible .row > :nth-child({index + 1})").all_inner_texts()
 
 
+def under(viewer, title):
+    """A narrow table leaves some columns out."""
+    titles = viewer.locator(".row.head:visible > div").all_inner_texts()
+    return column(viewer, titles.index(title))
+
+
 def drag(canvas, start_share, end_share, y=8):
     canvas.scroll_into_view_if_needed()
     box, mouse = canvas.bounding_box(), canvas.page.mouse

@@ -117,7 +117,9 @@ def test_a_run_without_a_ledger_leads_with_its_steps():
 
 def test_the_history_figure_and_the_exported_notebook(trained, tmp_path):
     series = {each.name: each for each in trained.figure("history").data}
-    assert series["Stall"].hovertext == ("step 49", "step 99", "step 149", "step 199")
+    assert series["Stall"].hovertext == tuple(
+        f"Step {n}<br>Stall: 610 ms" for n in (49, 99, 149, 199)
+    )
     assert series["Stall"].y == pytest.approx([610] * 4, abs=1)
     # The two pauses for profiling are left out of the axis.
     assert series["Stall"].x[-1] == pytest.approx(4.65, abs=0.01)
@@ -125,7 +127,14 @@ def test_the_history_figure_and_the_exported_notebook(trained, tmp_path):
     assert np.nanmax(series["Process memory"].y) == 512 + 200 * 2
     assert trained.figure("operators").layout.title.text.startswith("Recorded steps")
     cells = nbformat.read(trained.export(tmp_path / "run.ipynb"), 4).cells
-    assert in_order("\n".join(each.source for each in cells), "account()", "source()", "steps()")
+    assert in_order(
+        "\n".join(each.source for each in cells),
+        "The cell took",
+        "## Change this first",
+        "## Your lines",
+        "## Recorded steps",
+        "profmagic.load(",
+    )
 
 
 def test_a_million_steps_stay_small_and_keep_their_stalls(tmp_path):

@@ -100,5 +100,5 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
         others_us=others_us.mean(),
         step_us=step_us,
         steps=len(steps),
-        saving=Share(saving_us, step_us, is_stepped=True),
+        saving=Share(saving_us, step_us, is_stepped=True, is_a_guess=True),
     )

@@ -21,7 +21,7 @@ from profmagic._views.payload import Allowance, Payloads
 from profmagic._views.static_summary import summary_html
 
 MOST_OUTPUT_BYTES = 2_900_000
-_FIRST_TRY = Allowance(slices=300_000, memory_points=20_000)
+_FIRST_TRY = Allowance(slices=300_000, memory_points=20_000, pieces=60_000)
 _FEW_SLICES = 20_000
 _MOST_RANKS = 8
 
@@ -42,10 +42,11 @@ def inline_html(report: Report, allowance: Allowance | None = None, id: str | No
     payload = payloads.whole(allowance) if allowance else _fitted(payloads, room)
     others = [{rank: _text(each) for rank, each in packed.items()}] if packed else []
     id = id or f"profmagic-{secrets.token_hex(6)}"
+    arguments = ", ".join(map(json.dumps, [id, _text(payload), *others]))
     return (
         f'<div id="{id}" class="profmagic tex2jax_ignore mathjax_ignore">{summary}</div>'
         f"<script>(() => {{{bundle()}\n"
-        f"profmagicViewer.upgrade({json.dumps([id, _text(payload), *others])[1:-1]});}})();</script>"
+        f"profmagicViewer.upgrade({arguments});}})();</script>"
     )
 
 
@@ -75,12 +76,12 @@ def _fitted(payloads: Payloads, room: int) -> bytes:
         len(digest.modules["module"]),
         *(len(each["name"]) for each in digest.at_peak_by_innermost_line.values()),
     )
-    points = _FIRST_TRY.memory_points
-    while len(payload := payloads.whole(Allowance(slices, max(rows, 1), points))) > room:
+    points, pieces = _FIRST_TRY.memory_points, _FIRST_TRY.pieces
+    while len(payload := payloads.whole(Allowance(slices, max(rows, 1), points, pieces))) > room:
         shrink = 0.93 * room / len(payload)
         if not slices and not rows:
             break
         if slices <= _FEW_SLICES:
             rows, points = int(rows * shrink), max(int(points * shrink), 300)
-        slices = int(slices * min(shrink, 0.85))
+        slices, pieces = (int(each * min(shrink, 0.85)) for each in (slices, pieces))
     return payload

@@ -40,6 +40,7 @@ class Allowance:
     slices: int
     table_rows: int = 10**9
     memory_points: int = 300_000
+    pieces: int = 10**6  # Of the modules, and of the lines.
 
 
 class Payloads:
@@ -84,7 +85,7 @@ class Payloads:
             table_content.content(table, strings, self._table_rows(table, sorts))
             for table in (*tables, scope_content.lines(report))
         )
-        sort_columns, most = self._sort_columns(sorts, strings), allowance.slices // 3
+        sort_columns, most = self._sort_columns(sorts, strings), allowance.pieces
         of_modules = scope_content.module_pieces(report, tables[2])
         of_lines = self._tree.pieces() if self._tree else None
         tables_content[2]["pieces"] = of_modules and pieces.content(of_modules, most)
@@ -117,7 +118,7 @@ class Payloads:
             ],
         }
         short = {name: short_name(name) for name in report.digest.kernels["name"]}
-        short |= {path: short_path(path) for path in tables[2].data["module"]}
+        short |= {path: short_path(path) for path in report.digest.modules["module"]}
         content["strings"] = [each[:_MOST_CHARACTERS] for each in strings]
         content["shortNames"] = {at: short[name] for name, at in strings.items() if name in short}
         return pack(content)

@@ -18,7 +18,7 @@ from profmagic._views.payload import Allowance, Payloads
 
 # Colab drops its connection on large messages. The rest of the MiB is for the envelope.
 _CHUNK_BYTES = 2**20 - 4096
-_FIRST_SLICES = Allowance(slices=150_000)
+_FIRST_SLICES = Allowance(slices=150_000, pieces=100_000)
 _DETAIL_SLICES = 100_000
 _MOST_OPEN_REPLIES = 8
 

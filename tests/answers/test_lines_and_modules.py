@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import finding, ids, recording
+from support import finding, ids, need_packages, recording
 from traces import launched, operator, span, write
 
 import profmagic
@@ -312,3 +312,19 @@ def test_fused_kernels_are_in_an_operator_row(tmp_path):
         "CompiledFunction": 10,
         name: 90,
     }
+
+
+@pytest.mark.libraries
+def test_keras_layers_have_their_names_and_adam_its_state(own_kernel):
+    need_packages("keras")
+    own_kernel.run("""
+        os.environ["KERAS_BACKEND"] = "torch"
+        import keras, numpy as np
+        layers = [keras.layers.Dense(64, name="hidden"), keras.layers.Dense(1, name="head")]
+        net = keras.Sequential([keras.Input((8,)), *layers])
+        net.compile("adam", "mse")
+    """)
+    own_kernel.profile("net.fit(np.ones((320, 8)), np.ones(320), verbose=0)")
+    assert own_kernel.value("p.modules().module.tolist()") == ["net", "net.hidden", "net.head"]
+    held = own_kernel.value("p.memory_at_peak().groupby('purpose').bytes.sum().to_dict()")
+    assert held["optimizer"] == 2 * held["parameters"] == 2 * 4 * (9 * 64 + 65)

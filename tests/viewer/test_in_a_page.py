@@ -4,7 +4,7 @@ import csv
 from html import escape
 
 import pytest
-from browser import coloured_share, column, drag, picture, tab, watched_page
+from browser import coloured_share, column, drag, picture, tab, under, watched_page
 from profiles import viewer_content
 from support import ROOT, recording
 from traces import gpu_events, operator, span, write
@@ -149,9 +149,9 @@ def test_a_range_is_summed_up_and_filters_the_tables(show, gpu, expect):
     drag(viewer.locator(".ruler"), 0.34, 0.99)
     expect(viewer.locator(".details")).to_contain_text("6 kernels, 1.60 ms on the device")
     tab(viewer, "Kernel shapes")
-    assert (column(viewer, 4), column(viewer, 5)[0]) == (["2"] * 3, "800 µs")
+    assert (under(viewer, "Kernels"), under(viewer, "Device time")) == (["2", "4"], ["800 µs"] * 2)
     viewer.get_by_role("button", name="Clear").click()
-    assert (column(viewer, 4), column(viewer, 5)[0]) == (["3"] * 3, "1.20 ms")
+    assert (under(viewer, "Kernels"), under(viewer, "Device time")) == (["3", "6"], ["1.20 ms"] * 2)
 
 
 def test_tables_sort_filter_expand_and_highlight(show, gpu, page, expect):
@@ -172,7 +172,7 @@ def test_tables_sort_filter_expand_and_highlight(show, gpu, page, expect):
         page.keyboard.press(key)
     assert column(viewer, 2) == ["", "", "float32"]
     page.keyboard.press("Enter")
-    expect(viewer.locator(".tally")).to_have_text("3 matches")
+    expect(viewer.locator(".tally")).to_have_text("1 of 3")
 
 
 def test_the_peak_leads_to_its_operator(show, gpu, expect):
@@ -280,7 +280,7 @@ def test_the_h100_recording(show, expect):
     expect(viewer.get_by_role("button", name="cuda:0 · Stream 7")).to_be_visible()
     assert coloured_share(viewer.locator(".slices")) > 0.03
     tab(viewer, "Kernel shapes")
-    assert (column(viewer, 1)[0], column(viewer, 2)[0]) == ("aten::mm", "8944×1024, 1024×2816")
+    assert (column(viewer, 0)[0], column(viewer, 1)[0]) == ("aten::mm", "8944×1024, 1024×2816")
     tab(viewer, "Memory")
     expect(viewer).to_contain_text("In use at the peak of 1.95 GiB")
 
@@ -299,7 +299,7 @@ def test_lines_modules_and_memory_by_purpose(show, expect):
 
     tab(viewer, "Modules")
     expect(viewer.locator(".rows:visible .row")).to_have_count(4)
-    assert sorted(column(viewer, 0)) == ["0", "1", "2", "model"]
+    assert sorted(column(viewer, 0)) == ["0 Linear", "1 ReLU", "2 Linear", "model Sequential"]
     tab(viewer, "Memory")
     for text in ("Parameters 220 B", "Activations", "3: loss = model(batch(0)).sum()"):
         expect(viewer.locator(".panel:visible")).to_contain_text(text)

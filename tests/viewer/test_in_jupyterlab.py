@@ -5,7 +5,7 @@ import sys
 
 import nbformat
 import pytest
-from browser import Lab, coloured_share, column, command, drag, in_kernel, picture, tab
+from browser import Lab, coloured_share, column, command, drag, in_kernel, picture, tab, under
 from support import ROOT
 from traces import gpu_events, operator, write
 
@@ -43,7 +43,7 @@ def use_all_views(viewer, page, expect):
 
     tab(viewer, "Shapes")
     viewer.get_by_role("button", name="Calls").click()
-    calls = [int(each.replace(",", "")) for each in column(viewer, 3)]
+    calls = [int(each.replace(",", "")) for each in under(viewer, "Calls")]
     assert calls == sorted(calls, reverse=True)
     assert calls[0] > calls[-1]
 
@@ -71,7 +71,7 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
     assert page.evaluate(cells) == count  # "dd" deletes a cell, and "a" inserts one.
 
     workbench = scroll_to_cell(page, 10)
-    use_all_views(workbench.locator(".viewer"), page, expect)
+    use_all_views(workbench.locator(".profmagic-workbench .viewer"), page, expect)
     expect(workbench.locator(".js-plotly-plot")).to_contain_text("memory over the whole cell")
     workbench.get_by_role("button", name="steps", exact=True).click()
     expect(workbench.locator(".js-plotly-plot")).to_contain_text("Where each step's time goes")
@@ -97,6 +97,7 @@ def test_the_quickstart_live_saved_and_converted(lab, page, expect):
     )
     page.wait_for_function(f"{cells} === {count}")
     use_all_views(scroll_to_cell(page, 6).locator(".viewer"), page, expect)
+    expect(scroll_to_cell(page, 10).locator(".viewer")).to_contain_text("The cell took")
     assert lab.api("kernels") == []
 
 
@@ -115,7 +116,8 @@ def test_nbconverts_html_is_interactive(tmp_path, page, expect):
     )
     page.goto((tmp_path / "n.html").as_uri())
     tab(page.locator(".viewer"), "Kernel shapes")
-    assert column(page, 0)[0] == "gemm"
+    page.locator(".rows:visible .row").first.click()
+    assert column(page, 0)[:2] == ["aten::mm", "gemm"]
 
 
 def test_an_untrusted_notebook_shows_the_summary(lab, page, expect):
@@ -153,7 +155,10 @@ def test_the_workbench(lab, page, expect):
         "the whole cell"
     )
     cell = scroll_to_cell(page, 1)
-    viewer = cell.locator(".viewer")
+    viewer = cell.locator(".profmagic-workbench .viewer")
+    expect(viewer).to_be_visible()
+    expect(cell.locator(".viewer")).to_have_count(1)
+    assert in_kernel(page, "w.selected_event") is None
 
     def eventually(expression, expected):
         for _ in range(100):
@@ -185,6 +190,58 @@ def test_the_workbench(lab, page, expect):
     eventually("w.selected_event and w.selected_event['name']", "needle")
     assert 1_000_000 < max(sizes) <= 2**20
 
+    tab(viewer, "Shapes")
+    busy = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute"
+    page.evaluate(f"void {busy}({{code: 'import time; time.sleep(3)'}})")
     cell.get_by_label("Run").select_option(index=1)
+    expect(cell.get_by_role("status")).to_contain_text("Waiting for the kernel")
+    expect(cell.get_by_role("status")).to_be_visible()
     expect(viewer).to_contain_text("the whole cell")
+    expect(cell.get_by_role("status")).to_be_hidden()
     expect(cell.get_by_label("Rank")).to_be_hidden()
+    expect(viewer.get_by_role("tab", selected=True)).to_have_text("Shapes")
+
+    cell.get_by_role("button", name="operators").click()
+    cell.locator(".js-plotly-plot", has_text="aten::cos").locator(".point path").first.click(
+        force=True
+    )
+    eventually("bool(w.selected_event) and w.selected_event['name'].startswith('aten::')", True)
+
+    cell.get_by_label("Compare with").select_option(index=2)
+    expect(cell).to_contain_text("A and B are the same recording")
+    for name, answer in (("live.ipynb", "did not write"), ("out.csv", "Wrote")):
+        cell.get_by_label("File").fill(name)
+        cell.get_by_role("button", name="Export").click()
+        expect(cell).to_contain_text(answer)
+    assert "aten::cos" in (lab.folder / "out.csv").read_text()
+    assert (
+        in_kernel(
+            page, "profmagic.last_widget() is not w and profmagic.last_widget().selected_event"
+        )
+        is None
+    )
+
+
+def test_the_notebooks_keys_work_after_a_click_in_the_viewer(lab, page, expect):
+    write(lab.folder / "keys.json", gpu_events())
+    lab.write("keys.ipynb", "import profmagic\nprofmagic.load('keys.json')", "1 + 1")
+    lab.open(page, "keys.ipynb")
+    command(page, "notebook:run-all-cells")
+    cell = scroll_to_cell(page, 0)
+    viewer = cell.locator(".viewer")
+    tab(viewer, "Timeline")
+    viewer.get_by_label("Find in the timeline").press_sequentially("add b x")
+    page.keyboard.press("Escape")
+    viewer.locator(".slices").click()
+    page.keyboard.press("Control+s")
+    page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
+    assert [bool(each.outputs) for each in nbformat.read(lab.folder / "keys.ipynb", 4).cells] == [
+        True
+    ] * 2
+
+    for _ in range(2):  # The first may clear a selection.
+        page.keyboard.press("Escape")
+    assert page.evaluate("document.activeElement.matches('.jp-Cell')")
+    viewer.locator(".slices").click()
+    page.keyboard.press("Shift+Enter")
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[3]:")

@@ -22,6 +22,7 @@ def test_a_kind_and_a_phase_lead_to_their_kernels(show, tmp_path, expect):
     for part, kernels in {"matmul": ["s16816gemm", "forward_gemm"], "backward": ["s16816"]}.items():
         tab(viewer, "Overview")
         viewer.get_by_role("button", name=re.compile(f"^{part}")).click()
+        viewer.get_by_label("Group by operator and shape").uncheck()
         expect(rows).to_contain_text(kernels)
         expect(rows).to_have_count(len(kernels))
 

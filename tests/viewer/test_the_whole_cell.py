@@ -107,7 +107,10 @@ def test_a_device_has_the_line_that_launched_and_the_one_that_waits(show, tmp_pa
     tab(viewer, "Lines")
     expect(viewer.locator(".calls .head")).to_contain_text("Whole cellRecorded steps")
     expect(viewer.locator(".calls [role=rowgroup] .line")).to_contain_text(
-        ["y = model(x)10%20.0 ms2045.0 ms", "print(y.item())waits for the device90%180 ms200 µs"]
+        [
+            "y = model(x)10%20.0 ms205.00 ms45.0 ms",
+            "print(y.item())waits for the device90%180 ms2045.0 ms0 µs",
+        ]
     )
 
 

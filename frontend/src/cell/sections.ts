@@ -54,6 +54,7 @@ export function costliestLines(state: State, { topLines }: CellContent): Child {
 
 export function overTime(state: State, cell: CellContent, tooltip: Tooltip): Child {
   const { steps, tracks, colours, paceNs, topNs, parts, partOfColumn } = cell.course;
+  const { subject } = state.content;
   const hasSteps = steps.number.length > 0;
   if (!hasSteps && !tracks.length) return null;
   const outside = [...new Set(partOfColumn)]
@@ -74,7 +75,7 @@ export function overTime(state: State, cell: CellContent, tooltip: Tooltip): Chi
     ...outside,
   ];
   return section(
-    `${hasSteps ? "Every step of the" : "The whole"} ${state.content.subject} over time`,
+    hasSteps ? `Every step of the ${subject}, over time` : `The whole ${subject} over time`,
     "The axis leaves out the pauses for profiling. Click a moment to see the line that was running.",
     new CourseChart(state, cell, tooltip).surface.canvas,
     hasSteps && el("div", "legend", ...legend),

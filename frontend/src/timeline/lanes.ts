@@ -172,7 +172,10 @@ export class Lanes {
       if (name.length > most)
         name = name.replace(/^(aten|autograd::engine::evaluate_function):[: ]/, "");
       context.fillStyle = highlight && !highlight.sorts[sort] ? theme.muted : SLICE_INK;
-      const text = name.length > most ? `${name.slice(0, most - 1)}…` : name;
+      // The end of a module's path tells more than its start.
+      const isPath = this.state.kindOf(sort) === "module";
+      const clipped = isPath ? `…${name.slice(1 - most)}` : `${name.slice(0, most - 1)}…`;
+      const text = name.length > most ? clipped : name;
       context.fillText(text, left + 3, strip.y + strip.height / 2 + 0.5, room);
     }
   }

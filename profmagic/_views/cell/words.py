@@ -116,6 +116,7 @@ class CellWords:
             "following its lines adds a few tenths of a millisecond, only partly taken out."
         )
         rate = f" · {wording.rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
+        rate += f" per {self.report.job.noun}" if rate and self.report.job else ""
         detail = "mean in the whole cell, without the profiler"
         if pace.is_disturbed:
             detail = f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
