@@ -17,10 +17,15 @@ def _step_range(text: str) -> tuple[int, int]:
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which steps (they count from 0)").add_argument
-    add("--wait", type=int, metavar="N", help="steps to let pass before each window (1)")
+    add("--wait", type=int, metavar="N", help="steps to let pass before recording (1)")
     add("--warmup", type=int, metavar="N", help="steps recorded and thrown away (1)")
-    add("--active", type=int, metavar="N", help="steps in each window (5)")
-    add("--repeat", type=int, metavar="N", help="windows; 0 goes on until the cell ends (1)")
+    add("--active", type=int, metavar="N", help="steps to record (5)")
+    add(
+        "--repeat",
+        type=int,
+        metavar="N",
+        help="how often to do those three; 0 goes on to the end (1)",
+    )
     add("--skip-first", type=int, metavar="N", help="steps to let pass once, at the start (0)")
     add("--steps", type=_step_range, metavar="A:B", help="instead of those: steps A to B-1")
     add("--stop", action="store_true", help="end the cell after the last recorded step")

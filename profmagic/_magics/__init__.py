@@ -72,10 +72,10 @@ class ProfileMagics(magic.Magics):
 
     shell: Any
 
-    wait = Int(Schedule.wait, help="Steps to let pass before each window.", config=True)
+    wait = Int(Schedule.wait, help="Steps to let pass before recording.", config=True)
     warmup = Int(Schedule.warmup, help="Steps recorded and thrown away.", config=True)
-    active = Int(Schedule.active, help="Steps in each window.", config=True)
-    repeat = Int(Schedule.repeat, help="Windows; 0 goes on until the cell ends.", config=True)
+    active = Int(Schedule.active, help="Steps to record.", config=True)
+    repeat = Int(Schedule.repeat, help="How often to record; 0 goes on to the end.", config=True)
     skip_first = Int(Schedule.skip_first, help="Steps to let pass at the start.", config=True)
     step_on = Unicode("auto", help="What a step is.", config=True)
     backend = Unicode("auto", help="Which framework's profiler.", config=True)

@@ -32,17 +32,24 @@ class Part(NamedTuple):
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _DEVICE_PARTS = (
-    Part("compute_us", "Compute", "The device was running kernels.", "#0072b2"),
-    Part("communication_us", "Communication", "Collectives that no compute hid.", "#cc79a7"),
-    Part("copy_us", "Copies", "Copies and memsets that nothing else hid.", "#009e73"),
+    Part(
+        "compute_us", "Compute", "The device was running its programs, called kernels.", "#0072b2"
+    ),
+    Part(
+        "communication_us",
+        "Communication",
+        "Exchanging data with other ranks, while nothing was computed.",
+        "#cc79a7",
+    ),
+    Part("copy_us", "Copies", "Copying or filling memory, and nothing else.", "#009e73"),
     Part(
         "data_us", "Waiting for data", "The device was idle while a batch was fetched.", "#d55e00"
     ),
-    Part("host_wait_us", "Host busy", "The device was idle, with nothing launched yet.", "#e69f00"),
+    Part("host_wait_us", "Host busy", "The device waited for the CPU to give it work.", "#e69f00"),
     Part("other_us", "Other idle", "The device was idle although work was queued.", "#8c939c"),
 )
 _HOST_PARTS = (
-    Part("compute_us", "Operators", "Time inside operators.", "#0072b2"),
+    Part("compute_us", "Operators", "Time inside the framework's operations.", "#0072b2"),
     _DEVICE_PARTS[1],
     Part("data_us", "Loading data", "Time spent fetching batches.", "#d55e00"),
     Part("other_us", "Python and other", "Time between operators: Python, I/O, sleep.", "#8c939c"),
@@ -181,7 +188,7 @@ def steps_figure(report: Report) -> Figure:
             "no steps",
             help,
         )
-    meaning = run.step_meaning if run else "what the trace marks as one"
+    meaning = run.step_meaning if run else "as marked in the trace"
     return Figure("Recorded", wording.step_numbers(numbers), f"a step is {meaning}", help)
 
 

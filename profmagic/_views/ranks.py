@@ -16,10 +16,10 @@ _PARTS = (
     Part(
         "communication_us",
         "Communication",
-        "Time in collectives that no compute hid. It includes the wait for other ranks.",
+        "Exchanging data with other ranks, and waiting for them, while nothing was computed.",
         "#cc79a7",
     ),
-    Part("copy_us", "Copies", "Copies that nothing else hid.", "#009e73"),
+    Part("copy_us", "Copies", "Copying memory, and nothing else.", "#009e73"),
     Part("idle_us", "Other", "Loading data, Python, and any other wait.", "#8c939c"),
 )
 

@@ -95,7 +95,7 @@ def _modules(report: Report) -> Cells:
 
 
 def _at_peak(report: Report) -> Cells:
-    titles = {"name": "Live at the peak", "purpose": "For", "place": "Line", "module": "Module"}
+    titles = {"name": "In use at the peak", "purpose": "For", "place": "Line", "module": "Module"}
     for curve in report.digest.curves[:1]:
         table = report.digest.at_peak_by_innermost_line[curve.device]
         return _cells(table, np.arange(len(table["bytes"]))[:_TOP], titles | {"bytes": "Size"})

@@ -60,7 +60,7 @@ function details(state: State, cell: CellContent, tree: CallTree): Child[] {
   const notes = [
     "Click a line to open the functions that it calls, or a heading to colour by it.",
     leftOut > 0 && ` The cheapest ${counted(leftOut, "line")} are left out; source() has them.`,
-    !followsFunctions && " Another tool was tracing, so lines inside functions were not followed.",
+    !followsFunctions && " Another tool was tracing, so lines inside functions were not timed.",
   ];
   if (site === NONE) return [el("span", "muted", ...notes)];
   let longest = NONE;
@@ -68,7 +68,8 @@ function details(state: State, cell: CellContent, tree: CallTree): Child[] {
     const isLonger = overview.durationNs[slice] > (overview.durationNs[longest] ?? 0);
     if (isLonger && tree.isWithin(each, site)) longest = slice;
   });
-  const idle = idleNs[site] > selfNs[site] / 10 ? `, ${duration(idleNs[site])} off the CPU` : "";
+  const idle =
+    idleNs[site] > selfNs[site] / 10 ? `, ${duration(idleNs[site])} of it asleep or waiting` : "";
   const own = `${duration(selfNs[site])} without your other lines${idle}`;
   return [
     el(

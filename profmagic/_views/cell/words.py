@@ -111,9 +111,9 @@ class CellWords:
 
     def _pace(self, pace: Pace) -> Figure:
         help = (
-            "The mean step that the loop keeps up without the profiler, with its wait for data. "
+            "The mean time of the steps that ran without the profiler, with their wait for data. "
             "It leaves out step 0, compiling, and what runs between steps. Timing a step and "
-            "following its lines adds a few tenths of a millisecond, only partly taken out."
+            "its lines adds a few tenths of a millisecond, only partly taken out."
         )
         rate = f" · {wording.rounded(pace.samples_per_s)} samples/s" if pace.samples_per_s else ""
         rate += f" per {self.report.job.noun}" if rate and self.report.job else ""

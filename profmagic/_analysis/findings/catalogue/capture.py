@@ -60,7 +60,7 @@ ENTRIES: Entries = {
     ("unrecorded-work", "replicas"): Entry(
         "warning",
         "The forward pass of nn.DataParallel was not recorded",
-        "It runs on a thread for each GPU, where operators, modules and lines cannot be followed. "
+        "It runs on a thread for each GPU, where operators, modules and lines cannot be recorded. "
         "Its kernels are counted, but have no operator or shapes.",
         "To see inside it, profile model.module on one GPU. For speed, use "
         "DistributedDataParallel.",

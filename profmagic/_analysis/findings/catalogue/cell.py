@@ -169,15 +169,15 @@ ENTRIES: Entries = {
     ),
     ("lines-incomplete", "estimated"): Entry(
         "info",
-        "The lines of a hot loop were followed only part of the time",
+        "The lines of a very fast loop were timed only part of the time",
         "That keeps it near its own speed. Its total is exact, but {estimated_us:duration} of it "
         "is shared among its lines by estimate, and their calls are not counted."
-        "[ The hottest is {place:line}.]",
-        "Nothing, unless you need each line exactly: line_profiler follows all, at a higher cost.",
+        "[ The slowest is {place:line}.]",
+        "Nothing, unless you need each line exactly: line_profiler times all, at a higher cost.",
     ),
     ("lines-incomplete", "functions"): Entry(
         "info",
-        "Lines inside functions were not followed",
+        "Lines inside functions were not timed",
         "Another tool, such as a debugger or coverage, was tracing Python. A function's time is on "
         "the line of the cell that called it.",
         "Turn that tool off, or use Python 3.12 or later, where both can run at once.",

@@ -66,7 +66,7 @@ ENTRIES: Entries = {
         "warning",
         "[{ends_early:if}The trace is cut off|Part of the trace is damaged]",
         "[{ends_early:if}The file ends early. ][{lost:if}{lost:,} of its events could not be "
-        "read. ]The figures cover the {left:,} slices that are left.[{ends_early:if} "
+        "read. ]The figures cover the {left:,} events that are left.[{ends_early:if} "
         "[{format:is(kineto)}Device events come late in a file, so they are the first to be lost."
         "|{format:is(paddle)}Paddle writes outer ranges first, so every step can lack operators."
         "|Whole threads and devices can be missing.]]",

@@ -16,7 +16,7 @@ _GROWTH = (
     "[ At that rate it is full in {steps_left:,.0f} steps.]"
 )
 _EXPOSED = (
-    "Collectives[ {place:place}] run with no compute beside them for {exposed:share}."
+    "Exchanges between ranks[ {place:place}] run with no compute beside them for {exposed:share}."
     "[{broadcasts:if} Most of that is broadcasts: DistributedDataParallel sends its buffers before "
     "each forward pass, unless it is given broadcast_buffers=False.]"
 )
@@ -147,7 +147,7 @@ ENTRIES: Entries = {
     ),
     ("exposed-communication", "late-rank"): Entry(
         "by saving",
-        "The collectives mostly wait for [rank {rank}|a late rank]",
+        "The exchanges between ranks mostly wait for [rank {rank}|a late rank]",
         _EXPOSED + " For {waiting:.0%} of their time they [wait for rank {rank}|do not move data, "
         "to judge by their sizes and by the quickest of them].",
         "A faster network would not help. [Open rank {rank}'s recording|Find the late rank with "
@@ -157,7 +157,7 @@ ENTRIES: Entries = {
     ("straggler", ""): Entry(
         "by saving",
         "The other ranks wait for rank {rank}",
-        "Rank {rank} spends {own_us:duration} a step in collectives, the others typically "
+        "Rank {rank} spends {own_us:duration} a step exchanging data, the others typically "
         "{others_us:duration}, of a {step_us:duration} step ({steps:count(step)} compared). The "
         "last to arrive waits least.[ It spends {extra_us:duration} a step more than the others "
         "{place:place}.]",

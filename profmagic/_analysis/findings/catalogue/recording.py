@@ -86,7 +86,7 @@ ENTRIES: Entries = {
         "This device's events are shown but not counted",
         "Its trace mixes work, copies and waits without naming any as kernels. A kernel count or "
         "busy time of 0 does not mean that it was idle.",
-        "Read the device's lanes in the timeline, or use Profile.events().",
+        "Read the device's rows in the timeline, or use Profile.events().",
     ),
     ("no-device-activity", "mps"): Entry(
         "info",
@@ -235,7 +235,7 @@ ENTRIES: Entries = {
         "Some of the cell's time is in no line",
         "A loop ran too many statements to note them all[ {loop:place}], so the lines lack "
         "{lost_us:duration}. Operators and steps are complete.",
-        "Move the hot loop into a function, which then counts as one line. %%prun sees inside it.",
+        "Move that loop into a function, which then counts as one line. %%prun sees inside it.",
     ),
     ("work-outside-steps", ""): Entry(
         "warning",
@@ -267,7 +267,7 @@ ENTRIES: Entries = {
         "{share:.0%} of the computing happened after that, in no operator's own time. Those "
         "operators' times are too short to rank them by or to give a true FLOP/s. Step times are "
         "unaffected.",
-        'The lane "XLA\'s thread pool" shows which operators went on, and for how long at most.',
+        'The row "XLA\'s thread pool" shows which operators went on, and for how long at most.',
     ),
     ("check-failed", ""): Entry(
         "info",
