@@ -29,6 +29,7 @@ class RankFigures:
     copy_us: float
     idle_us: float
     collectives_us: dict[int, float]  # By step, hidden behind compute or not.
+    name: str | None  # Of its run.
     lines_us: dict[Location, float]  # The user's costliest lines, on the host.
 
 
@@ -54,6 +55,7 @@ def figures(rank: int, digest: Digest) -> RankFigures:
             number: Intervals.of(slices, talking & (step == row)).total_ns / 1000
             for row, number in enumerate(trace.steps.number.tolist())
         },
+        trace.run.name if trace.run else None,
         _lines_us(digest),
     )
 

@@ -199,6 +199,7 @@ class RunKeeper:
             status=outcome.status,
             error=outcome.error,
             error_line=outcome.error_line,
+            was_stopped=outcome.was_stopped,
             cell_source=self._cell.source if self._cell else None,
             process=self._destination.process,
             has_operators=any(

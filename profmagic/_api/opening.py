@@ -21,6 +21,7 @@ from profmagic._errors import ProfileError
 from profmagic._readers.locate import RecordingFiles, ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import short_id, stored_runs
+from profmagic._trace import wording
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
 from profmagic._views.status import StatusLine
@@ -92,7 +93,14 @@ def _about_missing(job: dict[int, RecordingFiles], chosen: RecordingFiles) -> It
             yield Note("process-unfinished", "ranks", missing=missing[:8], more=len(missing) > 8)
     for rank, each in job.items():
         if each != chosen and each.facts and each.facts.status == "error":
-            yield Note("process-unfinished", "rank-failed", rank=rank, error=each.facts.error)
+            yield Note(
+                "process-unfinished",
+                "rank-failed",
+                rank=rank,
+                is_rank=each.process is None,
+                command=each.facts.process and wording.clipped(each.facts.process.command, 80),
+                error=each.facts.error,
+            )
             return
 
 

@@ -25,6 +25,7 @@ from profmagic._capture.source.program import Program
 from profmagic._errors import OptionError, ProfileError
 from profmagic._faults import Faults
 from profmagic._store import roots
+from profmagic._trace.notes import Note
 
 
 class Recording:
@@ -85,11 +86,15 @@ class Recording:
             ) from None
         session = Session(self._options, program, keeper, faults, self._show_status)
         self._running = session, keeper, os.getpid()
-        self._around_the_program(keeper, faults)
+        self._around_the_program(session, keeper)
         session.begin()
 
-    def _around_the_program(self, keeper: RunKeeper, faults: Faults) -> None:
+    def _around_the_program(self, session: Session, keeper: RunKeeper) -> None:
         """For a subclass, which may add to `_afterwards`."""
+
+    def _note(self, note: Note) -> None:
+        if self._running:
+            self._running[1].more_notes.append(note)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None

@@ -32,7 +32,7 @@ class Outcomes:
         self._stored = Selection(None, [], [])
         # Why recording ended before its time, if it did.
         self.rival: Note | None = None
-        self.has_failed = False
+        self.has_failed = self._was_stopped = False
 
     def store_unfinished(self) -> None:
         selection = choose(self._controller)
@@ -47,6 +47,7 @@ class Outcomes:
         choice: Note | None,
         faults: Faults,
     ) -> None:
+        self._was_stopped = self._stop.is_due or isinstance(error, Stopped)
         selection, status, noted = self._stored, _status(error), [choice]
         with faults:
             selection = choose(self._controller)
@@ -105,6 +106,7 @@ class Outcomes:
             selection=selection,
             status=status,
             error=None if error is None else _describe(error),
+            was_stopped=self._was_stopped,
             error_line=self._cell.line_of_failure(error) if self._cell and error else None,
             meaning=shown.meaning if shown else whole,
             notes=list(filter(None, noted)),

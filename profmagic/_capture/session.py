@@ -204,6 +204,18 @@ class Session:
 
     # Stopping where the program makes no step.
 
+    def stop_from_outside(self) -> bool:
+        """For `--stop`, from another thread. Returns whether the program had to be told."""
+
+        def stop() -> None:
+            if self._gate.state is GateState.LISTENING:
+                self._stop.now()
+
+        if is_needed := not self._stop.is_due and self._gate.state is GateState.LISTENING:
+            self._guard.watchdog.send_on(stop)
+            self._guard.watchdog.summon()
+        return is_needed
+
     def _make_way(self) -> bool:
         self._way_asked.set()
         if threading.get_ident() == self._gate.thread:

@@ -16,14 +16,14 @@ from profmagic._api.recording import Recording, check_loops
 from profmagic._capture import active
 from profmagic._capture.options import Options
 from profmagic._capture.process.job import Job, Message
+from profmagic._capture.session import Session
 from profmagic._capture.source.cell import Cell
 from profmagic._errors import ProfileError
-from profmagic._faults import Faults
 from profmagic._scripts import late  # noqa: F401 (It prepares each forked child.)
-from profmagic._scripts.stragglers import following_the_others
+from profmagic._scripts.left_waiting import stopped_with_the_others
 from profmagic._store.folders import remove_run
 from profmagic._trace import wording
-from profmagic._trace.facts import MANIFEST, PROCESS_PREFIX
+from profmagic._trace.facts import MANIFEST, PROCESS_PREFIX, run_of
 from profmagic._trace.notes import Note
 from profmagic._version import __version__
 
@@ -35,16 +35,17 @@ class Host(Recording):
         if not (cell and cell.starts_a_command):  # Else the loop may be in a script.
             check_loops(options, cell)
 
-    def _around_the_program(self, keeper: RunKeeper, faults: Faults) -> None:
+    def _around_the_program(self, session: Session, keeper: RunKeeper) -> None:
         if active.session is not None:
             return
-        with faults:
-            run, mailbox, own = str(_run_of(keeper.path)), str(keeper.folder()), self._destination
+        with session.faults:
+            run, mailbox, own = str(run_of(keeper.path)), str(keeper.folder()), self._destination
             job = Job(run, mailbox, own.name, self._options.as_json(), os.getpid())
             self._afterwards.callback(self._hear_from_them, job, keeper)
             self._afterwards.enter_context(job.offered())
-            if self._options.stop and own.process:
-                self._afterwards.enter_context(following_the_others(keeper.path))
+            if self._options.stop:
+                stop, may_exit = session.stop_from_outside, own.process is not None
+                self._afterwards.enter_context(stopped_with_the_others(keeper.path, stop, may_exit))
 
     def _hear_from_them(self, job: Job, keeper: RunKeeper) -> None:
         self._messages = tuple(job.messages())
@@ -54,9 +55,9 @@ class Host(Recording):
 
     def _report_of(self, own: Report) -> Report:
         """That of the processes that train, whichever they are."""
-        run = _run_of(own.path)
+        run = run_of(own.path)
         told = (Path(each.detail) for each in self._messages if each.detail)
-        stored = {_run_of(each) for each in told if (each / MANIFEST).exists() or _has_parts(each)}
+        stored = {run_of(each) for each in told if (each / MANIFEST).exists() or _has_parts(each)}
         reports = [opening.report_at(run) if _has_parts(run) else own]
         for each in sorted(stored - {run}):
             with suppress(ProfileError):
@@ -65,10 +66,6 @@ class Host(Recording):
         if chosen is not reports[0] and _weight(reports[0]) <= 0:
             remove_run(own.path)
         return chosen
-
-
-def _run_of(folder: Path) -> Path:
-    return folder.parent if folder.name.startswith(PROCESS_PREFIX) else folder
 
 
 def _has_parts(run: Path) -> bool:
@@ -93,7 +90,7 @@ def _notes(messages: tuple[Message, ...], job: Job) -> Iterator[Note]:
         elif state == "failed":
             yield Note("process-unrecorded", "failed", command=command, fault=detail)
         elif state == "recording" and _is_alive(pid):
-            path = str(_run_of(Path(detail or job.folder)))
+            path = str(run_of(Path(detail or job.folder)))
             yield Note("process-running", command=command, pid=pid, path=path)
         elif state == "recording":
             yield Note("process-unfinished", "died", command=command, pid=pid)

@@ -10,6 +10,8 @@ from multiprocessing import util
 from pathlib import Path
 from types import FrameType
 
+import psutil
+
 from profmagic._api.keeper import Destination, RunKeeper
 from profmagic._api.recording import Recording, check_loops
 from profmagic._capture import active
@@ -18,12 +20,13 @@ from profmagic._capture.options import Options
 from profmagic._capture.process.frames import program_frame
 from profmagic._capture.process.job import Job, command_line
 from profmagic._capture.process.stopping import end_the_process_at_a_stop
+from profmagic._capture.session import Session
 from profmagic._capture.source.cell import Cell
 from profmagic._errors import OptionError
-from profmagic._faults import Faults
-from profmagic._scripts.stragglers import following_the_others
+from profmagic._scripts.left_waiting import stopped_with_the_others
 from profmagic._store.folders import claim_for_rank
 from profmagic._trace.facts import PROCESS_PREFIX, Process
+from profmagic._trace.notes import Note
 
 # The ranks of one job agree on these.
 _JOB_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID")
@@ -42,15 +45,19 @@ class Member(Recording):
         folder = run / f"{PROCESS_PREFIX}{os.getpid()}"
         if os.environ.get("LOCAL_WORLD_SIZE", "") not in ("", os.environ.get("WORLD_SIZE")):
             folder = folder_of_this_rank(run.parent, name) or folder
-        process = Process(command_line(), cell.filename if cell else None)
+        parents = [each.pid for each in psutil.Process().parents()]
+        process = Process(command_line(), cell.filename if cell else None, parents)
         self._destination = Destination(folder.parent, name, folder.name, False, process)
 
-    def _around_the_program(self, keeper: RunKeeper, faults: Faults) -> None:
+    def _around_the_program(self, session: Session, keeper: RunKeeper) -> None:
         self._job.tell("recording", str(keeper.path))
         below = self._job._replace(name=self._destination.name, is_below_a_script=True)
         self._afterwards.enter_context(below.offered())
         if self._options.stop:
-            self._afterwards.enter_context(following_the_others(keeper.path))
+            stop = session.stop_from_outside
+            self._afterwards.enter_context(stopped_with_the_others(keeper.path, stop, True))
+        if self._job.options["step_on"] != self._options.step_on:
+            self._note(Note("short-run", "no-such-loop", line=self._job.options["loop_line"]))
 
 
 def folder_of_this_rank(root: Path, name: str) -> Path | None:

@@ -11,12 +11,14 @@ from functools import partial
 from profmagic._api.comparing import with_change_noted
 from profmagic._api.recording import Recording
 from profmagic._capture.options import Options
+from profmagic._capture.process.bystanders import threads_at_work
 from profmagic._capture.process.job import Job, command_line
 from profmagic._faults import Faults
 from profmagic._scripts.hosting import Host
 from profmagic._scripts.members import Member, folder_of_this_rank
 from profmagic._scripts.script import Script, hide_our_frames
 from profmagic._trace.facts import Process
+from profmagic._trace.notes import Note
 
 
 def prepare_as_a_member(words: list[str]) -> Callable[[], None]:
@@ -58,6 +60,8 @@ def _run(script: Script, recording: Recording) -> None:
     try:
         with recording:
             script.run(reporting=recording._hears_the_cell)
+            if threads := threads_at_work():
+                recording._note(Note("unrecorded-work", "threads-go-on", threads=threads[:3]))
     except BaseException:
         hide_our_frames()
         raise

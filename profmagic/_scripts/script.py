@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import pkgutil
 import runpy
 import sys
 import tokenize
@@ -52,15 +53,13 @@ class Script:
                 self._reporting = self._instrumented(source, every_loop)
 
     def _find(self, words: list[str]) -> ModuleSpec | None:
-        has_a_safe_path = getattr(sys.flags, "safe_path", False)
-        if not words[0].startswith("-m"):
+        if words[0] != "-m":
             sys.argv[:] = words
             self.path = str(Path(words[0]).absolute())
-            sys.path[:0] = [] if has_a_safe_path else [str(Path(self.path).resolve().parent)]
+            _put_first_on_the_path(Path(self.path).resolve().parent)
             return None
-        name, *arguments = words[1:] if words[0] == "-m" else [words[0][2:], *words[1:]]
-        sys.argv[:] = ["-m", *arguments]
-        sys.path[:0] = [] if has_a_safe_path else [str(Path.cwd())]
+        name, sys.argv[:] = words[1], ["-m", *words[2:]]
+        _put_first_on_the_path(Path.cwd())
         try:  # This imports the module's parent packages, as Python does.
             spec: ModuleSpec = runpy._get_module_details(name, OptionError)[1]  # type: ignore[attr-defined]
         except OptionError as error:
@@ -86,6 +85,19 @@ class Script:
             _replaced.append(sys.modules[name])
             sys.modules[name] = self._module
         exec(self._reporting if reporting else self._plain, vars(self._module))
+
+
+def _put_first_on_the_path(folder: Path) -> None:
+    """The user's `statistics.py` must not lose to a module of that name that we have imported."""
+    if getattr(sys.flags, "safe_path", False):
+        return
+    sys.path.insert(0, str(folder))
+    theirs = {each.name for each in pkgutil.iter_modules([str(folder)])} - {"__main__", "profmagic"}
+    for name, module in list(sys.modules.items()):
+        origin = getattr(getattr(module, "__spec__", None), "origin", None)
+        is_overruled = name.partition(".")[0] in theirs and origin not in ("built-in", "frozen")
+        if is_overruled and not Path(origin or "").is_relative_to(folder):
+            _replaced.append(sys.modules.pop(name))
 
 
 def hide_our_frames() -> None:

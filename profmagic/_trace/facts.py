@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -79,6 +80,7 @@ class Process(Struct, frozen=True):
 
     command: str
     script: str | None  # Its path. None: recording began only when a model was first used.
+    parents: list[int] = []  # The ids of its parent process, of that one's, and so on.
 
 
 class RunFacts(Struct, frozen=True, kw_only=True):
@@ -88,6 +90,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     status: Status
     error: str | None = None  # How the cell failed.
     error_line: int | None = None
+    was_stopped: bool = False  # By --stop.
     cell_source: str | None
     process: Process | None = None
     has_operators: bool = True
@@ -115,6 +118,11 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     def weight(self) -> int:
         """Of a run's processes, the heaviest are those that train. The others only start them."""
         return _WEIGHTS[self.step_signal] if self.has_operators else 0 if self.process else -1
+
+
+def run_of(folder: Path) -> Path:
+    """The folder of the whole run, given that of one of its processes."""
+    return folder.parent if folder.name.startswith(PROCESS_PREFIX) else folder
 
 
 def facts_from_json(text: bytes) -> RunFacts:

@@ -77,7 +77,8 @@ def _parts(job: Job) -> list[Part]:
 
 
 def _label(job: Job, figures: RankFigures) -> str:
-    return f"{figures.rank}" + (" (late)" if figures.rank == job.late else "")
+    name = f" {figures.name}" if not job.is_distributed else ""
+    return f"{figures.rank}{name}" + (" (late)" if figures.rank == job.late else "")
 
 
 def _time(us: float) -> str:

@@ -44,7 +44,7 @@ def profile(kernel, cell, options=""):
 @pytest.mark.parametrize(
     "cell",
     [
-        "!python -X utf8 -m train",
+        "!python -X utf8 -um train",
         "!cd repo && python start.py",
         "!sh go.sh",
         "import subprocess\nfor _ in range(1):\n    subprocess.run([sys.executable, 'train.py'])",
@@ -97,9 +97,36 @@ def test_ranks_are_one_run_and_stop_together(kernel, package, cell):
     assert summary["findings"][0]["where"]["line"] == SLOW_LINE
 
 
+def test_stop_ends_a_cell_that_waits_for_a_stopped_childs_result(kernel):
+    cell = "import multiprocessing, train as script\n"
+    cell += "with multiprocessing.get_context('fork').Pool(1) as pool:\n    pool.apply(script.main)"
+    kernel.run("sys.path.insert(0, os.getcwd())")
+    summary, _ = profile(kernel, cell, "--stop")
+    assert (summary["status"], summary["cell"]["steps"]) == ("complete", 7)
+
+
+@pytest.mark.parametrize(
+    ("start", "is_found"),
+    [
+        ("import os, jax as j", True),
+        ("from src import other, trainer", True),
+        ("from src import (\n    other,\n    trainer as t,\n)", True),
+        ("# As profmagic.profile() would.\nimport src.trainer", True),
+        ("from src import other  # import jax", False),
+    ],
+)
+def test_a_framework_is_found_behind_any_form_of_import(kernel, tmp_path, start, is_found):
+    (tmp_path / "src").mkdir()
+    write(tmp_path / "src", __init__="", other="", trainer="from jax import numpy")
+    write(tmp_path, go=f"import sys; sys.exit()\n{start}")
+    summary, reply = profile(kernel, f"!python {tmp_path / 'go.py'}", "--step-on loop:9")
+    assert ("The script took" in reply.displays[-1]["text/plain"]) == is_found
+    assert not is_found or "on line 9" in finding(summary, "short-run")
+
+
 def test_a_failed_rank_is_named(kernel):
     summary, _ = profile(kernel, f"!torchrun {TORCHRUN} train.py fail")
-    assert "Rank 1 failed It ended with ValueError: bad batch" in finding(
+    assert "train.py fail` ended with ValueError: bad batch" in finding(
         summary, "process-unfinished"
     )
 
@@ -148,9 +175,9 @@ def test_an_existing_sitecustomize_runs_and_the_path_is_as_before(tmp_path):
     (tmp_path / "own").mkdir()
     write(tmp_path / "own", sitecustomize="MARK = 'theirs'")
     show = "import json, sitecustomize, sys\nprint(json.dumps([sitecustomize.MARK, sys.path, sys.argv, sys.orig_argv, sys.flags.optimize]))"
-    write(tmp_path, plain=show, training=f"if False:\n    import torch\n{show}")
+    write(tmp_path, plain=show, training=f"if False:\n    import os, torch\n{show}")
     with Kernel(tmp_path, "import os, sys", PYTHONPATH=str(tmp_path / "own")) as kernel:
-        for words in ("plain.py", "-O training.py a 'b c'", "-O -m training -m"):
+        for words in ("plain.py", "-O training.py a 'b c'", "-O -m training -m", "-Omtraining"):
             cell = f"!{sys.executable} {words}"
             plain = last_json(kernel.run(cell).stdout)
             assert plain[0] == "theirs" and last_json(profile(kernel, cell)[1].stdout) == plain

@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from scripts import SLOW_LINE, TRAIN, loopback, python, write
+from scripts import BIN, SLOW_LINE, TRAIN, loopback, python, write
 from support import finding, ids, numbers
 
 import profmagic
@@ -71,6 +71,17 @@ def test_an_error_reads_as_it_does_without_us(tmp_path, text):
 def test_bad_input_is_named(tmp_path, arguments, message):
     done = python(tmp_path, *RUN, *arguments)
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_users_modules_and_threads_are_their_own(tmp_path):
+    script = """
+        import secrets, statistics, threading, time
+        print(secrets.TOKEN, statistics.mean([1, 2]), threading.active_count())
+        threading.Thread(target=time.sleep, args=[1], name="late").start()
+    """
+    write(tmp_path, go=script, secrets="TOKEN = 'abc'", statistics="def mean(x): return 'mine'")
+    done = python(tmp_path, BIN / "profmagic", "run", "--stop", "go.py")
+    assert done.stdout == "abc mine 1\n" and "late went on" in done.stderr
 
 
 def test_a_script_gets_all_that_a_cell_gets(tmp_path):
@@ -167,13 +178,24 @@ def test_ranks_that_were_started_apart_are_one_run(tmp_path):
     assert "train.py" in finding(profile.summary(), "straggler")
 
 
+JOINING = "import ctypes, time, torch, torch.distributed as dist\ndist.init_process_group('gloo')\n"
+
+
 @pytest.mark.slow
 def test_stop_ends_a_rank_that_waits_for_those_that_have_gone(tmp_path):
-    """Gloo would notice that they have. The wait on a lock stands in for NCCL, which does not."""
-    start = "import torch, torch.distributed as dist, threading\ndist.init_process_group('gloo')\n"
+    """Gloo would notice that they have. A wait in native code stands in for NCCL, which does not."""
+    lock = "lock = ctypes.create_string_buffer(64)\n"
+    lock += "for _ in 'ab':\n    ctypes.CDLL(None).pthread_mutex_lock(lock)\n"
     write(
         tmp_path,
-        worker=f"{start}for n in range(99):\n    torch.ones(8) + 1\n",
-        server=f"{start}threading.Event().wait()\n",
+        worker=f"{JOINING}for n in range(99):\n    torch.ones(8) + 1\n",
+        server=JOINING + lock,
     )
     assert start_ranks(tmp_path, ["worker.py", "server.py"], "--stop") == [0, 0]
+
+
+@pytest.mark.slow
+def test_stop_leaves_a_rank_alone_if_none_was_stopped(tmp_path):
+    write(tmp_path, quick=JOINING, slow=f"{JOINING}time.sleep(11)\nopen('uploaded', 'w')\n")
+    assert start_ranks(tmp_path, ["quick.py", "slow.py"], "--stop") == [0, 0]
+    assert (tmp_path / "uploaded").exists()

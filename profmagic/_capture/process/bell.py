@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from time import perf_counter_ns
 
+from profmagic._capture.process.threads import Unlisted
+
 
 class Bell:
     def __init__(self, period_s: Callable[[], float], ring: Callable[[int], None]) -> None:
@@ -14,7 +16,7 @@ class Bell:
         self._woken = threading.Lock()  # Quicker than an Event.
         self._woken.acquire()
         self._due_ns, self._is_stopped = 0, False
-        self._thread = threading.Thread(target=self._run, name="profmagic", daemon=True)
+        self._thread = Unlisted(target=self._run, name="profmagic", daemon=True)
 
     def start(self) -> None:
         self._thread.start()

@@ -110,6 +110,12 @@ class _ThreadEnd:
             self._ended.append((self._name, time.thread_time()))
 
 
+def threads_at_work() -> list[str]:
+    """The program's, that Python would wait for before it exits. A pool's only wait for work."""
+    awaited = (each for each in threading.enumerate() if not each.daemon and _is_the_programs(each))
+    return [each.name for each in awaited if not _module_of(each).startswith("concurrent.")]
+
+
 def _is_the_programs(thread: threading.Thread, on_it: bool = False) -> bool:
     if thread is threading.current_thread() and not on_it:
         return False

@@ -15,6 +15,8 @@ from contextlib import suppress
 from time import process_time
 from typing import Any
 
+from profmagic._capture.process.threads import Unlisted
+
 # Programs seldom use these. There are two, so that one is left if the program takes the other.
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGURG", "SIGBREAK", "SIGRTMAX") if hasattr(signal, name)
@@ -34,7 +36,7 @@ class Watchdog:
         self._handler: Any = None
         self._errand: Callable[[], object] | None = None
         self._wakes_a_loop = False
-        self._thread = threading.Thread(target=self._watch, name="profmagic", daemon=True)
+        self._thread = Unlisted(target=self._watch, name="profmagic", daemon=True)
 
     def start(self) -> None:
         self._thread.start()

@@ -27,6 +27,7 @@ class Outcome:
     status: Status
     error: str | None
     error_line: int | None
+    was_stopped: bool  # By --stop.
     meaning: str
     notes: list[Note]
     has_failed: bool  # A fault ended the recording.

@@ -1,13 +1,13 @@
-"""`python [FLAGS] launch.py N SCRIPT [ARGS]` records the script as a part of the inherited job.
+"""`python launch.py COMMAND SCRIPT [ARGS]` records the script as a part of the inherited job.
 
-N is where the script, or -m, stood in the original command.
+COMMAND is the original one, as JSON.
 """
 
+import json
 import os
 import sys
 
-at, words = int(sys.argv[1]), sys.argv[2:]
-sys.orig_argv[at:] = words
+sys.orig_argv[:], words = json.loads(sys.argv[1]), sys.argv[2:]
 if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 

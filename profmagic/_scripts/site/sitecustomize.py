@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 FRAMEWORKS = (
-    "accelerate|diffusers|equinox|fastai|flax|jax|keras|lightning|paddle|peft|pytorch_lightning|"
-    "sentence_transformers|stable_baselines3|timm|torch|torchvision|transformers|trl|ultralytics"
+    *("accelerate", "diffusers", "equinox", "fastai", "flax", "jax", "keras", "lightning"),
+    *("paddle", "peft", "pytorch_lightning", "sentence_transformers", "stable_baselines3"),
+    *("timm", "torch", "torchvision", "transformers", "trl", "ultralytics"),
 )
 # A script that was put in the background may start just after its cell has ended.
 GRACE_S = 60
@@ -67,30 +68,54 @@ def has_our_profmagic() -> bool:
     return False
 
 
+def parts_of_the_command() -> "tuple[list[str], list[str]]":
+    """Python with its own flags; and SCRIPT ARGS, or -m MODULE ARGS."""
+    words = command()
+    at = len(words) - len(sys.argv)
+    if sys.argv[0] != "-m":
+        return words[:at], words[at:]
+    # Flags may be run together, as in `-um train` and `-umtrain`.
+    is_joined = words[at].startswith("-")
+    at -= not is_joined
+    flags, _, module = words[at].partition("m")
+    return words[:at] + [flags] * (flags != "-"), ["-m", module or words[at + 1]] + sys.argv[1:]
+
+
 def users_script() -> "str | None":
     """The file that this Python is about to run, unless it belongs to an installed package."""
     path = sys.argv[0]
     if path == "-m":
-        module = command()[-len(sys.argv)].replace("-m", "", 1).replace(".", os.sep)
+        module = parts_of_the_command()[1][1].replace(".", os.sep)
         path = os.path.join(module, "__main__.py") if os.path.isdir(module) else module + ".py"
-    is_installed = "-packages" + os.sep in os.path.abspath(path) or path.startswith(HERE)
+    is_installed = "-packages" + os.sep in os.path.abspath(path)
     return path if path.endswith(".py") and os.path.isfile(path) and not is_installed else None
+
+
+def imported_by(text: str) -> "list[str]":
+    """Parsing would take too long. For `from a import b`, both a and a.b may be modules."""
+    import re
+
+    found = []
+    pattern = r"(?m)(?:^|[;:])[ \t]*(?:from +\.*([\w.]*) +)?import +(\([^)]*|[\w., ]+)"
+    for package, names in re.findall(pattern, text):
+        for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", names):
+            found += [package, package + "." + name] if package else [name]
+    return found
 
 
 def imports_a_framework(script: str) -> bool:
     """Itself, or through the files beside it."""
-    import re
-
     files = [script]
     for path in files:
         with open(path, encoding="latin-1") as file:
             text = file.read()
-        if "profmagic" in text and "profile(" in text:
+        names = imported_by(text) if "import" in text else []
+        if "profmagic" in names and "profile(" in text:
             return False  # It records itself.
-        for name in re.findall(r"(?m)^[ \t]*(?:from|import) \.*([\w.]+)", text):
-            if name.split(".")[0] in FRAMEWORKS.split("|"):
+        for name in names:
+            if name.split(".")[0] in FRAMEWORKS:
                 return True
-            for folder in (os.path.dirname(path), os.path.dirname(script), ""):
+            for folder in {os.path.dirname(path), os.path.dirname(script), ""}:
                 stem = os.path.join(folder, *name.split("."))
                 for each in (stem + ".py", os.path.join(stem, "__init__.py")):
                     if len(files) < MOST_FILES and each not in files and os.path.isfile(each):
@@ -107,13 +132,12 @@ def is_open(job: "dict[str, Any]") -> bool:
 
 
 def start_again_under_the_launcher() -> None:
-    words = command()
-    # Python's own flags come before the script's name, or before -m.
-    at = len(words) - len(sys.argv)
-    at -= sys.argv[0] == "-m" and words[at - 1] == "-m"
+    import json
+
+    python, script = parts_of_the_command()
     tell("recording", "")
-    launcher = os.path.join(HERE, "launch.py")
-    os.execv(sys.executable, words[:at] + [launcher, str(at)] + words[at:])
+    launcher = [os.path.join(HERE, "launch.py"), json.dumps(command())]
+    os.execv(sys.executable, python + launcher + script)
 
 
 class TorchWatch:

@@ -25,10 +25,25 @@ ENTRIES: Entries = {
     ),
     ("process-unfinished", "died"): Entry(
         "warning",
-        "A child process was killed or crashed",
-        "`{command}` (process {pid}) ended without storing its whole run. Recorded steps that it "
-        "had stored by then are kept.",
-        "Look at its output. If there is no error, it may have run out of memory.",
+        "A child process ended without storing its whole run",
+        "`{command}` (process {pid}) was killed or crashed. Recorded steps that it had stored by "
+        "then are kept.",
+        "Look at its output. If there is no error, it may have run out of memory. A pool kills its "
+        "workers at the end of a `with` block: call its close() and join() first.",
+    ),
+    ("short-run", "no-such-loop"): Entry(
+        "warning",
+        "--step-on loop was not used",
+        "This process has no loop outside functions[ on line {line}], so its steps were found "
+        "as usual.",
+        "Name a loop at the top level of the script, or call profmagic.step() where a step ends.",
+    ),
+    ("unrecorded-work", "threads-go-on"): Entry(
+        "warning",
+        "Threads were still at work when the last line ended",
+        "{threads:join(, )} went on. The figures leave that out, and only the main thread is "
+        "recorded.",
+        "To see their work, call their function on the main thread.",
     ),
     ("process-unfinished", "ranks"): Entry(
         "warning",
@@ -40,15 +55,16 @@ ENTRIES: Entries = {
     ),
     ("process-unfinished", "rank-failed"): Entry(
         "warning",
-        "Rank {rank} failed",
-        "It ended with {error}",
+        "[{is_rank:if}Rank|Process] {rank} failed",
+        "[`{command}`|It] ended with {error}",
         "load(path, rank={rank}) opens what it recorded until then.",
     ),
     ("started-late", ""): Entry(
         "info",
         "Recording began when this process first used a model",
         "Its imports and other set-up until then are not in the figures.",
-        "Nothing, unless it is slow to start. To time that too, run it as a script.",
+        "Nothing, unless it is slow to start. To time that too, train in a script's own process, "
+        "and start that with `profmagic run`.",
     ),
     ("no-operators", "gpu-not-chosen"): Entry(
         "warning",
