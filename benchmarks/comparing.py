@@ -17,6 +17,7 @@ from IPython.core.interactiveshell import InteractiveShell
 import profmagic
 
 ROUNDS = 20  # Of each workload.
+STEADY = 1.1  # A virtual machine's own speed changes by more, with no load of ours.
 SET_UP = """
 import torch
 from torch import nn
@@ -71,17 +72,21 @@ def verdicts(shell, cell, name, loads):
         with other_load(processes):
             shell.run_cell(f"%%profile --quiet --name {name}\n{cell.format(n=n)}").raise_error()
         runs.append(profmagic.last())
-    return profmagic.compare(*runs[:2]).verdict, profmagic.compare(*runs[1:]).verdict
+    more = profmagic.compare(*runs[1:])
+    was_steady = all(1 / STEADY < each < STEADY for each in more._difference.drifts)
+    return profmagic.compare(*runs[:2]).verdict, more.verdict, was_steady
 
 
 def measure(shell, machine, loads):
-    same, more = Counter(), Counter()
+    same, more, steady = Counter(), Counter(), Counter()
     for index, (workload, cell) in enumerate(WORKLOADS.items()):
         found = [verdicts(shell, cell, f"{machine}-{index}", loads()) for _ in range(ROUNDS)]
-        its_same, its_more = map(Counter, zip(*found, strict=True))
+        its_same, its_more, _ = map(Counter, zip(*found, strict=True))
         print(f"       {workload}: the same {dict(its_same)}, more work {dict(its_more)}")
+        steady.update(verdict for _, verdict, was_steady in found if was_steady)
         same, more = same + its_same, more + its_more
     pairs = same.total()
+    print(f"       {machine}: more work, where the machine kept its speed: {dict(steady)}")
     report(f"{machine}: the same cell gets a verdict", 1 - same["unclear"] / pairs, 0.05)
     report(f"{machine}: more work is called faster", more["faster"] / pairs, 0)
     return 1 - more["slower"] / pairs

@@ -27,12 +27,15 @@ def drifts(a: Timing, b: Timing) -> list[float]:
         return []
     waits = [conditions.core_wait_share(each.seen) for each in (a, b)]
     is_busy = max(waits) >= conditions.BUSY_SHARE
-    found = [(1 - waits[0]) / (1 - waits[1])] if is_busy else []
     is_cold = a.is_timed_once or b.is_timed_once
     control = _of_operators(a.seen, b.seen, takes_all=is_busy or is_cold)
-    if control is None:
-        return [*found, 1 / UNMEASURED, UNMEASURED] if not a.seen.trace.accelerators else found
-    return [control * _since_the_window(a, b), *found]
+    found = [] if control is None else [control * _since_the_window(a, b)]
+    # A busy machine keeps a process waiting for a core, and slows that core as well. The waits
+    # are known. They fall on a few operators, and so spoil the measure of the core's speed.
+    waiting = (1 - waits[0]) / (1 - waits[1]) if is_busy else 1
+    if is_busy or (control is None and not a.seen.trace.accelerators):
+        found += [waiting / UNMEASURED, waiting * UNMEASURED]
+    return found
 
 
 def _of_operators(a: Digest, b: Digest, takes_all: bool) -> float | None:
