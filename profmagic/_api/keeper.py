@@ -28,7 +28,7 @@ from profmagic._store import roots
 from profmagic._store.folders import RunFolder, folder_name
 from profmagic._store.staging import Staging
 from profmagic._trace.context import CONTEXT
-from profmagic._trace.facts import Process, RecordedStep, RunFacts
+from profmagic._trace.facts import Process, RecordedStep, RunFacts, run_of
 from profmagic._trace.ledger import LEDGER
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note
@@ -144,7 +144,7 @@ class RunKeeper:
         self._shown = self._folder.publish(facts, catalogue.worded), outcome
         self._stored = outcome
         if self._destination.is_listed:
-            roots.remember(self.path.parent)
+            roots.remember(run_of(self.path).parent)
 
     def close(self) -> Trace:
         """The stored run, as loading it would give it."""

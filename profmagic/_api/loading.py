@@ -12,7 +12,7 @@ from profmagic import _readers
 from profmagic._api import opening
 from profmagic._api.result import Profile
 from profmagic._errors import ProfileError
-from profmagic._readers.locate import ranks_of_newest_job
+from profmagic._readers.jobs import ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
 from profmagic._views import run_list

@@ -18,7 +18,8 @@ from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import catalogue
 from profmagic._analysis.report import Job, Report
 from profmagic._errors import ProfileError
-from profmagic._readers.locate import RecordingFiles, ranks_of_newest_job
+from profmagic._readers.jobs import ranks_of_newest_job
+from profmagic._readers.recording_files import RecordingFiles
 from profmagic._store import roots
 from profmagic._store.folders import short_id, stored_runs
 from profmagic._trace import wording

@@ -13,8 +13,9 @@ import msgspec
 from profmagic._errors import ProfileError
 from profmagic._readers import ascend, context, formats, ledger, limits, run
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.locate import RecordingFiles, recordings_at
+from profmagic._readers.locate import recordings_at
 from profmagic._readers.nearby import explain_absence, holds_a_trace
+from profmagic._readers.recording_files import RecordingFiles
 from profmagic._readers.unpack import Progress, Source
 from profmagic._trace.model import Trace
 from profmagic._trace.notes import Note

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from profmagic._readers import ascend, formats, kineto, limits
+from profmagic._readers import ascend, formats, limits
+from profmagic._readers.jobs import those_that_train
 from profmagic._readers.limits import Unreadable
+from profmagic._readers.recording_files import RecordingFiles
 from profmagic._readers.unpack import BLOCK_BYTES, Source, Start, Text, zip_members
 from profmagic._trace.facts import (
     MANIFEST,
     PROCESS_PREFIX,
-    RANKS_START_WITHIN_S,
-    RunFacts,
     facts_from_json,
 )
 
@@ -27,7 +26,6 @@ _DEEPEST_FOLDER = 5
 _MOST_FILES = 20_000
 _MOST_FILES_SNIFFED = 200
 _MOST_RAW_FILES = 5
-_LONGEST_JOB_SPREAD_NS = 24 * 3600 * 10**9  # Between the files of one job's ranks.
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 _LIKELY_NAME = re.compile(r"\.(json|gz|zst|zip|pb)$", re.IGNORECASE)
 _CERTAIN_NAME = re.compile(r"\.pt\.trace\.json(\.gz|\.zst)?$")
@@ -40,45 +38,6 @@ _WINDOWS_ALONE = (
     "Each window file opens by its own path, but its figures then include spare and warm-up steps."
 )
 _STAMP = re.compile(r"\.(\d{13}|\d{16}|\d{19})\.pt\.trace\.json")
-
-
-@dataclass(frozen=True)
-class RecordingFiles:
-    """Where one recording lies: a trace file, a vendor's folder, or the manifest of a run."""
-
-    source: Source
-    facts: RunFacts | None = field(default=None, compare=False)
-    written_ns: int = 0
-    is_empty: bool = False
-    is_export: bool = False
-    parts: tuple[Source, ...] = field(default=(), compare=False)  # The files of a folder.
-    damage: str | None = None  # Why a run's manifest is of no use, worded to follow its path.
-    # Its number among a run's processes that train, if those are several and no ranks.
-    process: int | None = field(default=None, compare=False)
-    starters: tuple[RunFacts, ...] = field(default=(), compare=False)  # The run's other processes.
-
-    @property
-    def files(self) -> set[Path]:
-        return {each.file for each in self.parts or (self.source,)}
-
-    @property
-    def path(self) -> Path:
-        is_folder = (self.facts or self.damage) and self.source.member is None
-        return self.source.file.parent if is_folder else self.source.file
-
-    @property
-    def run(self) -> Source:
-        """Stands for the run that this is one process of, or else for this alone."""
-        folder = PurePosixPath(self.source.member) if self.source.member else self.source.file
-        folder = folder.parent
-        if not (self.facts and folder.name.startswith(PROCESS_PREFIX)):
-            return self.source
-        if self.source.member:
-            return Source(self.source.file, str(folder.parent / MANIFEST))
-        return Source(self.source.file.parents[1] / MANIFEST)
-
-    def __str__(self) -> str:
-        return str(self.source if self.source.member else self.path)
 
 
 def recordings_at(path: Path) -> list[RecordingFiles]:
@@ -107,77 +66,9 @@ def recordings_at(path: Path) -> list[RecordingFiles]:
     else:
         around = path.parent.iterdir() if path.name == MANIFEST else []
         return _runs([(Source(each), 0) for each in around])[0] or [RecordingFiles(Source(path))]
-    found = _those_that_train(found)
+    found = those_that_train(found)
     found.sort(key=lambda each: (each.written_ns, str(each)), reverse=True)
     return sorted(found, key=lambda each: (each.is_empty or bool(each.damage), each.is_export))
-
-
-def _those_that_train(recordings: list[RecordingFiles]) -> list[RecordingFiles]:
-    """Leaves out a run's other processes, such as the kernel and a launcher."""
-    runs: dict[Source, list[tuple[RecordingFiles, RunFacts]]] = defaultdict(list)
-    for each in sorted(recordings, key=lambda each: each.written_ns):
-        if each.facts:
-            runs[each.run].append((each, each.facts))
-    found = [each for each in recordings if not each.facts]
-    for processes in runs.values():
-        most = max(facts.weight for _, facts in processes)
-        is_a_job = any(facts.rank is not None and facts.weight == most for _, facts in processes)
-        kept = [
-            each
-            for each, facts in processes
-            if (facts.rank is not None if is_a_job else facts.weight == most)
-        ]
-        starters = tuple(facts for each, facts in processes if each not in kept)
-        found += (
-            replace(each, process=at if len(kept) > 1 and not is_a_job else None, starters=starters)
-            for at, each in enumerate(kept)
-        )
-    return found
-
-
-def ranks_of_newest_job(
-    recordings: list[RecordingFiles], search: bool
-) -> dict[int, RecordingFiles]:
-    """The newest recording of each rank, by rank.
-
-    If the newest recording has no rank, this is empty, unless it may `search` for an older job.
-    """
-    if not search and _place(recordings[0])[0] is None:
-        return {}
-    places = [(each, *_place(each)) for each in recordings]
-    ranked = [(each, rank, job) for each, rank, job in places if rank is not None]
-    if not ranked:
-        return {}
-    newest, _, job = ranked[0]
-    same_job = [
-        (each, rank)
-        for each, rank, its in ranked
-        if its == job and newest.written_ns - each.written_ns < _LONGEST_JOB_SPREAD_NS
-    ]
-    folder = newest.path.parent
-    near = [(each, rank) for each, rank in same_job if each.path.parent == folder]
-    if (count := len({rank for _, rank in near})) > 1:
-        # The other ranks may have been started on other machines, each with a folder of its own.
-        lacks_some = newest.facts and count < (newest.facts.world_size or 0)
-        since_ns = newest.written_ns - RANKS_START_WITHIN_S * 10**9
-        same_job = near + [
-            each for each in same_job if lacks_some and each[0].written_ns > since_ns
-        ]
-    return dict(sorted({rank: each for each, rank in reversed(same_job)}.items()))
-
-
-def _place(recording: RecordingFiles) -> tuple[int | None, object]:
-    if recording.process is not None:
-        return recording.process, recording.run
-    if facts := recording.facts:
-        return facts.rank, (facts.name, facts.world_size)
-    try:
-        place = ascend.place_in_job(recording.source)
-        if recording.parts or place[0] is not None:
-            return place
-        return kineto.place_in_job(recording.source)
-    except (Unreadable, OSError):
-        return None, None
 
 
 def _members(path: Path) -> list[tuple[Source, int]]:

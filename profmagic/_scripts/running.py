@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from profmagic._api.comparing import with_change_noted
+from profmagic._api.keeper import Destination
 from profmagic._api.recording import Recording
 from profmagic._capture.options import Options
 from profmagic._capture.process.bystanders import threads_at_work
@@ -19,6 +20,17 @@ from profmagic._scripts.members import Member, folder_of_this_rank
 from profmagic._scripts.script import Script, hide_our_frames
 from profmagic._trace.facts import Process
 from profmagic._trace.notes import Note
+
+
+class _ScriptHost(Host):
+    def __init__(self, options: Options, script: Script) -> None:
+        super().__init__(options, script.cell)
+        root, name = self._destination.root, options.name or script.name
+        process = Process(command_line(), script.path)
+        if folder := folder_of_this_rank(root, name):
+            self._destination = Destination(folder.parent, name, folder.name, process=process)
+        else:
+            self._destination = Destination(root, name, process=process)
 
 
 def prepare_as_a_member(words: list[str]) -> Callable[[], None]:
@@ -35,15 +47,7 @@ def prepare_with_summary(words: list[str], options: Options, is_quiet: bool) -> 
     except SyntaxError:
         hide_our_frames()
         raise
-    recording, process = Host(options, script.cell), os.getpid()
-    root, name = recording._destination.root, options.name or script.name
-    place = folder_of_this_rank(root, name)
-    recording._destination = recording._destination._replace(
-        root=place.parent if place else root,
-        name=name,
-        folder=place.name if place else None,
-        process=Process(command_line(), script.path),
-    )
+    recording, process = _ScriptHost(options, script), os.getpid()
     is_quiet |= os.environ.get("RANK", "0") != "0"
 
     def run() -> None:

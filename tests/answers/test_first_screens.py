@@ -17,7 +17,7 @@ SCREENS = sorted(Path(__file__).with_name("first_screens").glob("*/*.txt"))
 @pytest.mark.parametrize("screen", SCREENS, ids=lambda path: path.stem)
 def test_the_first_screen(screen):
     profile = profmagic.load(recording(screen.stem, screen.parent.name))
-    text = repr(profile).replace(str(RECORDINGS.resolve()), "…") + "\n"
+    text = repr(profile).replace(os.path.abspath(RECORDINGS), "…") + "\n"  # noqa: PTH100
     if os.environ.get("PROFMAGIC_TEST_REWRITE"):
         screen.write_text(text, encoding="utf-8")
     assert text == screen.read_text(encoding="utf-8")

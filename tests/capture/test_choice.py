@@ -1,8 +1,12 @@
 """Which back end records, when torch and Paddle share a kernel."""
 
 import pytest
+import torch
 from paddle_cells import PADDLE
 from support import Kernel, finding, ids, need_packages, numbers
+
+from profmagic._capture.source import usage
+from profmagic._capture.source.mentions import Mention
 
 pytestmark = pytest.mark.libraries
 
@@ -119,3 +123,9 @@ def test_the_doctor_tries_each_loaded_framework(both):
     reply = both.run("%profile_doctor")
     text = reply.stdout + str(reply.displays)
     assert "works with paddle" in text and "works with torch" in text and "FAIL" not in text
+
+
+def test_a_large_object_does_not_hide_the_names_after_it():
+    large = {n: {m: [n, m] for m in range(99)} for n in range(99)}
+    found = [Mention("large", False), Mention("model", False)]
+    assert usage.score(found, {"large": large, "model": torch.nn.ReLU()})["torch"] > 0

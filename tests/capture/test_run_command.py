@@ -178,6 +178,22 @@ def test_ranks_that_were_started_apart_are_one_run(tmp_path):
     assert "train.py" in finding(profile.summary(), "straggler")
 
 
+@pytest.mark.slow
+def test_launchers_on_several_machines_share_a_run(tmp_path):
+    write(tmp_path, train=TRAIN)
+    shared = loopback()
+    launch = [sys.executable, *RUN, "--quiet", "-m", "torch.distributed.run", "--nnodes=2"]
+    launch += ["--master-addr=127.0.0.1", f"--master-port={shared['MASTER_PORT']}"]
+    nodes = [
+        subprocess.Popen(
+            [*launch, f"--node-rank={n}", "train.py"], cwd=tmp_path, env=os.environ | shared
+        )
+        for n in range(2)
+    ]
+    assert [each.wait(150) for each in nodes] == [0, 0]
+    assert list(profmagic.ranks(only_run(tmp_path).path)["rank"]) == [0, 1]
+
+
 JOINING = "import ctypes, time, torch, torch.distributed as dist\ndist.init_process_group('gloo')\n"
 
 

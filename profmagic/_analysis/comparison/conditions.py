@@ -45,7 +45,7 @@ def _conditions(seen: Digest) -> dict[str, str]:
         found["Schedules"] = " ".join(
             f"--{word.replace('_', '-')} {run.options.get(word)}"
             for word in ("skip_first", "wait", "warmup", "active", "repeat")
-        ) + " --stop" * bool(run.options.get("stop"))
+        ) + (" --stop" if run.options.get("stop") else "")
     named = zip(_COSTLY_OPTIONS, switches, strict=True)
     found["Options"] = " ".join(f"--{name}" if is_on else f"--no-{name}" for name, is_on in named)
     return found | {"Spans": "steps" if seen.is_stepped else "a whole recording"}

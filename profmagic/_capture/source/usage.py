@@ -39,7 +39,9 @@ _DATA_ONLY = (
     "paddle.vision.transforms",
 )
 # The code of these calls no framework, so there is no need to look through it.
-_PLAIN_LIBRARIES = sys.stdlib_module_names | {"IPython", "matplotlib", "numpy", "pandas", "tqdm"}
+_PLAIN_LIBRARIES = sys.stdlib_module_names | {
+    *("IPython", "matplotlib", "numpy", "pandas", "profmagic", "tqdm")
+}
 _SETS_UP = re.compile(r"seed|\.set_|\.config\b|__version__|is_available")
 _WEIGHT, _WEIGHT_OF_DATA = 100, 1
 _DEEPEST = 3
@@ -52,6 +54,7 @@ def score(
     """How often some code mentions each framework, directly or through its variables."""
     looker, uses = _Looker(), Counter[str]()
     for mention in (each for each in found if has_run or not each.is_set_before):
+        looker.objects_left = _MOST_OBJECTS  # One large library must not hide the other names.
         # A model or a compiled function says more than a tensor does.
         is_called = not mention.is_imported and callable(variables.get(mention.name))
         for module in looker.modules_meant(mention, variables, _DEEPEST):
@@ -82,6 +85,7 @@ def _is_plain(module: object) -> bool:
 class _Looker:
     def __init__(self) -> None:
         self._found: dict[int, frozenset[str]] = {}
+        self.objects_left = _MOST_OBJECTS
 
     def modules_meant(
         self, mention: Mention, variables: Mapping[str, object], depth: int
@@ -93,7 +97,8 @@ class _Looker:
         return frozenset(filter(_is_known, [module + mention.attributes]))
 
     def modules_behind(self, value: object, depth: int) -> frozenset[str]:
-        if id(value) not in self._found and len(self._found) < _MOST_OBJECTS:
+        if id(value) not in self._found and self.objects_left:
+            self.objects_left -= 1
             self._found[id(value)] = frozenset()  # Values can refer to themselves.
             homes = _homes(value)
             own = next(filter(_is_known, homes), None)
