@@ -61,7 +61,7 @@ def ranks_of_newest_job(
     ]
     folder = newest.path.parent
     near = [(each, rank) for each, rank in same_job if each.path.parent == folder]
-    if (count := len({rank for _, rank in near})) > 1:
+    if newest.process is None and (count := len({rank for _, rank in near})) > 1:
         # The other ranks may have been started on other machines, each with a folder of its own.
         lacks_some = newest.facts and count < (newest.facts.world_size or 0)
         since_ns = newest.written_ns - RANKS_START_WITHIN_S * 10**9

@@ -123,6 +123,7 @@ class UsersFiles(dict[str, bool]):
     def __missing__(self, filename: str) -> bool:
         is_users = bool(_OF_A_CELL.search(filename)) or (
             filename.endswith(".py")
+            and not filename.startswith("<")  # Generated, and no file.
             and not _OF_A_LIBRARY.search(filename)
             and not filename.startswith((OUR_FOLDER, _PYTHONS_FOLDER))
         )

@@ -37,6 +37,8 @@ _EVENT_HEAD = re.compile(rb'"cat": "(cpu_op|user_annotation)",.*?"tid": (\d+)', 
 
 
 class KinetoProfiler(TorchProfiler):
+    _was_abandoned = False  # In this process, which was forked while its parent was recording.
+
     def __init__(self, options: Options, calls: TorchCalls, devices: TorchDevices) -> None:
         super().__init__(options)
         self._calls, self._devices = calls, devices
@@ -75,8 +77,16 @@ class KinetoProfiler(TorchProfiler):
                 profile_memory=self._options.memory,
                 with_stack=self._options.stack,
             )
+            if KinetoProfiler._was_abandoned:
+                # Kineto first cancels the parent's recording, and fails if the thread has none.
+                _NATIVE._enable_profiler(profile.config(), {torch.profiler.ProfilerActivity.CPU})
+                KinetoProfiler._was_abandoned = False
             profile.__enter__()
         return profile
+
+    def abandon(self) -> None:
+        super().abandon()
+        KinetoProfiler._was_abandoned = True
 
     def _note_tensors(self, in_use: list[Any]) -> None:
         """A model that is local to a function may be gone by the time that recording stops."""
