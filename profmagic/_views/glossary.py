@@ -129,7 +129,7 @@ COLUMNS = {
         gives_way=1,
     ),
     "module": Column("Module", "name", "A module's name in its parent, and its class."),
-    "path": Column("Path", "name", "The module's attribute path.", gives_way=_DETAIL),
+    "path": Column("Path", "word", "The module's attribute path.", gives_way=_DETAIL),
     "type": Column("Class", "name", "The module's class.", gives_way=_DETAIL),
     "module_calls": Column("Calls", "count", "Forward calls in the recorded steps."),
     "both_us": Column("Total", "time", "The CPU's time in its forward and backward passes."),
