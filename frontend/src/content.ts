@@ -58,6 +58,8 @@ export interface TableColumn {
   sums: SumName | null;
   /** In a narrow table the highest go first. With 0 it always shows, and with DETAIL never. */
   gives_way: number;
+  /** 0 for what is usual for its format. */
+  least_px: number;
   values: Column;
 }
 

@@ -13,6 +13,7 @@ class Column(NamedTuple):
     # Where a table is too narrow, the columns with the highest number give way first. They are
     # then shown below it, for the chosen row.
     gives_way: int = 0
+    least_px: int = 0  # If it needs more than is usual for its format.
 
 
 _DETAIL = 9  # Never a column on the screen.
@@ -24,6 +25,10 @@ COLUMNS = {
         "name",
         "An operator with these inputs. It opens into its kernels: the functions that ran on the "
         "device. Hover for a full name.",
+        least_px=255,
+    ),
+    "kernel_shapes": Column(
+        "Input shapes", "shapes", "The sizes of the operator's tensor inputs.", least_px=255
     ),
     "kind": Column("Kind", "word", "The kind of work, such as a matrix product.", gives_way=3),
     "operator": Column("Launched by", "name", "The operator that launched it.", gives_way=_DETAIL),

@@ -67,6 +67,7 @@ def kernels(report: Report, most_rows: int) -> TreeTable:
     if len({*table["shapes_from"], "operator"} - {None}) > 1:
         keys_shown.append("shapes_from")
     titles = {"name": "kernel", "total_us": "kernel_us", "calls": "kernel_calls"}
+    titles["shapes"] = "kernel_shapes"
     return TreeTable(
         "kernels",
         {key: titles.get(key, key) for key in keys_shown},

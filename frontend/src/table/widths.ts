@@ -13,17 +13,13 @@ const WIDTHS: Record<Format, [leastPx: number, share: number]> = {
   percent: [96, 0],
 };
 const FIRST: [number, number] = [160, 2];
-// Names and shapes are what the table of kernels is read for.
-const OF_KERNELS: [number, number] = [255, 1];
 
-function widthOf(column: TableColumn, index: number, all: TableColumn[]): [number, number] {
-  const isOfKernels = all.some(({ title }) => title === "Kernels");
-  if (isOfKernels && (!index || column.format === "shapes")) return OF_KERNELS;
-  return index ? WIDTHS[column.format] : FIRST;
+function widthOf({ least_px, format }: TableColumn, index: number): [number, number] {
+  return least_px ? [least_px, 1] : index ? WIDTHS[format] : FIRST;
 }
 
 export const leastPx = (columns: TableColumn[]) =>
-  columns.reduce((sum, column, index) => sum + widthOf(column, index, columns)[0], 0);
+  columns.reduce((sum, column, index) => sum + widthOf(column, index)[0], 0);
 
 /** The column that the table is sorted by stays. */
 export function fitting(all: TableColumn[], sortedBy: TableColumn, px: number): TableColumn[] {
