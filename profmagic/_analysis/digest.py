@@ -29,6 +29,7 @@ from profmagic._trace.editing import cut_to
 from profmagic._trace.extents import untimed_steps
 from profmagic._trace.holdings import holdings
 from profmagic._trace.model import Holdings, Ints, Trace
+from profmagic._trace.nesting import outermost
 
 
 class Digest:
@@ -85,6 +86,11 @@ class Digest:
     @cached_property
     def costs(self) -> operators.Costs:
         return operators.costs(self.trace)
+
+    @cached_property
+    def outermost_operator(self) -> Ints:
+        """For each slice: the operator around it that the program itself called, or NONE."""
+        return outermost(self.trace.slices.parent, operators.counted_operators(self.trace))
 
     @cached_property
     def operators(self) -> Table:

@@ -17,8 +17,8 @@ import numpy as np
 from profmagic._analysis.tables import Groups, Table
 from profmagic._trace.interning import follow
 from profmagic._trace.meanings import Meaning, WorkKind
-from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Slices, Trace
-from profmagic._trace.nesting import nearest
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace
+from profmagic._trace.nesting import nearest, nearest_of
 
 _Shapes = list[list[int]]
 _Cost = tuple[int, int]  # Operations and elements.
@@ -127,7 +127,8 @@ def of_operators(trace: Trace, among: Mask) -> Work:
     has_formula |= ~np.isnan(_stated(trace)[slices.inputs, 0])
     has_formula &= among & (slices.inputs != NONE)
     # A batched product may be carried out as plain ones, which must not count again.
-    outer = follow(nearest(slices.parent, has_formula), slices.parent)
+    outer = np.full(len(slices), NONE)
+    outer[has_formula] = nearest_of(slices.parent, has_formula, slices.parent[has_formula])
     is_repeat = has_formula & (follow(slices.name, outer) == slices.name)
     has_formula &= outer == NONE
     rows = np.flatnonzero(has_formula)
@@ -144,11 +145,6 @@ def _ran_out_of_memory(trace: Trace, rows: Ints) -> Ints:
     refused_ns = np.sort([each.time_ns for each in trace.refusals])
     spans_ns = trace.slices.start_ns[rows], trace.slices.end_ns[rows]
     return rows[np.searchsorted(refused_ns, spans_ns[0]) < np.searchsorted(refused_ns, spans_ns[1])]
-
-
-def nearest_with(slices: Slices, flops: Floats) -> Ints:
-    """For each slice: itself or the operator around it that has a figure, or NONE."""
-    return nearest(slices.parent, flops > 0)
 
 
 def stated_by_kernels(trace: Trace) -> Floats:
@@ -174,7 +170,7 @@ def of_kernels(trace: Trace, operators: Mask) -> Work:
     """An operator's figures go to its kernel, or to the one that takes most of its device time."""
     slices, of_operator = trace.slices, of_operators(trace, operators)
     kernels = np.flatnonzero((slices.kind == Kind.KERNEL) & ~slices.flagged(Flag.GRAPH))
-    owner = follow(nearest(slices.parent, ~np.isnan(of_operator.flops)), slices.operator[kernels])
+    owner = nearest_of(slices.parent, ~np.isnan(of_operator.flops), slices.operator[kernels])
     kernels, owner = kernels[owner != NONE], owner[owner != NONE]
     duration_ns = slices.duration_ns[kernels]
     groups = Groups.by(owner)

@@ -10,6 +10,7 @@ from profmagic._analysis.tables import Groups, Table, largest_first, texts
 from profmagic._trace.interning import follow
 from profmagic._trace.meanings import Category
 from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace
+from profmagic._trace.nesting import nearest_of
 
 NAMES = [each.name.lower() for each in Category]
 ARITHMETIC = (Category.MATMUL, Category.CONVOLUTION, Category.ATTENTION, Category.RECURRENT)
@@ -51,7 +52,7 @@ def _flops_behind(trace: Trace, rows: Ints, category: Ints) -> tuple[Floats, Mas
     of_operator = flops.of_operators(trace, counted_operators(trace)).flops
     is_kernel = slices.kind[rows] == Kind.KERNEL
     inner = np.where(is_kernel, slices.operator[rows], rows)
-    call = follow(flops.nearest_with(slices, of_operator), inner)
+    call = nearest_of(slices.parent, of_operator > 0, inner)
     call[slices.flagged(Flag.GRAPH)[rows] | ~np.isin(category, ARITHMETIC)] = NONE
     found = np.full(len(rows), np.nan)
     firsts = Groups.by(call).first

@@ -24,7 +24,7 @@ class Groups:
 
     @classmethod
     def by(cls, *keys: Ints | Mask) -> Groups:
-        order = np.lexsort(keys[::-1])
+        order = np.lexsort([_narrowed(key) for key in reversed(keys)])
         opens = np.zeros(len(order), bool)
         opens[:1] = True
         for key in keys:
@@ -45,6 +45,11 @@ class Groups:
 
     def mean_of_known(self, values: Floats) -> Floats:
         return self.sum_of_known(values) / np.maximum(self.sum(~np.isnan(values)), 1)
+
+
+def _narrowed(key: Ints | Mask) -> Ints | Mask:
+    """NumPy sorts 16 bits several times as fast as 32."""
+    return key.astype(np.int16) if np.abs(key).max(initial=0) < 2**15 else key
 
 
 def texts(values: Sequence[object], index: Ints) -> NDArray[Any]:

@@ -15,7 +15,6 @@ from profmagic._errors import ProfileError
 from profmagic._readers.jobs import ranks_of_newest_job
 from profmagic._store import roots
 from profmagic._store.folders import stored_runs
-from profmagic._views import run_list
 from profmagic._views.status import StatusLine
 
 if TYPE_CHECKING:
@@ -62,10 +61,14 @@ def runs(dir: str | os.PathLike[str] | None = None) -> pd.DataFrame:
     """The stored runs, newest first: those in `dir`, or in every folder used from here."""
     import pandas as pd
 
+    from profmagic._views import run_list
+
     return pd.DataFrame(_run_rows(dir), columns=run_list.COLUMNS)
 
 
 def runs_as_text(dir: str | None) -> str:
+    from profmagic._views import run_list
+
     if rows := _run_rows(dir):
         return run_list.as_text(rows)
     root = roots.default_root() if dir is None else roots.absolute(dir)
@@ -73,6 +76,8 @@ def runs_as_text(dir: str | None) -> str:
 
 
 def _run_rows(dir: str | os.PathLike[str] | None = None) -> list[dict[str, Any]]:
+    from profmagic._views import run_list
+
     places = roots.known_roots() if dir is None else [roots.absolute(dir)]
     return [run_list.row(*each) for each in stored_runs(places)]
 

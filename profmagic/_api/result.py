@@ -15,7 +15,6 @@ from profmagic._analysis.tables import Table
 from profmagic._errors import ProfileError
 from profmagic._store import roots
 from profmagic._trace.facts import Finding
-from profmagic._views import text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -156,6 +155,8 @@ class Profile:
         return exports.export(self._report, roots.absolute(path), overwrite)
 
     def __repr__(self) -> str:
+        from profmagic._views import text
+
         return text.profile_text(self._report)
 
     def _repr_html_(self) -> str:

@@ -39,4 +39,4 @@ def lookup(keys: Ints, wanted: Ints) -> Ints:
 
 def follow(table: Ints, index: Ints) -> Ints:
     """`table[index]`, where an index of -1 gives -1."""
-    return np.append(table, table.dtype.type(-1))[index]
+    return np.append(table, table.dtype.type(-1)).take(index)

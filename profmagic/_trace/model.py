@@ -238,9 +238,10 @@ class Slices(Columns):
         return found | self.of_kind(Kind.OPERATOR)
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        wanted = np.zeros(len(Kind), bool)
-        wanted[list(kinds)] = True
-        return wanted.take(self.kind)
+        found = np.zeros(len(self.kind), bool)
+        for kind in kinds:
+            found |= self.kind == int(kind)  # NumPy would widen the column for an enum.
+        return found
 
     def flagged(self, flag: Flag) -> Mask:
         return (self.flags & int(flag)).astype(bool)
@@ -368,8 +369,16 @@ class Trace:
 
     def meaning_is(self, test: Callable[[Meaning], bool]) -> Mask:
         """For each slice."""
-        by_name = np.array([test(self.meaning(name)) for name in self.names], bool)
-        return by_name.take(self.slices.name)
+        distinct, of_slice = self._distinct_meanings
+        fits = np.array([test(each) for each in distinct], bool)
+        return fits.take(of_slice) if fits.any() else np.zeros(len(of_slice), bool)
+
+    @cached_property
+    def _distinct_meanings(self) -> tuple[list[Meaning], Ints]:
+        """And each slice's place among them."""
+        places: dict[Meaning, int] = {}
+        of_name = [places.setdefault(self.meaning(name), len(places)) for name in self.names]
+        return list(places), np.array(of_name, np.intp).take(self.slices.name)
 
     def doing(self, *kinds: WorkKind) -> Mask:
         return self.meaning_is(lambda meaning: meaning.work in kinds)
@@ -397,10 +406,14 @@ class Trace:
 
     def step_rows(self, rows: Ints | slice = slice(None)) -> Ints:
         """These slices' rows in `steps`. Device work belongs to the step that launched it."""
-        slices = self.slices
-        by_start = self.steps.at(slices.start_ns[rows])
+        return self._step_of_slice[rows]
+
+    @cached_property
+    def _step_of_slice(self) -> Ints:
+        slices, step = self.slices, self.steps.at(self.slices.start_ns)
         cause = np.where(slices.launch == NONE, slices.operator, slices.launch)
-        if np.all(cause == NONE):  # The format does not say what launched what.
-            return by_start
-        by_cause = np.where(cause[rows] == NONE, NONE, self.steps.at(slices.start_ns[cause[rows]]))
-        return np.where(slices.of_kind(*ON_DEVICE)[rows], by_cause, by_start)
+        if np.any(cause != NONE):  # Else the format does not say what launched what.
+            work = np.flatnonzero(slices.of_kind(*ON_DEVICE))
+            step[work] = np.where(cause[work] == NONE, NONE, step[cause[work]])
+        step.flags.writeable = False
+        return step

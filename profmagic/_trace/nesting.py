@@ -36,16 +36,16 @@ def parents(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
 
 def _previous_reaching(lane: Ints, reach: Ints, needed: Ints) -> Ints:
     """For each row, the nearest earlier row of its lane with `reach` of at least `needed`."""
-    found = np.arange(-1, len(lane) - 1, dtype=np.int32)
+    found = np.arange(-1, len(lane) - 1)
     found[1:][lane[1:] != lane[:-1]] = NONE
-    searching = np.flatnonzero(found != NONE)
+    reach = np.append(reach, np.iinfo(np.int64).max)  # So that a search ends at NONE.
+    searching = np.flatnonzero(reach.take(found) < needed)
     # Jumping to the candidate's own candidate skips only rows that end sooner still, and
     # doubles the stride each round.
     while len(searching):
-        searching = searching[reach[found[searching]] < needed[searching]]
-        found[searching] = found[found[searching]]
-        searching = searching[found[searching] != NONE]
-    return found
+        found[searching] = further = found.take(found.take(searching))
+        searching = searching.compress(reach.take(further) < needed.take(searching))
+    return found.astype(np.int32)
 
 
 def enclosing(slices: Slices, among: Mask, lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
@@ -87,6 +87,25 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
     while not np.array_equal(further := found.take(found), found):
         found = further
     return found[:-1].astype(np.int32)
+
+
+def nearest_of(parent: Ints, wanted: Mask, rows: Ints) -> Ints:
+    """`nearest`, for a few rows. They may be NONE."""
+    found, goes_on = rows.copy(), np.append(~wanted, False)
+    searching = np.flatnonzero(goes_on.take(found))
+    while len(searching):
+        found[searching] = further = parent.take(found.take(searching))
+        searching = searching.compress(goes_on.take(further))
+    return found
+
+
+def outermost(parent: Ints, wanted: Mask) -> Ints:
+    """The outermost wanted row around each row, itself included, or NONE."""
+    inner = nearest(parent, wanted)
+    is_outermost = wanted & (follow(inner, parent) == NONE)
+    # A row's descendants follow it directly.
+    latest = np.maximum.accumulate(np.where(is_outermost, np.arange(len(parent)), NONE))
+    return np.where(inner == NONE, NONE, latest)
 
 
 def subtree_sums(parent: Ints, values: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Trace
-from profmagic._trace.nesting import enclosing, nearest
+from profmagic._trace.nesting import enclosing, nearest, nearest_of
 
 _CLOCK_ERROR_NS = 10_000
 
@@ -68,7 +68,7 @@ def module_of(trace: Trace, rows: Ints) -> Ints:
 def forward_of(trace: Trace, rows: Ints) -> Ints:
     """For host slices: the forward operator whose gradient they help to compute, or NONE."""
     slices = trace.slices
-    return follow(slices.forward, follow(nearest(slices.parent, backward_nodes(trace)), rows))
+    return follow(slices.forward, nearest_of(slices.parent, backward_nodes(trace), rows))
 
 
 def backward_nodes(trace: Trace) -> Mask:

@@ -20,11 +20,10 @@ from profmagic._analysis.findings.evidence import (
 from profmagic._analysis.replay import Change, waiting_calls
 from profmagic._analysis.tables import Groups
 from profmagic._trace.extents import extents_ns
-from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Category, WorkKind
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind
-from profmagic._trace.nesting import nearest, subtree_sums
+from profmagic._trace.nesting import nearest_of, subtree_sums
 from profmagic._trace.notes import Note
 from profmagic._trace.passes import backward_passes
 
@@ -62,7 +61,9 @@ def _first_calls(seen: Digest) -> Ints:
     busy_ns = _busy(seen).within(slices.start_ns[found], slices.end_ns[found])
     found[found] = busy_ns < slices.duration_ns[found] / 2
     # A convolution waits for the device only to time its candidates.
-    searching = nearest(slices.parent, trace.doing(WorkKind.CONVOLUTION))[waits & is_call]
+    searching = nearest_of(
+        slices.parent, trace.doing(WorkKind.CONVOLUTION), np.flatnonzero(waits & is_call)
+    )
     found[searching[searching != NONE]] = True
     return in_steps(seen, np.flatnonzero(found & ~slices.flagged(Flag.COMPILING)))
 
@@ -172,7 +173,7 @@ def per_tensor_optimizer(seen: Digest) -> Note | None:
     caller = slices.operator[kernels]
     flags = np.append(slices.flags, 0)[caller]
     is_its = flags & (Flag.OPTIMIZER | Flag.BACKWARD | Flag.BUILDS_GRAPH) == Flag.OPTIMIZER
-    is_its &= follow(nearest(slices.parent, trace.doing(WorkKind.MANY_TENSORS)), caller) == NONE
+    is_its &= nearest_of(slices.parent, trace.doing(WorkKind.MANY_TENSORS), caller) == NONE
     is_its &= (
         ~np.isin(seen.category[kernels], kinds.ARITHMETIC) & ~slices.flagged(Flag.GRAPH)[kernels]
     )

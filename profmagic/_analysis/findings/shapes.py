@@ -26,7 +26,7 @@ from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Flag, Ints, Kind, Trace
-from profmagic._trace.nesting import nearest
+from profmagic._trace.nesting import nearest_of
 from profmagic._trace.notes import Note
 
 _LEAST_FLOAT32_SHARE = 0.2
@@ -46,7 +46,7 @@ def _kernels_by_product(seen: Digest) -> tuple[Ints, Ints]:
     is_product = trace.meaning_is(
         lambda meaning: meaning.first_operand is not None or meaning.work == WorkKind.CONVOLUTION
     )
-    product = follow(nearest(slices.parent, is_product), slices.operator[kernels])
+    product = nearest_of(slices.parent, is_product, slices.operator[kernels])
     return kernels, np.where(slices.flagged(Flag.GRAPH)[kernels], NONE, product)
 
 

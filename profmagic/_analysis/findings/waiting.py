@@ -20,8 +20,7 @@ from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
-from profmagic._trace.model import NONE, Flag, Ints, Kind, Mask, Trace
-from profmagic._trace.nesting import nearest
+from profmagic._trace.model import NONE, Flag, Ints, Kind, Mask
 from profmagic._trace.notes import Note
 
 _LEAST_SHARE = 0.02
@@ -62,7 +61,7 @@ def host_sync(seen: Digest) -> Note | None:
     saving = savings.saved(seen, most_us, Change(unawaited=waits))
     if saving.fraction < _LEAST_SYNC_SHARE:
         return None
-    operators = _outermost_operators(trace)[waits]
+    operators = seen.outermost_operator[waits]
     causes = np.unique(np.where(operators == NONE, waits, operators))
     return Note(
         "host-sync",
@@ -87,19 +86,12 @@ def _syncs(seen: Digest) -> tuple[Ints, float]:
     waiting[reads[reads != NONE]] = True
     waits = in_steps(seen, np.flatnonzero(waiting & ~slices.flagged(Flag.COMPILING)))
     # A profiler waits for the device as it stops, outside any operator.
-    is_bare = _outermost_operators(trace)[waits] == NONE
+    is_bare = seen.outermost_operator[waits] == NONE
     if is_bare.sum() <= 2:
         waits = waits[~is_bare]
     # Not waiting gains neither more than the wait, nor more than the device then idles.
     blocked_us = Intervals.of(slices, waits).total_ns / 1000
     return waits, min(float(seen.breakdown["host_wait_us"].sum()), blocked_us)
-
-
-def _outermost_operators(trace: Trace) -> Ints:
-    slices = trace.slices
-    is_operator = slices.of_kind(Kind.OPERATOR) & ~slices.flagged(Flag.FRAMING)
-    inside_one = follow(nearest(slices.parent, is_operator), slices.parent) != NONE
-    return nearest(slices.parent, is_operator & ~inside_one)
 
 
 def _scalar_reads(seen: Digest) -> Note | None:
@@ -137,7 +129,7 @@ def pageable_copy(seen: Digest) -> Note | None:
     exposed_us = ((computing | Intervals.of(slices, copies)).total_ns - computing.total_ns) / 1000
     if scale.share(exposed_us) < _LEAST_SHARE:
         return None
-    sizes, outermost = slices.size_bytes[copies], _outermost_operators(trace)
+    sizes, outermost = slices.size_bytes[copies], seen.outermost_operator
     # From pinned memory they need no wait, and can run beside the step before.
     calls = slices.launch[copies]
     is_theirs = np.isin(outermost, np.setdiff1d(follow(outermost, calls), NONE))

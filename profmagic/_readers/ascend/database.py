@@ -22,35 +22,23 @@ from profmagic._readers.ascend.contents import (
 )
 from profmagic._readers.ascend.files import on_disk
 from profmagic._readers.ascend.side_tables import TORCH_ALLOCATOR, WHOLE_PROCESS
+from profmagic._readers.ascend.signatures import OWN_TABLES, SQLITE
 from profmagic._readers.limits import Unreadable
-from profmagic._readers.unpack import START_BYTES, Source, Start
+from profmagic._readers.unpack import Source, Start
 from profmagic._trace import wording
 from profmagic._trace.model import NONE, Kind
 
-_MAGIC = b"SQLite format 3\0"
-_INTERIOR_PAGE = b"\x05"
-_OWN_TABLES = ("COMPUTE_TASK_INFO", "PYTORCH_API", "CANN_API", "STRING_IDS")
 _TORCH_KINDS = {50001: Kind.OPERATOR, 50002: Kind.RUNTIME, 50003: Kind.PYTHON}
 # As the timeline spells them.
 _API_LEVELS = {5000: "Runtime@", 5500: "HCCL@", 10000: "Node@", 15000: "Model@", 20000: "AscendCL@"}
 
 
-def claims(start: bytes) -> bool:
-    if not start.startswith(_MAGIC):
-        return False
-    # The list of tables moves from the first page to the end of the file when it outgrows it.
-    is_out_of_sight = len(start) == START_BYTES and start[100:101] == _INTERIOR_PAGE
-    return any(name.encode() in start for name in _OWN_TABLES) or (
-        is_out_of_sight and b"CREATE TABLE" not in start[4096:]
-    )
-
-
 def read(source: Source) -> Contents:
     start = Start(source).data
-    if not start.startswith(_MAGIC):
+    if not start.startswith(SQLITE):
         cause = "is no SQLite database" if start else "is empty"
         raise Unreadable(f"{cause}: the export failed or has not finished. Export it again.")
-    with on_disk(source, _MAGIC) as path:
+    with on_disk(source, SQLITE) as path:
         try:
             # Without `immutable`, SQLite may leave journal files beside the database.
             address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
@@ -73,7 +61,7 @@ class _Database:
         self._lost = 0
 
     def contents(self, source: Source) -> Contents:
-        if self._tables.isdisjoint(_OWN_TABLES):
+        if self._tables.isdisjoint(OWN_TABLES):
             raise Unreadable(lookalikes.describe(source))
         if not self._strings:
             raise Unreadable("has lost STRING_IDS, the table of all its names. Export it again.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._readers.draft import Table
-from profmagic._trace.interning import Interner
+from profmagic._trace.interning import Interner, lookup
 from profmagic._trace.model import NONE, Kind, Slices
 
 _PREFIX = "nn.Module: "
@@ -26,13 +26,17 @@ def add_module_spans(spans: Table, names: list[str]) -> bool:
 
 def name_by_callers(slices: Slices, names: list[str]) -> None:
     """Torch knows only a class and a number, so the path is one of callers: `Net_0.Linear_2`."""
-    added, paths = Interner[str](), dict[int, list[str]]()
     rows = np.flatnonzero(slices.kind == Kind.MODULE)
-    columns = (rows, slices.parent[rows], slices.name[rows])
-    for row, parent, name in zip(*(each.tolist() for each in columns), strict=True):
-        own = names[name].removeprefix(_PREFIX)
-        outer = [] if parent == NONE else paths[parent]
-        paths[row] = outer if outer[-1:] == [own] else [*outer[:_DEEPEST_PATH], own]
-        slices.name[row] = len(names) + added[".".join(paths[row])]
-        slices.operation[row] = len(names) + added[own.rpartition("_")[0] or own]
+    parents = lookup(rows, slices.parent[rows])
+    chains, chain_of_row = Interner[tuple[int, int]](), list[int]()
+    for parent, name in zip(parents.tolist(), slices.name[rows].tolist(), strict=True):
+        chain_of_row.append(chains[NONE if parent == NONE else chain_of_row[parent], name])
+    paths: list[list[str]] = []
+    for caller, name in chains:
+        own, outer = names[name].removeprefix(_PREFIX), [] if caller == NONE else paths[caller]
+        paths.append(outer if outer[-1:] == [own] else [*outer[:_DEEPEST_PATH], own])
+    added = Interner[str]()
+    classes = (path[-1].rpartition("_")[0] or path[-1] for path in paths)
+    slices.name[rows] = len(names) + added.column(map(".".join, paths))[chain_of_row]
+    slices.operation[rows] = len(names) + added.column(classes)[chain_of_row]
     names += added

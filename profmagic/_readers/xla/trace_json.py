@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import defaultdict
 from typing import Annotated, Any
@@ -14,8 +13,6 @@ from profmagic._readers.typed_events import decoder
 from profmagic._readers.unpack import Progress, Source, Text
 from profmagic._readers.xla.planes import HOST_PLANE, USED_STATS, Event, Line, Plane, Space
 
-_START = re.compile(rb'"highres-ticks"\s*:|"name"\s*:\s*"/(host:CPU|device:[GT]PU:\d+)"')
-_SNIFFED_BYTES = 1 << 16
 _NO_STATS: dict[str, Any] = {}
 
 
@@ -30,10 +27,6 @@ class _Entry(Struct, gc=False):
 
 
 _decode = decoder(_Entry)
-
-
-def claims(start: bytes) -> bool:
-    return _START.search(start, 0, _SNIFFED_BYTES) is not None
 
 
 def read(source: Source, progress: Progress | None) -> Space:

@@ -15,21 +15,12 @@ from profmagic._readers.xla.schema import Malformed, parsed
 from profmagic._trace.facts import MARK_PREFIX
 from profmagic._trace.model import Trace
 
-# There are no magic bytes, but a file begins with a plane: its length, perhaps its id, its name.
-_START = re.compile(
-    rb"\n[\x80-\xff]{0,4}[\x01-\x7f](\x08[\x80-\xff]{0,9}[\x00-\x7f])?\x12[\x01-\x7f]"
-    rb"(/host:|/device:|Task Environment|#Chip|Host |TFStreamz)"
-)
 _MOST_BYTES = 2**31 - 1  # Protobuf's own limit.
 _SINCE_THE_EPOCH_NS = 10**18  # TensorFlow's lines start at such times; JAX's count from 0.
 _HOST_NAME = re.compile(r"host_?name", re.IGNORECASE)
 _STEP_RANGE = b"step"
 
 _Types = dict[int, tuple[str, planes.Stats]]
-
-
-def claims(start: bytes) -> bool:
-    return _START.match(start) is not None
 
 
 def read(source: Source, progress: Progress | None) -> Space:

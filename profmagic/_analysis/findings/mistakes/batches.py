@@ -95,7 +95,7 @@ def _small_batch_size(seen: Digest, products: Ints) -> int | None:
     """None if the batch is not small, or if a larger one would not be cheaper for each sample."""
     trace = seen.trace
     # As the program passed them, since a layer flattens its input before it multiplies.
-    layers = operators.outermost(trace)[products]
+    layers = seen.outermost_operator[products]
     sizes = operators.from_shapes(trace, layers, lambda _, shapes: [*shapes[0][:-1], 1][0])
     if not len(sizes) or operators.from_shapes(trace, products, _has_one_query).any():
         return None

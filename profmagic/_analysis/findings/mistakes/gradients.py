@@ -35,11 +35,11 @@ def _never_computed(seen: Digest) -> Note | None:
         return None
     called, is_linked = operators.called_by_the_program(seen), slices.forward != NONE
     backward = called[slices.flagged(Flag.BACKWARD)[called]]
-    linked = operators.around(trace, np.flatnonzero(is_linked))[backward].sum()
+    linked = operators.around(seen, np.flatnonzero(is_linked))[backward].sum()
     if linked < _LEAST_LINKED_SHARE * len(backward):
         return None
-    is_unused = operators.around(trace, np.flatnonzero(builds))
-    is_unused &= ~operators.around(trace, slices.forward[is_linked])
+    is_unused = operators.around(seen, np.flatnonzero(builds))
+    is_unused &= ~operators.around(seen, slices.forward[is_linked])
     unused = called[is_unused[called]]
     step = seen.step_of_slice[unused]
     spent_ns, all_ns = (operators.cost_ns(seen, each).sum() for each in (unused, called))
@@ -54,7 +54,7 @@ def _never_computed(seen: Digest) -> Note | None:
         not seen.cell or code.mentions(seen, code.DIFFERENTIATES) or len(backward)
     ):
         return None
-    nodes = int(np.count_nonzero(builds & np.append(is_unused, False)[operators.outermost(trace)]))
+    nodes = int(np.count_nonzero(builds & np.append(is_unused, False)[seen.outermost_operator]))
     if scale.count(nodes) < _LEAST_NODES and (held_bytes or 0) < _LEAST_HELD_BYTES:
         return None
     saving_ns = min(nodes * _NODE_NS, slices.duration_ns[unused].sum())

@@ -11,14 +11,12 @@ import numpy as np
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.evidence import Share, in_steps
-from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
-from profmagic._trace.interning import follow
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Meaning
 from profmagic._trace.model import NONE, Flag, Floats, Ints, Mask, Trace
-from profmagic._trace.nesting import nearest
+from profmagic._trace.nesting import nearest_of
 
 Shapes = list[list[int]]
 
@@ -26,15 +24,9 @@ Shapes = list[list[int]]
 NOT_FORWARD = Flag.BACKWARD | Flag.DATA_LOADING | Flag.COMPILING
 
 
-def outermost(trace: Trace) -> Ints:
-    """For each slice: the operator around it that the program itself called, or NONE."""
-    parent, counted = trace.slices.parent, counted_operators(trace)
-    return nearest(parent, counted & (follow(nearest(parent, counted), parent) == NONE))
-
-
 def called_by_the_program(seen: Digest) -> Ints:
     """The steps' outermost operators."""
-    around = outermost(seen.trace)
+    around = seen.outermost_operator
     return in_steps(seen, np.flatnonzero(around == np.arange(len(around))))
 
 
@@ -44,8 +36,8 @@ def forward_products(seen: Digest) -> Ints:
     found = trace.meaning_is(lambda meaning: meaning.first_operand is not None)
     found &= seen.costs.is_call & (slices.inputs != NONE) & ~slices.flagged(NOT_FORWARD)
     # One may be carried out as others, which are not the model's.
-    found &= follow(nearest(slices.parent, found), slices.parent) == NONE
-    rows = in_steps(seen, np.flatnonzero(found))
+    rows = np.flatnonzero(found)
+    rows = in_steps(seen, rows[nearest_of(slices.parent, found, slices.parent[rows]) == NONE])
     return rows[np.argsort(slices.start_ns[rows], kind="stable")]
 
 
@@ -91,8 +83,8 @@ def saved(seen: Digest, rows: Ints, shares: Floats, with_calls: bool = False) ->
     return savings.saved(seen, (cost_ns(seen, rows) * shares).sum() / 1000, change)
 
 
-def around(trace: Trace, rows: Ints) -> Mask:
+def around(seen: Digest, rows: Ints) -> Mask:
     """For each slice: whether it is the outermost operator around any of these."""
-    found = np.zeros(len(trace.slices) + 1, bool)
-    found[outermost(trace)[rows]] = True
+    found = np.zeros(len(seen.trace.slices) + 1, bool)
+    found[seen.outermost_operator[rows]] = True
     return found[:-1]

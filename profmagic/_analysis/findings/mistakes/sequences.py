@@ -22,8 +22,8 @@ _MOSTLY = 0.5
 def no_kv_cache(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     products = operators.forward_products(seen)
-    is_trained = operators.around(trace, slices.forward[slices.forward != NONE])
-    products = products[~is_trained[operators.outermost(trace)[products]]]
+    is_trained = operators.around(seen, slices.forward[slices.forward != NONE])
+    products = products[~is_trained[seen.outermost_operator[products]]]
     length = operators.from_shapes(trace, products, _self_attention_length)
     attention, length = products[length != NONE], length[length != NONE]
     opens = np.flatnonzero(np.diff(length, prepend=NONE) != 0)  # Each pass's first layer.
@@ -90,7 +90,7 @@ def mostly_padding(seen: Digest) -> Note | None:
     padded = {(each.rows, each.length) for each in masks}
     rows, power = _working_on(seen, padded)
     # A model that trims or packs its sequences first multiplies no padding.
-    products = rows[operators.around(trace, operators.forward_products(seen))[rows]]
+    products = rows[operators.around(seen, operators.forward_products(seen))[rows]]
     if not len(products):
         return None
     saving = operators.saved(seen, rows, 1 - real**power)
@@ -128,7 +128,7 @@ def _working_on(seen: Digest, padded: set[tuple[int, int]]) -> tuple[Ints, Ints]
     calls = np.flatnonzero(seen.costs.is_call)
     around = np.zeros(len(slices) + 1, np.int64)
     np.maximum.at(
-        around, operators.outermost(trace)[calls], operators.from_shapes(trace, calls, power)
+        around, seen.outermost_operator[calls], operators.from_shapes(trace, calls, power)
     )
     rows = operators.called_by_the_program(seen)
     rows = rows[around[rows] > 0]
