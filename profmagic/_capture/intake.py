@@ -39,7 +39,7 @@ class Intake:
             if cell
             else None
         )
-        # The events that have come since the window, by whatever is quickest for their source.
+        # The events that are expected again, by whatever is quickest for their source.
         self.repeating: dict[Hashable, events.Event] = {}
 
     def make_way(self) -> bool:
@@ -126,7 +126,7 @@ class Intake:
 
     def _expect(self, key: Hashable, event: events.Event) -> None:
         """Any other kind of event may begin something new."""
-        if key is not None and self._controller.is_at_rest and not self._gate.has_failed():
+        if key is not None and self._controller.expect_repeats() and not self._gate.has_failed():
             self.repeating[key] = event
         else:
             self.repeating.clear()

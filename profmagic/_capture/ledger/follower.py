@@ -181,7 +181,7 @@ class Follower:
         self.log.entries += perf_counter_ns(), code, line
         self.catch_up()
         count, book = self._batch - (0 if had_gap else self.log.room), self.book
-        is_over = self._hot.is_over_budget(count, book.program_ns, had_gap)
+        is_over = self._hot.is_over_budget(count, book.program_ns)
         self._gap = self._hot.gap(book.program_ns, book.notes is not None) if is_over else None
         self.log.room = self._batch = (
             _BATCH_AFTER_A_GAP if had_gap else max(self._hot.credit // 2, _BATCH)
@@ -197,7 +197,7 @@ class Follower:
             if (id(CELL_CODE), line) in gap.silenced:
                 probe.silence()
         self._listening.silence(gap)
-        if self._listening.is_deaf_in_gaps:
+        if self._listening.is_deaf_in_gaps and gap.is_in_a_function:
             self._bell.ring_soon()
 
     def _end_gap(self, sighting: Sighting, time_ns: int | None = None) -> None:
@@ -225,7 +225,9 @@ class Follower:
 
     def _period_s(self) -> float:
         period_s = self._listening.check_every_s
-        if self._gap and self._listening.is_deaf_in_gaps:
+        gap = self._gap
+        # The cell's own lines are heard in any case.
+        if gap and self._listening.is_deaf_in_gaps and gap.is_in_a_function:
             age_s = (perf_counter_ns() - self._gap_began_ns) / 1e9
             return min(max(age_s / 50, _SHORTEST_PERIOD_S), period_s)
         return period_s

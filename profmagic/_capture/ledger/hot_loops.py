@@ -15,6 +15,7 @@ from types import CodeType
 from profmagic._capture.ledger.book import Shares
 from profmagic._capture.ledger.log import ENTERED
 from profmagic._capture.ledger.tree import Site
+from profmagic._capture.source.probes import CELL_CODE
 
 # An entry costs about 2 µs in all. Lines get a burst of them, and then 2% of the time.
 _BURST, _NS_FOR_AN_ENTRY = 2100, 100_000
@@ -38,6 +39,10 @@ class Gap:
     shares: Shares
     began_ns: int  # By the program's clock.
 
+    @property
+    def is_in_a_function(self) -> bool:
+        return any(each is not CELL_CODE for each in self.codes)
+
     def has_lines_of(self, code: CodeType) -> bool:
         return any(each is code for each in self.codes)
 
@@ -49,15 +54,15 @@ class HotLoops:
     def __init__(self) -> None:
         self.trail: deque[_Move] = deque(maxlen=_BURST)
         self.credit = _BURST  # Entries.
-        self._program_ns = 0
+        self._program_ns, self._had_a_gap = 0, False
         self._earlier: dict[frozenset[Site], dict[Site, float]] = {}  # Time, by a loop's sites.
 
-    def is_over_budget(self, entries: int, program_ns: int, had_a_gap: bool) -> bool:
+    def is_over_budget(self, entries: int, program_ns: int) -> bool:
         """`entries` were written since the last call."""
         earned = (program_ns - (self._program_ns or program_ns)) // _NS_FOR_AN_ENTRY
-        earned = min(earned, _MOST_EARNED_IN_A_GAP) if had_a_gap else earned
+        earned = min(earned, _MOST_EARNED_IN_A_GAP) if self._had_a_gap else earned
         self.credit = max(min(self.credit + earned, _BURST) - entries, -_BURST)
-        self._program_ns = program_ns
+        self._program_ns, self._had_a_gap = program_ns, False
         return self.credit < 0
 
     def gap(self, program_ns: int, is_recording: bool) -> Gap | None:
@@ -81,7 +86,7 @@ class HotLoops:
 
     def note_end_of(self, gap: Gap, program_ns: int) -> None:
         """A short gap may be part of the turn of a hot loop around it."""
-        span_ns = program_ns - gap.began_ns
+        span_ns, self._had_a_gap = program_ns - gap.began_ns, True
         self.trail.extend((site, int(span_ns * share), None, 0, site) for site, share in gap.shares)
 
     def _gap_of(self, moves: list[_Move], program_ns: int) -> Gap:

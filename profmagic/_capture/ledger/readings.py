@@ -25,6 +25,7 @@ class Reading:
     """It is filled in when the log is read."""
 
     signal: StepSignal | None = None  # That the program gave at this instant.
+    taken_ns = 0  # By Python's clock. This is known at once.
     time_ns = 0  # Since the cell began.
     program_ns = 0  # Without recording.
     work_ns = 0  # Without compiling and recording.

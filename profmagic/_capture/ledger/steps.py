@@ -49,7 +49,7 @@ class StepTimes:
         if now_ns - self._memory_ns > _MEMORY_EVERY_NS:
             self._memory_ns = now_ns
             self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
-        reading.memory, reading.signal = self._memory, signal
+        reading.taken_ns, reading.memory, reading.signal = now_ns, self._memory, signal
         self._follower.log.add(self._readings.fill_in, reading)
         return reading
 

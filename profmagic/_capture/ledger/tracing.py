@@ -24,6 +24,7 @@ from profmagic._capture.ledger.replay import Replay
 from profmagic._capture.ledger.stack import CAN_AWAIT, Stack
 from profmagic._capture.ledger.user_code import OUR_FOLDER, UserCode
 from profmagic._capture.process.uninterrupted import THREAD, uninterrupted
+from profmagic._capture.source import hooks
 from profmagic._capture.source.probes import CELL_CODE, report_hit
 
 # No call is passed over for this many, at the start and again after each such time. That costs
@@ -35,7 +36,10 @@ _MOST_CHAINS = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _RETURN = dis.opmap["RETURN_VALUE"]
 _IMPORTING = "<frozen importlib._bootstrap>"
-_NOTES_AROUND_A_FETCH = ("marked", "unseen")  # Our own caller and callee, in every step.
+# Code of ours that runs in every step and never calls the program: the cell's hooks, and by caller
+# and callee, our notes around a fetch and around a torch module's call.
+_HOOKS = hooks.__file__
+_NOTES = {(caller, "unseen") for caller in ("marked", "noted", "inner")}
 _NOTE, _HIT = Log.note.__code__, report_hit.__code__
 
 
@@ -206,7 +210,9 @@ class Tracing(Listening):
         if self._is_users_file[code.co_filename] and self._user_code.is_followed(code):
             return self._entered(frame, chain)
         if code.co_filename.startswith(OUR_FOLDER):
-            if back and (back.f_code.co_name, code.co_name) == _NOTES_AROUND_A_FETCH:
+            if code.co_filename == _HOOKS or (
+                back and (back.f_code.co_name, code.co_name) in _NOTES
+            ):
                 sys.settrace(None)
                 return self._switch()
             return None

@@ -53,7 +53,10 @@ def score(
 ) -> Counter[str]:
     """How often some code mentions each framework, directly or through its variables."""
     looker, uses = _Looker(), Counter[str]()
-    for mention in (each for each in found if has_run or not each.is_set_before):
+    for mention in found:
+        is_defined = mention.is_imported or mention.name in variables
+        if not is_defined or (mention.is_set_before and not has_run):
+            continue
         looker.objects_left = _MOST_OBJECTS  # One large library must not hide the other names.
         # A model or a compiled function says more than a tensor does.
         is_called = not mention.is_imported and callable(variables.get(mention.name))

@@ -11,7 +11,7 @@ from profmagic._trace.ledger import MOST_STEP_ROWS
 # A loop that has called no model in this many iterations is no longer followed.
 _ITERATIONS_TO_CALL_A_MODEL = 16
 # Turns that take less than this, together with their report, are not worth reporting singly.
-_QUICK_NS = 100_000
+_QUICK_NS = 200_000
 
 
 @dataclass(eq=False, kw_only=True)

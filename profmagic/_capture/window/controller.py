@@ -60,7 +60,8 @@ class Controller:
         self.state = State.NO_PROFILER
         self._times = recorder.clerk.steps
         self._hears_calls = False
-        self._deferred: list[tuple[events.Event, Reading]] = []
+        self._deferred: list[tuple[events.Event, Reading, Mark]] = []
+        self._most_deferred = _MOST_DEFERRED
         self._loop_began_ns = 0  # Of the latest outermost one.
         self.first_segment = 0  # Those before it are another back end's.
         self.whole_cell_overran = False
@@ -82,15 +83,17 @@ class Controller:
 
     def follow(self, event: events.Event) -> bool:
         """Returns whether the event counted."""
+        now_ns = self.recorder.now_ns()
         self.catch_up()
-        if type(event) not in _ALWAYS_FOLLOWED and not self.can_switch():
+        can_switch = self.can_switch()
+        if not (can_switch or type(event) in _ALWAYS_FOLLOWED):
             return False
         finder, recorder = self.finder, self.recorder
-        boundary, ended = finder.feed(event, recorder.now_ns())
+        boundary, ended = finder.feed(event, now_ns)
         if finder.candidates.top <= Certainty.MODEL_LOOP and type(event) in _OF_LOOPS:
             self._judge_loop()
         if boundary is not None:
-            self._take_in(boundary, ended, _SIGNALS.get(type(event)))
+            self._take_in(boundary, ended, _SIGNALS.get(type(event)), can_switch)
         elif signal := _SIGNALS.get(type(event)):
             self._times.read(signal)
         # Most steps change nothing, and must cost next to nothing.
@@ -100,48 +103,56 @@ class Controller:
             is_routine &= self._count(step)
         if not is_routine and self._settle(boundary) and boundary is not None:
             boundary.marks = boundary.marks._replace(beginning=self._mark())
-        if type(event) is events.LoopLeft and not finder.loops.running:
+        if type(event) is events.LoopLeft and not finder.loops.running and recorder.awaits_steps:
             self._await_the_loop()
         elif type(event) is events.LoopEntered and len(finder.loops.running) == 1:
             self._loop_began_ns = recorder.now_ns()
         return True
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether more of the same steps would change nothing about the window."""
-        is_idle = not (self.recorder.live or self.keeper.is_busy or self._options.stop)
-        return is_idle and all(each.is_done for each in self.finder.contenders())
+    def expect_repeats(self) -> bool:
+        """Returns whether more of the same steps would change nothing about the window."""
+        recorder, self._most_deferred = self.recorder, _MOST_DEFERRED
+        if self.keeper.is_busy or self._options.stop:
+            return False
+        if not recorder.live:
+            return all(each.is_done for each in self.finder.contenders())
+        for loop in self.finder.loops.running[-1:]:
+            if not loop.is_done:  # The first turn after its window says whether it is quick.
+                left = self.schedule.first_active + self.schedule.steps_wanted - loop.count
+                self._most_deferred = min(left, _MOST_DEFERRED)
+            return loop.is_idle and loop.turns > 0 and not recorder.awaits_steps
+        return False
 
     def defer(self, event: events.Event) -> bool:
-        """While at rest, only notes the event. Returns whether it could.
+        """Only notes an event that was expected. Returns whether it could.
 
         Following many together costs a fraction, since the program's work empties the processor's
         caches between any two.
         """
-        if len(self._deferred) >= _MOST_DEFERRED or not self.can_switch():
+        if len(self._deferred) >= self._most_deferred or not self.can_switch():
             return False
-        self._deferred.append((event, self._times.read_at_an_edge(_SIGNALS.get(type(event)))))
+        reading = self._times.read_at_an_edge(_SIGNALS.get(type(event)))
+        self._deferred.append((event, reading, self.recorder.mark()))
         return True
 
     def catch_up(self) -> None:
         if not self._deferred:
             return
         deferred, self._deferred, recorder = self._deferred, [], self.recorder
-        recorder.clerk.follower.catch_up()
-        offset_ns = recorder.clerk.follower.book.zero_ns - recorder.own_ns
-        for event, reading in deferred:
-            boundary, ended = self.finder.feed(event, offset_ns + reading.time_ns)
+        for event, reading, mark in deferred:
+            boundary, ended = self.finder.feed(event, reading.taken_ns - recorder.own_ns)
             if boundary is not None:
-                mark = recorder.mark()
                 boundary.reading, boundary.marks = reading, Marks(mark, mark)
             for step in ended:
                 self._count(step)
 
-    def _take_in(self, boundary: Boundary, ended: list[Step], signal: StepSignal | None) -> None:
+    def _take_in(
+        self, boundary: Boundary, ended: list[Step], signal: StepSignal | None, can_switch: bool
+    ) -> None:
         if self.recorder.live and (wait_ns := self.recorder.finish_step()) is not None:
             for step in ended:
                 self._times.note_wait(step.candidate, wait_ns)
-        read = self._times.read_at_an_edge if self.can_switch() else self._times.read
+        read = self._times.read_at_an_edge if can_switch else self._times.read
         boundary.reading, mark = read(signal), self._mark()
         boundary.marks = Marks(mark, mark)
 
@@ -182,6 +193,7 @@ class Controller:
 
     def check_budget(self) -> None:
         """Called between any two bytecodes of the program."""
+        self.catch_up()
         backend, share = self.recorder.backend, self.budget.share_used
         if self.state is State.STOOD_DOWN:
             self.stand_down()

@@ -79,6 +79,10 @@ class Recorder:
             self._put_anchor(self.backend)
         return Mark(self._stretch, self._put_mark(self.backend), len(self.segments))
 
+    @property
+    def awaits_steps(self) -> bool:
+        return self.backend is not None and self.backend.profiler.finish_step is not None
+
     def finish_step(self) -> int | None:
         """Waits for the work so far, if the profiler needs that. Returns how long that took."""
         if self.backend is None or self.backend.profiler.finish_step is None:

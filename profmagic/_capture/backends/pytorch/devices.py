@@ -69,9 +69,12 @@ class TorchDevices(Devices):
         return index in self._holding or bool(self._module.memory_reserved(index))
 
     def is_capturing(self) -> bool:
-        with tolerating(RuntimeError):
-            if self._is_initialized() and self._has_a_context(self._module.current_device()):
-                return bool(getattr(self._module, "is_current_stream_capturing", lambda: False)())
+        if self._is_initialized():
+            with tolerating(RuntimeError):
+                if self._has_a_context(self._module.current_device()):
+                    return bool(
+                        getattr(self._module, "is_current_stream_capturing", lambda: False)()
+                    )
         return False
 
     def synchronize(self) -> None:
@@ -136,8 +139,8 @@ class TorchDevices(Devices):
         return {}
 
     def stamp(self) -> Stamp | None:
-        with tolerating(RuntimeError):
-            if self._is_initialized():
+        if self._is_initialized():
+            with tolerating(RuntimeError):
                 if self._has_a_context(index := self._module.current_device()):
                     return _clock(self._module, index).stamp()
                 for index in self._holding:

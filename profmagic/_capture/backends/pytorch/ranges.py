@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 _NATIVE: Any = torch._C._autograd
+_backward_pass_id = getattr(torch._C, "_current_graph_task_id", None)
 
 # While one of these modules has a frame on the stack, native code has a range open.
 _NATIVE_RANGE_HOLDERS = (
@@ -74,8 +75,8 @@ def close_the_programs(ranges: list[Any]) -> None:
 
 
 def in_backward() -> bool:
-    if hasattr(torch._C, "_current_graph_task_id"):
-        return bool(torch._C._current_graph_task_id() != -1)
+    if _backward_pass_id is not None:
+        return bool(_backward_pass_id() != -1)
     return _is_on_the_stack(("torch.autograd.graph",))
 
 
