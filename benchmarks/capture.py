@@ -15,6 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from torch import nn
 
 from profmagic._api.keeper import RunKeeper
+from profmagic._capture.window.budget import release_freed_memory
 
 ROUNDS = 15
 SAME_OPTIONS = {"record_shapes": True, "profile_memory": True}
@@ -42,7 +43,9 @@ def paired(what, most, ours, theirs, rounds=ROUNDS):
     """Alternates the two, so that both meet the same noise."""
 
     def measured(side):
-        gc.collect()  # Neither should pay for the other's garbage.
+        # Neither should pay for the other's garbage, or be spared page faults by its freed memory.
+        gc.collect()
+        release_freed_memory()
         return side()
 
     pairs = [(measured(ours), measured(theirs)) for _ in range(rounds)]
@@ -78,12 +81,8 @@ def plain_loops(shell):
         shell.run_cell("%%profile --quiet\n" + cell).raise_error()
         return (shell.user_ns["ended"] - shell.user_ns["began"]) / 50
 
-    def theirs():
-        began = time.perf_counter()
-        time.sleep(0.001)
-        return time.perf_counter() - began
-
-    paired("a loop of plain Python, against a sleep of 1 ms", 1, ours, theirs, rounds=5)
+    loop_ms = median(ours() for _ in range(ROUNDS)) * 1000
+    report("a loop of plain Python", loop_ms, 1, unit=" ms")
     del shell.user_ns["alive"]
 
 

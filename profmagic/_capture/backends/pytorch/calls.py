@@ -159,7 +159,9 @@ class TorchCalls(Calls):
             return
         if self._logs_modules and not in_backward():
             self.modules.left(module)
-            if len(call) == 3:  # Arguments, keywords and result. A failed call has no keywords.
+            if (
+                len(call) == 3 and call[1]
+            ):  # Arguments, keywords and result. A failed call has no keywords.
                 self.padding.note_call(module, call[1])
         if module is not self._outermost:
             return
