@@ -40,7 +40,12 @@ def start_s(arguments, folder, job):
 with tempfile.TemporaryDirectory() as folder:
     job = Job(folder, folder, "cell", {}, os.getpid())
     Path(folder, "tool.py").write_text(f"{NOW}\nimport argparse, json\n")
-    for name, arguments in (("python -c", ["-c", NOW]), ("A script of yours", ["tool.py"])):
+    Path(folder, "prepare.py").write_text(f"{NOW}; raise SystemExit\nimport torch, torchvision\n")
+    for name, arguments in (
+        ("python -c", ["-c", NOW]),
+        ("A script of yours", ["tool.py"]),
+        ("One that imports torch and runs no model", ["prepare.py"]),
+    ):
         turns = [None, job, job, None] * ROUNDS
         times = [(each, start_s(arguments, folder, each)) for each in turns]
         plain_ms = statistics.median(s for each, s in times if not each) * 1000

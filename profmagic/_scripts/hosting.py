@@ -56,7 +56,7 @@ class Host(Recording):
     def _report_of(self, own: Report) -> Report:
         """That of the processes that train, whichever they are."""
         run = run_of(own.path)
-        told = (Path(each.detail) for each in self._messages if each.detail)
+        told = (Path(each.detail) for each in self._messages if Path(each.detail).is_absolute())
         stored = {run_of(each) for each in told if (each / MANIFEST).exists() or _has_parts(each)}
         reports = [opening.report_at(run) if _has_parts(run) else own]
         for each in sorted(stored - {run}):
@@ -87,6 +87,8 @@ def _notes(messages: tuple[Message, ...], job: Job) -> Iterator[Note]:
                 python=detail,
                 version=__version__,
             )
+        elif state == "no-model" and all(each.state == state for each in messages):
+            yield Note("process-unrecorded", "no-model", command=command, framework=detail)
         elif state == "failed":
             yield Note("process-unrecorded", "failed", command=command, fault=detail)
         elif state == "recording" and _is_alive(pid):

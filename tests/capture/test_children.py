@@ -108,7 +108,7 @@ def test_stop_ends_a_cell_that_waits_for_a_stopped_childs_result(kernel):
 @pytest.mark.parametrize(
     ("start", "is_found"),
     [
-        ("import os, jax as j", True),
+        ("import os, jax as j; j.jit", True),
         ("from src import other, trainer", True),
         ("from src import (\n    other,\n    trainer as t,\n)", True),
         ("# As profmagic.profile() would.\nimport src.trainer", True),
@@ -117,11 +117,33 @@ def test_stop_ends_a_cell_that_waits_for_a_stopped_childs_result(kernel):
 )
 def test_a_framework_is_found_behind_any_form_of_import(kernel, tmp_path, start, is_found):
     (tmp_path / "src").mkdir()
-    write(tmp_path / "src", __init__="", other="", trainer="from jax import numpy")
+    write(tmp_path / "src", __init__="", other="", trainer="from jax import jit")
     write(tmp_path, go=f"import sys; sys.exit()\n{start}")
     summary, reply = profile(kernel, f"!python {tmp_path / 'go.py'}", "--step-on loop:9")
     assert ("The script took" in reply.displays[-1]["text/plain"]) == is_found
     assert not is_found or "on line 9" in finding(summary, "short-run")
+
+
+def test_a_script_that_runs_no_model_is_left_alone_and_that_is_said(kernel):
+    start = (
+        "import sys\nprint(sorted({'re', 'json', 'numpy', 'profmagic'} & {*sys.modules} - BEFORE))"
+    )
+    before = kernel.run("!python -c 'import sys; print(set(sys.modules))'").stdout.strip()
+    write(kernel.folder, prepare=f"BEFORE = {before}\n{start}\nimport torch\ntorch.zeros(3)")
+    summary, reply = profile(kernel, "!python prepare.py")
+    assert reply.stdout.strip() == "[]"
+    assert kernel.value("[each.name for each in p.path.iterdir() if each.is_dir()]") == []
+    assert "`profmagic run`" in finding(summary, "process-unrecorded")
+
+    summary, _ = profile(kernel, "!python prepare.py && python train.py")
+    assert numbers(summary) == [2, 3, 4, 5, 6] and "process-unrecorded" not in ids(summary)
+
+
+def test_a_script_that_hides_its_training_is_recorded_from_there(kernel):
+    write(kernel.folder, hidden="import torch\n__import__('train').main()")
+    summary, _ = profile(kernel, "!python hidden.py")
+    assert numbers(summary) == [2, 3, 4, 5, 6]
+    assert "started-late" in ids(summary) and "process-unrecorded" not in ids(summary)
 
 
 def test_a_failed_rank_is_named(kernel):
@@ -175,7 +197,7 @@ def test_an_existing_sitecustomize_runs_and_the_path_is_as_before(tmp_path):
     (tmp_path / "own").mkdir()
     write(tmp_path / "own", sitecustomize="MARK = 'theirs'")
     show = "import json, sitecustomize, sys\nprint(json.dumps([sitecustomize.MARK, sys.path, sys.argv, sys.orig_argv, sys.flags.optimize]))"
-    write(tmp_path, plain=show, training=f"if False:\n    import os, torch\n{show}")
+    write(tmp_path, plain=show, training=f"if False:\n    import os, torch.optim\n{show}")
     with Kernel(tmp_path, "import os, sys", PYTHONPATH=str(tmp_path / "own")) as kernel:
         for words in ("plain.py", "-O training.py a 'b c'", "-O -m training -m", "-Omtraining"):
             cell = f"!{sys.executable} {words}"

@@ -27,8 +27,8 @@ class Message(NamedTuple):
 
     pid: int
     command: str
-    state: str  # "recording", "ended", "failed" or "lacks-profmagic".
-    detail: str  # The run's folder, the fault, or the path of the Python.
+    state: str  # "recording", "ended", "failed", "lacks-profmagic" or "no-model".
+    detail: str  # The run's folder, the fault, the path of the Python, or the framework.
 
 
 class Job(NamedTuple):

@@ -1,8 +1,8 @@
 """Runs at the start of every Python that a profiled cell or script starts.
 
 That Python may be old, and may lack profmagic, so this uses only the standard library. A script
-that imports a framework is started again under `launch.py`. Any other program runs as it is, and
-is recorded only if it comes to use a torch model.
+that looks as if it runs a model is started again under `launch.py`. Any other program runs as it
+is, and is recorded only if it comes to use a torch model.
 """
 
 import os
@@ -17,6 +17,13 @@ FRAMEWORKS = (
     *("accelerate", "diffusers", "equinox", "fastai", "flax", "jax", "keras", "lightning"),
     *("paddle", "peft", "pytorch_lightning", "sentence_transformers", "stable_baselines3"),
     *("timm", "torch", "torchvision", "transformers", "trl", "ultralytics"),
+)
+# A script with none of these, in any case, only prepares data or checks the machine.
+SIGNS_OF_A_MODEL = (
+    *("backward", "grad", "optim", "train(", "trainer", "fit(", "learn", "distributed"),
+    *("model(", "model.", "model,", "model =", "nn.", "import nn", "forward", "eval("),
+    *("generate(", "predict", "pipeline", "infer", "encode(", "jit", "compile(", "step("),
+    *(" @ ", "mm(", "matmul", "dot(", "einsum", "conv1d", "conv2d", "conv3d", "attention("),
 )
 # A script that was put in the background may start just after its cell has ended.
 GRACE_S = 60
@@ -92,35 +99,42 @@ def users_script() -> "str | None":
 
 
 def imported_by(text: str) -> "list[str]":
-    """Parsing would take too long. For `from a import b`, both a and a.b may be modules."""
-    import re
+    """Parsing would take too long, and so would importing `re`.
 
-    found = []
-    pattern = r"(?m)(?:^|[;:])[ \t]*(?:from +\.*([\w.]*) +)?import +(\([^)]*|[\w., ]+)"
-    for package, names in re.findall(pattern, text):
-        for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", names):
-            found += [package, package + "." + name] if package else [name]
+    For `from a import b`, both a and a.b may be modules.
+    """
+    found, pieces = [], text.replace(";", "\n").split("import ")
+    for at, after in enumerate(pieces[1:]):
+        line = pieces[at].rpartition("\n")[2]
+        words = line.rpartition(":")[2].split()
+        if "#" not in line and (not words or (len(words) == 2 and words[0] == "from")):
+            package = words[1].lstrip(".") if words else ""
+            listed = after[1:].partition(")")[0] if after[:1] == "(" else after.partition("\n")[0]
+            for name in (each.split()[0] for each in listed.split(",") if each.strip()):
+                found += [package, package + "." + name] if package else [name]
     return found
 
 
-def imports_a_framework(script: str) -> bool:
-    """Itself, or through the files beside it."""
-    files = [script]
+def may_run_a_model(script: str) -> bool:
+    """By its own text, and that of the files beside it that it imports."""
+    files, has_a_framework, has_a_sign = [script], False, False
     for path in files:
         with open(path, encoding="latin-1") as file:
             text = file.read()
         names = imported_by(text) if "import" in text else []
         if "profmagic" in names and "profile(" in text:
             return False  # It records itself.
+        has_a_framework |= any(name.split(".")[0] in FRAMEWORKS for name in names)
+        has_a_sign |= any(map(text.lower().__contains__, SIGNS_OF_A_MODEL))
+        if has_a_framework and has_a_sign:
+            return True
         for name in names:
-            if name.split(".")[0] in FRAMEWORKS:
-                return True
             for folder in {os.path.dirname(path), os.path.dirname(script), ""}:
                 stem = os.path.join(folder, *name.split("."))
                 for each in (stem + ".py", os.path.join(stem, "__init__.py")):
                     if len(files) < MOST_FILES and each not in files and os.path.isfile(each):
                         files.append(each)
-    return False
+    return has_a_framework and len(files) == MOST_FILES
 
 
 def is_open(job: "dict[str, Any]") -> bool:
@@ -143,7 +157,13 @@ def start_again_under_the_launcher() -> None:
 class TorchWatch:
     """Sees torch being imported, and leaves that to the other finders."""
 
+    def __init__(self, is_a_script: bool) -> None:
+        self._must_explain = is_a_script
+
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if self._must_explain and name in FRAMEWORKS:
+            self._must_explain = False
+            tell("no-model", name)
         if name != "torch":
             return None
         from importlib.util import find_spec
@@ -164,8 +184,8 @@ def join_the_job() -> None:
         return
     # Windows cannot replace a process, and `python -i` must keep its script's variables.
     script = os.name == "posix" and not sys.flags.inspect and users_script()
-    if not (script and imports_a_framework(script)):
-        sys.meta_path.insert(0, TorchWatch())
+    if not (script and may_run_a_model(script)):
+        sys.meta_path.insert(0, TorchWatch(bool(script)))
     elif is_open(read_job()) and has_our_profmagic():
         start_again_under_the_launcher()
 

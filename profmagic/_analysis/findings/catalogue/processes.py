@@ -16,6 +16,13 @@ ENTRIES: Entries = {
         "`{command}` ran unchanged. Recording it failed with {fault}",
         "If that is no error of its own, run `python -m profmagic doctor` with the same Python.",
     ),
+    ("process-unrecorded", "no-model"): Entry(
+        "info",
+        "A script was not recorded, because it seemed to run no model",
+        "`{command}` imports {framework}, but its text shows no sign of a model, and it neither "
+        "trained nor evaluated a torch model. It ran unchanged.",
+        "Nothing, if it only prepares data. Else put `profmagic run` in place of `python`.",
+    ),
     ("process-running", ""): Entry(
         "warning",
         "A child process was still running at the end",
