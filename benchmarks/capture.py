@@ -132,7 +132,7 @@ def until_the_output(shell):
 
     ours()
     what = f"end of recording to output, {shell.user_ns['operators']:,} operators"
-    paired(what, 0.3, ours, theirs, rounds=3)
+    paired(what, 0.3, ours, theirs, rounds=7)
 
 
 def loading():

@@ -5,11 +5,13 @@ pyinstrument and line_profiler must be installed. The cost differs before and fr
 
 import gc
 import os
+import random
 import resource
 import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -79,7 +81,9 @@ def under_each_tool(shell, cell, functions, seconds, rounds):
             shell.run_cell("%%profile --quiet\n" * (name == "profmagic") + cell).raise_error()
         return seconds()
 
-    taken = [{name: timed(name) for name in tools} for _ in range(rounds)]
+    # What ran just before has an effect of a few percent, so the order changes.
+    shuffled = partial(random.Random(0).sample, list(tools), len(tools))
+    taken = [{name: timed(name) for name in shuffled()} for _ in range(rounds)]
     ratios = {name: median(each[name] / each[""] for each in taken) for name in tools if name}
     return ratios, median(each[""] for each in taken)
 
@@ -110,7 +114,7 @@ def steps_of_5_ms(shell):
     functions = [names["train"], names["Net"].forward]
     most = 1.02 if sys.version_info >= (3, 12) else 1.05
     beside_the_others(
-        "steps after the window", most, *under_each_tool(shell, cell, functions, step_s, 25)
+        "steps after the window", most, *under_each_tool(shell, cell, functions, step_s, 31)
     )
 
 

@@ -20,7 +20,8 @@ from profmagic._trace.ledger import StepLog
 
 _BATCH = 200  # Steps.
 _MOST_WAITING = 4096  # For their device times.
-_MEMORY_EVERY_NS = 25_000_000
+# Memory is slow to read, so a long cell has it read less often.
+_MEMORY_EVERY_NS, _MEMORY_AT_LEAST_EVERY_NS = 25_000_000, 250_000_000
 # A recorded step that waits longer than both for its work has run ahead of the device.
 _LEAST_AHEAD_NS, _LEAST_AHEAD_SHARE = 300_000, 0.1
 
@@ -39,15 +40,17 @@ class StepTimes:
         self._waiting: deque[_Ended] = deque()
         self._next_batch = _BATCH
         self._memory: tuple[int | None, int | None] = (None, None)
-        self._memory_ns = 0
+        self._next_memory_ns = 0
         self._awaited_ns: dict[Candidate, list[int]] = {}  # In each recorded step.
         self._final_wait_ns: dict[Candidate, int | None] = {}
 
     def read(self, signal: StepSignal | None = None) -> Reading:
         """With a signal, the program has called a model or an optimizer, or has marked a step."""
         reading, now_ns = Reading(), perf_counter_ns()
-        if now_ns - self._memory_ns > _MEMORY_EVERY_NS:
-            self._memory_ns = now_ns
+        if now_ns > self._next_memory_ns:
+            hundredth_ns = (now_ns - self._follower.book.zero_ns) // 100
+            pause_ns = min(max(hundredth_ns, _MEMORY_EVERY_NS), _MEMORY_AT_LEAST_EVERY_NS)
+            self._next_memory_ns = now_ns + pause_ns
             self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
         reading.taken_ns, reading.memory, reading.signal = now_ns, self._memory, signal
         self._follower.log.add(self._readings.fill_in, reading)
