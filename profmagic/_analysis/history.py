@@ -49,6 +49,7 @@ class History:
         spans, host_ns = (self.start_ns, self.end_ns), column("duration_ns")
         is_inside = ticks.doing(Activity.OTHER, Activity.DATA)
         is_inside &= ticks.on(self.in_the_loop) | (ticks.site == NONE)
+        is_inside &= ticks.time_ns >= self._end_of_set_up_ns(ticks)
         self.in_steps: Mask = is_inside & ticks.during(*spans)  # For each tick.
         self.outside_ns: Floats = self._outside_ns(ticks, ~is_inside, host_ns)
         other_data_ns = ticks.by_span_ns(ticks.doing(Activity.DATA) & ~is_inside, *spans)
@@ -167,6 +168,14 @@ class History:
             if each.calls is None and each.entries <= self.steps / 100
         ]
         return counted or hot[-1:]
+
+    def _end_of_set_up_ns(self, ticks: Ticks) -> int:
+        """A library's loop cannot be seen, so it is taken to begin with its first fetch."""
+        if not self.loops or any(self._sites.all[each].is_loop for each in self.loops):
+            return 0
+        is_a_fetch = ticks.doing(Activity.DATA) & ticks.on(self.in_the_loop)
+        fetches_ns = ticks.time_ns[is_a_fetch & (ticks.time_ns < self.end_ns[0])]
+        return int(fetches_ns[0]) if len(fetches_ns) else 0
 
     def _outside_ns(self, ticks: Ticks, is_outside: Mask, host_ns: Floats) -> Floats:
         """Ticks are coarser than steps. Within a tick, a step is taken to be like the others."""

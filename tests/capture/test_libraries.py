@@ -34,6 +34,24 @@ class TestLibraries:
         )
         assert kernel.value("trainer.state.global_step") == steps
 
+    @pytest.mark.parametrize(("most_steps", "samples"), [(12, 48), (16, 62), (20, 78)])
+    def test_a_trainers_set_up_and_its_unused_batch_are_in_no_step(
+        self, kernel, gpt, most_steps, samples
+    ):
+        kernel.run(f"""
+            class SlowToStart(transformers.TrainerCallback):
+                def on_train_begin(self, *_, **__):
+                    time.sleep(1)
+            rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(8)) for _ in range(62)]
+            trainer = transformers.Trainer(gpt, transformers.TrainingArguments(
+                "out", max_steps={most_steps}, per_device_train_batch_size=4, report_to=[],
+                save_strategy="no", disable_tqdm=True, use_cpu=True), train_dataset=rows,
+                callbacks=[SlowToStart])
+        """)
+        assert kernel.profile("trainer.train()")["cell"]["samples"] == samples
+        assert kernel.value("p.account().set_index('part').total_us['before']") > 990_000
+        assert kernel.value("p.history().duration_us[0]") < 990_000
+
     def test_generate(self, kernel, gpt):
         summary = kernel.profile(
             "gpt.eval().generate(torch.ones(1, 10, dtype=torch.long), max_new_tokens=12)"

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from profmagic._capture.backends.libraries.batches import Rows
 from profmagic._capture.backends.libraries.marker import RAISED, Marker
+from profmagic._capture.process.frames import callers
 from profmagic._trace.ledger import Activity, Loader
 
 _MOST_LOADERS = 1000  # Later ones share a row if they have the same line and settings.
@@ -37,6 +40,8 @@ class _Pass:
     rows: Rows
     totals: _Totals | None = None
     awaits_first: bool = False
+    is_read_ahead: bool = False  # The program gets each batch only once the next is fetched.
+    withheld: int | None = 0  # The samples of that batch.
     sizes: dict[int, int] = field(default_factory=dict)  # Of the batches asked for, by number.
 
 
@@ -90,6 +95,7 @@ class _LoaderLog:
             loader, current = args[0], self._pass_of(iterator)
             totals = self._loaders.get(loader) or self._loaders.put(loader, self._new(iterator))
             current.totals, current.awaits_first = totals, True
+            current.is_read_ahead = any(map(_reads_ahead, callers(sys._getframe())))
             totals.passes += 1
             self._add_wait(totals, is_first=True)
 
@@ -102,13 +108,21 @@ class _LoaderLog:
         # The call that ends a pass stops the workers.
         self._add_wait(totals, current.awaits_first or batch is RAISED)
         current.awaits_first = False
-        if batch is not RAISED:
-            totals.batches += 1
-            if self._activities.on_batch:
-                self._activities.on_batch(batch)
-            if self._activities.samples is not None:
-                size = current.sizes.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
-                self._activities.add_samples(current.rows.of(batch) if size is None else size)
+        if batch is RAISED:
+            if current.is_read_ahead:
+                self._add_samples(current, 0)
+            return
+        totals.batches += 1
+        if self._activities.on_batch:
+            self._activities.on_batch(batch)
+        if self._activities.samples is not None:
+            size = current.sizes.pop(getattr(iterator, "_rcvd_idx", 1) - 1, None)
+            self._add_samples(current, current.rows.of(batch) if size is None else size)
+
+    def _add_samples(self, current: _Pass, count: int | None) -> None:
+        if current.is_read_ahead:
+            count, current.withheld = current.withheld, count
+        self._activities.add_samples(count)
 
     def _shut_down(self, args: tuple[Any, ...], _: object) -> None:
         """The program has dropped an iterator."""
@@ -144,6 +158,12 @@ class _LoaderLog:
         )
         key = len(self._totals) if len(self._totals) < _MOST_LOADERS else settings
         return self._totals.setdefault(key, _Totals(settings))
+
+
+def _reads_ahead(frame: FrameType) -> bool:
+    """Accelerate's loaders do, and so Hugging Face's Trainer, to know which batch is the last."""
+    is_theirs = frame.f_globals.get("__name__") == "accelerate.data_loader"
+    return is_theirs and "next_batch" in frame.f_code.co_varnames
 
 
 def _fact(totals: _Totals) -> Loader:
