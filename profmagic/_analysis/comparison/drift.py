@@ -18,6 +18,8 @@ from profmagic._trace.ledger import Activity
 
 # A few large operators can also be quicker through a setting, such as the number of threads.
 _MOST_BEYOND_THE_OTHERS = 0.2
+# Two threads that share a core, and its caches, may each run half as fast.
+_MOST_FROM_SHARING = 2
 
 
 def drifts(a: Timing, b: Timing) -> list[float]:
@@ -34,7 +36,8 @@ def drifts(a: Timing, b: Timing) -> list[float]:
     # are known. They fall on a few operators, and so spoil the measure of the core's speed.
     waiting = (1 - waits[0]) / (1 - waits[1]) if is_busy else 1
     if is_busy or (control is None and not a.seen.trace.accelerators):
-        found += [waiting / UNMEASURED, waiting * UNMEASURED]
+        sharing = float(np.clip(waiting, 1 / _MOST_FROM_SHARING, _MOST_FROM_SHARING))
+        found += [waiting * min(sharing, 1) / UNMEASURED, waiting * max(sharing, 1) * UNMEASURED]
     return found
 
 
