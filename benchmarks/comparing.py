@@ -10,14 +10,16 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import contextmanager
+from itertools import compress, product
 
+import numpy as np
 from figures import finish, report
 from IPython.core.interactiveshell import InteractiveShell
 
 import profmagic
 
 ROUNDS = 20  # Of each workload.
-STEADY = 1.1  # A virtual machine's own speed changes by more, with no load of ours.
+FULL_SPEED = 1.1  # A virtual machine's own speed changes by more, with no load of ours.
 SET_UP = """
 import torch
 from torch import nn
@@ -65,31 +67,55 @@ def other_load(processes):
             each.wait()
 
 
-def verdicts(shell, cell, name, loads):
-    """For the same cell twice, and for more work. Each run has a load of its own."""
+def three_runs(shell, cell, name, loads):
+    """The same cell twice, and then with more work. Each run has a load of its own."""
     runs = []
     for n, processes in zip((4, 4, 5), loads, strict=True):
         with other_load(processes):
             shell.run_cell(f"%%profile --quiet --name {name}\n{cell.format(n=n)}").raise_error()
         runs.append(profmagic.last())
-    more = profmagic.compare(*runs[1:])
-    was_steady = all(1 / STEADY < each < STEADY for each in more._difference.drifts)
-    return profmagic.compare(*runs[:2]).verdict, more.verdict, was_steady
+    return runs
+
+
+def verdicts(pairs):
+    return Counter(profmagic.compare(*each).verdict for each in pairs)
+
+
+def on_a_quiet_machine(runs):
+    """Of one cell's runs, those whose recorded and later steps were nearly as quick as any.
+
+    This looks neither at the other cell's runs nor at a comparison.
+    """
+    times = [(p.summary()["cell"]["mean_step_us"], p.steps().duration_us.mean()) for p in runs]
+    is_quick = (times < FULL_SPEED * np.percentile(times, 10, axis=0)).all(axis=1)
+    return list(compress(runs, is_quick))
 
 
 def measure(shell, machine, loads):
-    same, more, steady = Counter(), Counter(), Counter()
+    """Returns each workload's three lists of runs."""
+    same, more, every = Counter(), Counter(), []
     for index, (workload, cell) in enumerate(WORKLOADS.items()):
-        found = [verdicts(shell, cell, f"{machine}-{index}", loads()) for _ in range(ROUNDS)]
-        its_same, its_more, _ = map(Counter, zip(*found, strict=True))
+        rounds = [three_runs(shell, cell, f"{machine}-{index}", loads()) for _ in range(ROUNDS)]
+        its_same, its_more = (verdicts(each[at : at + 2] for each in rounds) for at in (0, 1))
         print(f"       {workload}: the same {dict(its_same)}, more work {dict(its_more)}")
-        steady.update(verdict for _, verdict, was_steady in found if was_steady)
         same, more = same + its_same, more + its_more
+        every.append(list(zip(*rounds, strict=True)))
     pairs = same.total()
-    print(f"       {machine}: more work, where the machine kept its speed: {dict(steady)}")
     report(f"{machine}: the same cell gets a verdict", 1 - same["unclear"] / pairs, 0.05)
     report(f"{machine}: more work is called faster", more["faster"] / pairs, 0)
-    return 1 - more["slower"] / pairs
+    print(f"       {machine}: more work is missed: {1 - more['slower'] / pairs:.3f}")
+    return every
+
+
+def measure_when_quiet(every):
+    """Each workload counts alike."""
+    found = [
+        verdicts(product(on_a_quiet_machine(first + second), on_a_quiet_machine(more)))
+        for first, second, more in every
+    ]
+    missed = [1 - each["slower"] / each.total() for each in found]
+    detail = ", ".join(f"{each['slower']} of {each.total()}" for each in found)
+    report("on a quiet machine, more work is missed", np.mean(missed), 0.1, f"found {detail}")
 
 
 if __name__ == "__main__":
@@ -98,8 +124,7 @@ if __name__ == "__main__":
         shell, seeded = InteractiveShell.instance(), random.Random(0)
         shell.run_line_magic("load_ext", "profmagic")
         shell.run_cell(SET_UP).raise_error()
-        report("quiet: more work is missed", measure(shell, "quiet", lambda: (0, 0, 0)), 0.1)
+        measure_when_quiet(measure(shell, "idle", lambda: (0, 0, 0)))
         choices = (0, 1, os.cpu_count(), os.cpu_count() + 1)
-        missed = measure(shell, "busy", lambda: seeded.choices(choices, k=3))
-        print(f"       busy: more work is missed: {missed:.3f}")
+        measure(shell, "busy", lambda: seeded.choices(choices, k=3))
     finish()
