@@ -211,6 +211,15 @@ def test_a_loop_that_only_seems_plain_still_has_the_steps(kernel, loop):
     assert kernel.value("sum(live)") == (7 if "stream" in loop else 30)
 
 
+def test_steps_in_a_loop_that_seems_plain_end_the_recording_on_time(kernel):
+    kernel.run("live, is_live = [], map(lambda _: torch.autograd._profiler_enabled(), range(30))")
+    summary = kernel.profile(
+        "for n in range(30):\n    exec(f'work({n}); opt.step()'); live.append(next(is_live))"
+    )
+    assert (summary["step_signal"], numbers(summary)) == ("optimizer", WINDOW)
+    assert kernel.value("sum(live)") == 7
+
+
 def test_a_long_chain_of_elif(kernel):
     branches = "".join(f"    elif n == {n}: work({n})\n" for n in range(1, 400))
     summary = kernel.profile(f"for n in range(9):\n    if n == 0: work(0)\n{branches}")

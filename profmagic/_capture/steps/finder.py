@@ -150,7 +150,7 @@ class StepFinder:
             return
         if not self.loops.needs_turns(loop):
             self.muted.add(line)
-        elif self.loops.is_quick(loop, self._has_profiler):
+        elif self._is_over(loop) and self.loops.is_quick(loop, self._has_profiler):
             self.quick.add(line)
 
     def _loop_called(self, model: object) -> None:

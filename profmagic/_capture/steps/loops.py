@@ -74,9 +74,9 @@ class Loops:
             self._candidates.end_step(loop, self._candidates.here(), by_break, turns)
 
     def is_quick(self, loop: Loop, has_profiler: bool) -> bool:
-        """Whether its next report may stand for many turns. Call as it has turned."""
+        """Whether its next report may stand for many turns. Call as it turns, past its window."""
         has_enough_rows = loop.is_idle or not has_profiler or loop.count >= MOST_STEP_ROWS
-        if not (loop.is_done and has_enough_rows and self._candidates.ended):
+        if not (has_enough_rows and self._candidates.ended):
             return False
         step = self._candidates.ended[0]
         return step.end.time_ns - step.begin.time_ns < _QUICK_NS * step.steps

@@ -114,14 +114,16 @@ class Controller:
         recorder, self._most_deferred = self.recorder, _MOST_DEFERRED
         if self.keeper.is_busy or self._options.stop:
             return False
+        contenders, running = self.finder.contenders(), self.finder.loops.running
         if not recorder.live:
-            return all(each.is_done for each in self.finder.contenders())
-        for loop in self.finder.loops.running[-1:]:
-            if not loop.is_done:  # The first turn after its window says whether it is quick.
-                left = self.schedule.first_active + self.schedule.steps_wanted - loop.count
-                self._most_deferred = min(left, _MOST_DEFERRED)
-            return loop.is_idle and loop.turns > 0 and not recorder.awaits_steps
-        return False
+            return all(each.is_done for each in contenders)
+        if contenders or not running or recorder.awaits_steps:
+            return False
+        loop = running[-1]
+        if not loop.is_done:  # The last turn of its window says whether it is quick.
+            left = self.schedule.first_active + self.schedule.steps_wanted - loop.count - 1
+            self._most_deferred = min(left, _MOST_DEFERRED)
+        return loop.is_idle and loop.turns > 0
 
     def defer(self, event: events.Event) -> bool:
         """Only notes an event that was expected. Returns whether it could.
