@@ -149,7 +149,7 @@ class Cell:
         )
         return msgspec.structs.replace(made, **changes)
 
-    def profile(self, folder, **changes):
+    def profile(self, folder, core_wait_share=None, **changes):
         """Stores the run in the folder, and opens it. `changes` are to the ledger."""
         rows = [row for row in self._rows if row.is_disturbed]
         edges_ns = [rows[0].start_ns, *(row.end_ns for row in rows)] if rows else [0, self.now_ns]
@@ -173,6 +173,7 @@ class Cell:
             context=CONTEXT,
             ledger=ledger.LEDGER,
             findings=[],
+            core_wait_share=core_wait_share,
         )
         lines = [(self._cell_line(each[2]), each[0] - edges_ns[0]) for each in stays]
         sites = [(each[2], each[0] - edges_ns[0]) for each in stays]

@@ -122,6 +122,29 @@ def acted_out(folder, ms, steps=60, batch=32, idle_ms=0, saving_ms=0, set_up_ms=
     return cell.profile(folder)
 
 
+@pytest.mark.parametrize(
+    ("waits", "ms", "verdict"),
+    [
+        ((0, 0.5), 40, "unclear"),
+        ((0.5, 0), 2.5, "unclear"),
+        ((0, 0.5), 80, "slower"),
+        ((0.5, 0.5), 20, "slower"),
+    ],
+)
+def test_a_run_that_shared_its_core_may_be_slower_than_its_waits_explain(
+    tmp_path, waits, ms, verdict
+):
+    def run(name, ms, waits):
+        cell = Cell("for n in range(60):\n    learn()")
+        for _ in cell.loop(1, 60):
+            cell.run(2, ms, "python")
+            cell.step(by_a_statement=False)
+        return cell.profile(tmp_path / name, waits)
+
+    a, b = run("a", 10, waits[0]), run("b", ms, waits[1])
+    assert profmagic.compare(a, b).verdict == verdict
+
+
 @pytest.fixture
 def compared(tmp_path):
     def compared(a, b, by="auto"):
