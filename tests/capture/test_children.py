@@ -29,6 +29,8 @@ def module_kernel(tmp_path_factory):
 @pytest.fixture
 def kernel(module_kernel):
     module_kernel.run(f"fresh(); os.environ.update({loopback()}); p = None")
+    # Torch's launcher leaves a handler behind, which raises in a pool's worker as that is ended.
+    module_kernel.run("import signal; signal.signal(signal.SIGTERM, signal.SIG_DFL)")
     return module_kernel
 
 
@@ -36,7 +38,8 @@ def profile(kernel, cell, options=""):
     before = kernel.value(VARIABLES)
     reply = kernel.run(f"%%profile -o p {options}\n{cell}")
     assert kernel.value(VARIABLES) == before
-    assert "Traceback" not in reply.stdout + reply.stderr or "fail" in cell, reply.stdout
+    printed = reply.stdout + reply.stderr
+    assert "Traceback" not in printed or "fail" in cell, printed
     assert "profmagicViewer.upgrade" in reply.displays[-1]["text/html"]
     return kernel.value("p.summary()"), reply
 
