@@ -20,8 +20,8 @@ FRAMEWORKS = (
 )
 # A script with none of these, in any case, only prepares data or checks the machine.
 SIGNS_OF_A_MODEL = (
-    *("backward", "grad", "optim", "train(", "trainer", "fit(", "learn", "distributed"),
-    *("model(", "model.", "model,", "model =", "nn.", "import nn", "forward", "eval("),
+    *("backward", "_grad", "grad(", "optim", "train(", "trainer", "fit(", "learn(", "learner"),
+    *("model(", "model.", "model,", "model =", "nn.", "import nn", "forward", "eval(", "dist."),
     *("generate(", "predict", "pipeline", "infer", "encode(", "jit", "compile(", "step("),
     *(" @ ", "mm(", "matmul", "dot(", "einsum", "conv1d", "conv2d", "conv3d", "attention("),
 )
