@@ -11,6 +11,7 @@ import numpy as np
 from profmagic._readers import soundness
 from profmagic._readers.kinds import category_of
 from profmagic._readers.torch_names import ELEMENT_TYPES
+from profmagic._trace.columns import keep_rows
 from profmagic._trace.facts import MARK_PREFIX, unarmoured
 from profmagic._trace.interning import Interner, follow
 from profmagic._trace.locations import Location
@@ -31,7 +32,6 @@ from profmagic._trace.model import (
     Slices,
     Steps,
     Trace,
-    keep_rows,
 )
 from profmagic._trace.nesting import enclosing, nested, nesting_order
 
