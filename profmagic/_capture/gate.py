@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from profmagic._capture.ledger.follower import Follower
+from profmagic._capture.process.signals import signals_deferred
 from profmagic._faults import Faults, handler_traceback
 
 
@@ -28,16 +29,18 @@ class Gate:
         self.state, self.thread = GateState.CLOSED, threading.get_ident()
 
     def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
-        """Runs the work in a pause that counts as our time. Gives None if it could not."""
+        """Runs the work in a pause that counts as our time, and that no signal's handler cuts
+        short. Gives None if it could not."""
         __tracebackhide__ = True
         if self.state is not GateState.LISTENING or threading.get_ident() != self.thread:
             return None
         try:
             self.state = GateState.BUSY
             self.follower.pause()
-            if not self.has_failed():
-                return self.failing_safely(work, *args)
-            self.give_up()  # The last try may have come where the profiler cannot be stopped.
+            with signals_deferred():
+                if not self.has_failed():
+                    return self.failing_safely(work, *args)
+                self.give_up()  # The last try may have come where the profiler cannot be stopped.
         except BaseException as error:
             # What a signal raised is the program's, and should not look like a fault of ours.
             if (theirs := handler_traceback(error)) or isinstance(error, KeyboardInterrupt):

@@ -21,7 +21,6 @@ from profmagic._capture.ledger.clerk import Clerk
 from profmagic._capture.options import Options
 from profmagic._capture.outcome import Outcomes
 from profmagic._capture.process.bystanders import Bystanders
-from profmagic._capture.process.signals import signals_deferred
 from profmagic._capture.source.instrument import HOOKS_NAME
 from profmagic._capture.source.program import Program
 from profmagic._capture.stop import Stop
@@ -116,19 +115,18 @@ class Session:
         if self._outcomes.has_failed or not self._controller.may_change_backend():
             return
         self._intake.repeating.clear()
-        with signals_deferred():
-            self._controller.stand_down()
-            self._controller.stop_counting()
-            self._attached.close()
-            backend = self._recorder.backend = make()
-            self._clerk.steps.devices = backend.devices
-            self._outcomes.rival = backend.profiler.rival()
-            if self._outcomes.rival is None:
-                self._attached.enter_context(backend.profiler.attached(self._intake))
-                self._attached.enter_context(backend.calls.attached(self._intake))
-                self._guard.watchdog.listen(backend.calls.opaque)
-                self.mark_step = backend.calls.opaque(self._intake.step_marked)
-                self._controller.begin()
+        self._controller.stand_down()
+        self._controller.stop_counting()
+        self._attached.close()
+        backend = self._recorder.backend = make()
+        self._clerk.steps.devices = backend.devices
+        self._outcomes.rival = backend.profiler.rival()
+        if self._outcomes.rival is None:
+            self._attached.enter_context(backend.profiler.attached(self._intake))
+            self._attached.enter_context(backend.calls.attached(self._intake))
+            self._guard.watchdog.listen(backend.calls.opaque)
+            self.mark_step = backend.calls.opaque(self._intake.step_marked)
+            self._controller.begin()
 
     def _store_window(self) -> None:
         before, self._gate.state = self._gate.state, GateState.SAVING

@@ -113,6 +113,40 @@ def test_every_exception_of_a_signal_handler_reaches_the_cell(kernel, handler, d
     assert kernel.value("signal.getsignal(signal.SIGALRM) is handler")
 
 
+def test_a_signal_at_any_call_of_ours_is_neither_lost_nor_leaves_a_mark(own_kernel):
+    own_kernel.run("""
+        import itertools, signal
+        def handler(*_): raise KeyError  # Library code often takes this one for its own.
+        signal.signal(signal.SIGUSR1, handler)
+        def signalling_at(wanted):
+            calls = itertools.count()
+            def hear(frame, event, _):
+                if event == "c_return" and next(calls) == wanted:
+                    sent.append(wanted)
+                    signal.raise_signal(signal.SIGUSR1)
+            return hear
+        sent, caught = [], []
+    """)
+    summary = own_kernel.profile(
+        """
+        for n in range(300):
+            try:
+                sys.setprofile(signalling_at(n))
+                for _ in range(2):
+                    profmagic.step()
+            except KeyError:
+                caught.append(n)
+            finally:
+                sys.setprofile(None)
+        """,
+        "--wait 1000",
+    )
+    assert own_kernel.value("caught") == own_kernel.value("sent") != []
+    assert summary["status"] == "complete"
+    assert own_kernel.value("signal.getsignal(signal.SIGUSR1) is handler")
+    assert own_kernel.value("threading.current_thread() is threading.main_thread()")
+
+
 def test_no_garbage_is_left_whose_finalizer_would_swallow_an_interrupt(own_kernel):
     own_kernel.run("import gc; gc.collect(); gc.set_debug(gc.DEBUG_SAVEALL)")
     own_kernel.profile("train(30)", "--repeat 2")

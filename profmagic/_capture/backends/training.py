@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from profmagic._capture.backends.patches import patched
+from profmagic._capture.process.threads import is_on_the_main_thread
 
 
 def when_a_model_is_used(callback: Callable[[bool], bool]) -> Callable[[], None]:
@@ -64,6 +64,6 @@ def when_the_gpu_is_chosen(callback: Callable[[], None]) -> Callable[[], None]:
 def _may_record_here(torch: Any) -> bool:
     return not (
         torch.compiler.is_compiling()
-        or threading.current_thread() is not threading.main_thread()
+        or not is_on_the_main_thread()
         or torch.utils.data.get_worker_info()
     )

@@ -64,7 +64,7 @@ class Follower:
         self._callbacks = [report_hit, Log.note, Log.add, *user_code.callbacks()]
         self._gap: Gap | None = None
         self._gap_began_ns = self._batch = 0
-        self._is_open = self._is_lost = False
+        self._is_open = False
         self._begin_pause: Callable[[bool], None] = self.book.set_paused
 
     @property
@@ -126,15 +126,11 @@ class Follower:
         """Brings the book up to now."""
         entries, switches = iter(self.log.take()), self._activities.switches
         switched, switches[:] = switches[:], ()
-        was_lost, self._is_lost = self._is_lost, True  # An interrupt can cost the rest of them.
         merged = [
             *zip(entries, entries, entries, strict=True),
             *zip(switched[::2], repeat(self.book.set_activity), switched[1::2]),
         ]
         self._replay.read(sorted(merged, key=itemgetter(0)))
-        if was_lost:
-            self.book.is_paused, self.book.activity = True, self._activities.present
-        self._is_lost = False
 
     def begin_notes(self) -> None:
         self.catch_up()

@@ -1,45 +1,70 @@
-"""Holds back the program's signal handlers while a recording is in a state that they could ruin."""
+"""Holds back the program's signal handlers while a recording is in a state that they could ruin.
+
+Until they are held back, a handler can raise at any line. So this avoids library code that would
+take the handler's exception for its own, as `signal.getsignal` does with a KeyError.
+"""
 
 from __future__ import annotations
 
-import signal
+import _signal  # type: ignore[import-not-found]
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import compress
 from typing import Any
 
-_NUMBERS = sorted(signal.valid_signals())
+from profmagic._capture.process.threads import is_on_the_main_thread
+
+_NUMBERS = sorted(_signal.valid_signals())
 
 
-@contextmanager
-def signals_deferred() -> Iterator[None]:
+class signals_deferred:
     """A signal that arrives inside the block, such as an interrupt, is handled when it ends."""
-    handlers: dict[int, Any] = {}
-    if threading.current_thread() is threading.main_thread():
-        found = zip(_NUMBERS, map(signal.getsignal, _NUMBERS), strict=True)
-        handlers = {number: each for number, each in found if _is_the_programs(each)}
-    arrived: list[int] = []
 
-    def hold(number: int, _: object) -> None:
-        arrived.append(number)
+    __slots__ = ("_arrived", "_handlers")
 
-    def deliver() -> None:
+    def __enter__(self) -> None:
+        __tracebackhide__ = True
+        self._handlers = _handlers_of_the_program() if is_on_the_main_thread() else {}
+        self._arrived: list[int] = []
+        try:
+            for number in self._handlers:
+                _signal.signal(number, self._hold)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        __tracebackhide__ = True
+        try:
+            self._put_back()
+        except BaseException:  # The first to be put back has raised before the others were.
+            self._put_back()
+            raise
+        finally:
+            if self._arrived:
+                self._deliver()
+
+    def _hold(self, number: int, _: object) -> None:
+        self._arrived.append(number)
+
+    def _put_back(self) -> None:
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
+
+    def _deliver(self) -> None:
         with ExitStack() as each_in_turn:  # Even if one raises.
-            for number in dict.fromkeys(reversed(arrived)):
-                each_in_turn.callback(_call, handlers[number], number)
-
-    with ExitStack() as undo:
-        undo.callback(deliver)
-        for number, handler in handlers.items():
-            undo.callback(signal.signal, number, handler)
-            signal.signal(number, hold)
-        yield
+            for number in dict.fromkeys(reversed(self._arrived)):
+                each_in_turn.callback(_call, self._handlers[number], number)
 
 
-def _is_the_programs(handler: object) -> bool:
-    module = getattr(handler, "__module__", None) or ""
-    return callable(handler) and not module.startswith("profmagic.")
+def _handlers_of_the_program() -> dict[int, Any]:
+    found = {}
+    for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
+        handler = _signal.getsignal(number)
+        if not (getattr(handler, "__module__", None) or "").startswith("profmagic."):
+            found[number] = handler
+    return found
 
 
 def _call(handler: Callable[[int, Any], object], number: int) -> None:

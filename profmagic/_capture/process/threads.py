@@ -1,9 +1,14 @@
-"""Our own threads, which the program must not find among its own."""
+"""Which thread this is; and our own threads, which the program must not find among its own."""
 
 from __future__ import annotations
 
 import threading
 from typing import Any
+
+
+def is_on_the_main_thread() -> bool:
+    """A KeyError from a signal's handler inside `current_thread` would replace the main thread."""
+    return threading.get_ident() == threading.main_thread().ident
 
 
 class Unlisted(threading.Thread):

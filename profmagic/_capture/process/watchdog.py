@@ -15,7 +15,7 @@ from contextlib import suppress
 from time import process_time
 from typing import Any
 
-from profmagic._capture.process.threads import Unlisted
+from profmagic._capture.process.threads import Unlisted, is_on_the_main_thread
 
 # Programs seldom use these. There are two, so that one is left if the program takes the other.
 _SIGNALS = [
@@ -43,7 +43,7 @@ class Watchdog:
 
     def listen(self, opaque: Callable[[Any], Any]) -> None:
         """Takes only the signals that have no handler."""
-        if threading.current_thread() is threading.main_thread():
+        if is_on_the_main_thread():
             free = [each for each in _SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
             taken, self._handler = self._our_signals(), opaque(self._answer)
             for number in free + taken:

@@ -9,7 +9,6 @@ from time import perf_counter_ns
 
 from profmagic._capture.ledger.readings import Reading
 from profmagic._capture.options import Options
-from profmagic._capture.process.signals import signals_deferred
 from profmagic._capture.source.program import Program
 from profmagic._capture.steps import events
 from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty, Step
@@ -316,8 +315,7 @@ class Controller:
     @contextmanager
     def _program_waiting(self) -> Iterator[None]:
         began_ns = perf_counter_ns()
-        with signals_deferred():
-            try:
-                yield
-            finally:
-                self.recorder.own_ns += perf_counter_ns() - began_ns
+        try:
+            yield
+        finally:
+            self.recorder.own_ns += perf_counter_ns() - began_ns
