@@ -127,6 +127,7 @@ export interface Part {
 export interface WorkContent {
   kindsTitle: string;
   kinds: (Part & { us: number; share: number })[];
+  outsideTheSteps: string | null;
   utilisation: string | null;
   phases: (Part & { hostUs: number; deviceUs: number | null })[];
   whatIf: {

@@ -160,7 +160,8 @@ function timelinePreview(state: State): Child {
 }
 
 function aboutTheWork(state: State): Child[] {
-  const both = [kinds(state, overSteps(state)), phases(state, overSteps(state))];
+  const together = state.content.steps.number.length > 1 ? ", these steps together" : "";
+  const both = [kinds(state, overSteps(state)), phases(state, together)];
   return [both.some(Boolean) && el("div", "pair", ...both), whatIf(state)];
 }
 

@@ -9,7 +9,7 @@ const DEVICE = "#0072b2";
 const HOST = "#e69f00";
 
 export function kinds(state: State, overSteps: string): Child {
-  const { kinds, kindsTitle, utilisation } = state.content.work;
+  const { kinds, kindsTitle, outsideTheSteps, utilisation } = state.content.work;
   if (!kinds.length) return null;
   const bars = kinds.map((kind) =>
     barRow(
@@ -23,6 +23,7 @@ export function kinds(state: State, overSteps: string): Child {
     kindsTitle + overSteps,
     "Click a kind to list its work.",
     el("div", "bars", ...bars),
+    outsideTheSteps && el("div", "legend", outsideTheSteps),
     utilisation && el("div", "legend", `Utilisation: ${utilisation}`),
   );
 }

@@ -90,10 +90,13 @@ class FirstScreen:
             return "", []
         return found.refusal or found.title, [(each.label, each.value) for each in found.rows]
 
-    def sums_note(self) -> str:
+    def notes_on_the_sums(self) -> list[str]:
         count = len(self.report.trace.steps)
         covers = f"the {count:,} recorded steps" if self.report.trace.run else "the whole file"
-        return f"Times, calls and allocations below are sums over {covers}." if count > 1 else ""
+        sums = f"Times, calls and allocations below are sums over {covers}."
+        if outside := work.outside_the_steps(self.report):
+            return [sums, outside]
+        return [sums] if count > 1 else []
 
     def _splits(self) -> Facts:
         report = self.report

@@ -69,7 +69,7 @@ def _sections(report: Report) -> list[str]:
         [f"## {window.title}", _text(window.verdict)] if window else ["## Where the time goes"]
     )
     if tables := [_table(*each) for each in top_tables.of_the_window(report)]:
-        found.append([*opening, screen.sums_note(), *tables])
+        found.append([*opening, " ".join(screen.notes_on_the_sums()), *tables])
     heading, predictions = screen.what_if()
     if predictions:
         found.append([f"## {heading}", _facts(predictions)])

@@ -38,7 +38,7 @@ def summary_html(screen: FirstScreen, rows: Rows) -> str:
         heading and _heading(heading) + _facts(predictions),
         _image(pictures.timeline(report.digest, rows), "Timeline") if len(trace.slices) else "",
         *(_image(pictures.memory(trace, curve), "Memory") for curve in report.digest.curves[:1]),
-        f"<p>{screen.sums_note()}</p>",
+        f"<p>{' '.join(screen.notes_on_the_sums())}</p>",
         *(_table(*table) for table in top_tables.of_the_window(report)),
         "<p>This is the static summary. Trust the notebook for the interactive viewer, or run "
         f"<code>{escape(headline.open_line(report))}</code></p>",

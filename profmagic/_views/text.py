@@ -29,7 +29,7 @@ def profile_text(report: Report) -> str:
         blocks.append([f"{window.title}: {window.verdict}", *_facts(screen.window_facts())])
     heading, predictions = screen.what_if()
     blocks.append([heading, *_facts(predictions)] if heading else [])
-    blocks.append([note] if (note := screen.sums_note()) else [])
+    blocks.append(screen.notes_on_the_sums())
     blocks += (aligned(*table) for table in top_tables.of_the_window(report))
     return paragraphs([*blocks, _others(report)])
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from profmagic._analysis import kinds
 from profmagic._analysis.replay import Replay
 from profmagic._analysis.report import Report
 from profmagic._trace import wording
+from profmagic._trace.model import NONE
 
 _LEAST_SHARE = 0.005
 _CHANGES = {
@@ -42,6 +44,19 @@ def kind_shares(report: Report) -> list[tuple[str, float]]:
     whole_us = table["total_us"].sum()
     pairs = zip(table["kind"], table["total_us"].tolist(), strict=True)
     return [(kind, us / whole_us) for kind, us in pairs if us > _LEAST_SHARE * whole_us]
+
+
+def outside_the_steps(report: Report) -> str | None:
+    """An opened file may hold more than its steps, and the kinds and the tables count all of it."""
+    digest = report.digest
+    rows, time_us = kinds.work(report.trace, digest.costs)
+    outside_us = float(time_us[digest.step_of_slice[rows] == NONE].sum())
+    if outside_us <= _LEAST_SHARE * (whole_us := float(time_us.sum())):
+        return None
+    return (
+        f"Of the file's {wording.duration(whole_us)} of {kinds_title(report).lower()}, "
+        f"{wording.duration(outside_us)} belongs to no step."
+    )
 
 
 def utilisation(report: Report) -> str | None:

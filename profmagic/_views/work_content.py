@@ -35,6 +35,7 @@ def content(report: Report, row_of_sort: Ints) -> dict[str, Any]:
             | part(digest.category[slices] == kinds.NAMES.index(kind))
             for at, (kind, share) in enumerate(work.kind_shares(report))
         ],
+        "outsideTheSteps": work.outside_the_steps(report),
         "utilisation": work.utilisation(report),
         "phases": [
             {"label": each["phase"], "hostUs": each["host_us"]}

@@ -276,6 +276,7 @@ def test_a_large_trace_is_thinned_and_says_so(show, tmp_path, expect):
 
 def test_the_h100_recording(show, expect):
     viewer = show(profmagic.load(recording("cuda_h100_qwen_infer_memory_stacks_2025.json.gz")))
+    expect(viewer).to_contain_text("45.4 ms of kernel time, 13.7 ms belongs to no step")
     tab(viewer, "Timeline")
     expect(viewer.get_by_role("button", name="cuda:0 · Stream 7")).to_be_visible()
     assert coloured_share(viewer.locator(".slices")) > 0.03
