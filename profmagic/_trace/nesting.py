@@ -15,7 +15,12 @@ _INHERITED = (Flag.COMPILING, Flag.DATA_LOADING, Flag.COMMUNICATION, Flag.BACKWA
 
 
 def nesting_order(lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
-    return np.lexsort((-end_ns, start_ns, lane))
+    """Few slices start together, so only those are sorted by their ends."""
+    order = np.lexsort((start_ns, lane))
+    ties = np.flatnonzero(np.diff(start_ns[order]) == 0)
+    rows = order[places := np.union1d(ties, ties + 1)]
+    order[places] = rows[np.lexsort((-end_ns[rows], start_ns[rows], lane[rows]))]
+    return order
 
 
 def nested(slices: Slices) -> Slices:

@@ -92,8 +92,8 @@ class DeviceReplay:
     def _link_streams(self, is_blocking: Mask, begin_ns: Ints) -> None:
         count = len(self._work)
         places = np.arange(count)
-        self._follows: list[list[int]] = [[] for _ in range(count)]
-        ready_ns = np.zeros(count, np.int64)
+        self._on_other_streams: list[tuple[int, ...]] = [()] * count  # The work that each follows.
+        self._on_its_stream, ready_ns = np.empty(count, np.int64), np.zeros(count, np.int64)
         by_lane = np.argsort(self._lane, kind="stable")
         for lane in range(self.streams):
             before = self._last_done(lane, places, self._start_ns)
@@ -104,9 +104,10 @@ class DeviceReplay:
             is_new = (np.diff(before[by_lane], prepend=NONE) != 0) | (
                 np.diff(self._lane[by_lane], prepend=NONE) != 0
             )
-            new = by_lane[is_new & (before[by_lane] != NONE)]
+            new = by_lane[is_new & (before[by_lane] != NONE) & (self._lane[by_lane] != lane)]
             for place, earlier in zip(new.tolist(), before[new].tolist(), strict=True):
-                self._follows[place].append(earlier)
+                self._on_other_streams[place] += (earlier,)
+            self._on_its_stream[its] = before[its]
         # The device was busy until the first step began.
         self._floor_ns = np.minimum(self._start_ns, begin_ns[0])
         ready_ns = np.maximum(ready_ns, self._floor_ns)
@@ -172,14 +173,18 @@ class DeviceReplay:
     ) -> tuple[np.ndarray, np.ndarray]:
         """When each piece of work ends, and how long the host has waited before each call."""
         length_ns = (self._end_ns - self._start_ns) * change.factors(self._count)[self._work]
-        launched = (asked_ns + self._launch_lag_ns).tolist()
-        lags, floors = self._queue_lag_ns.tolist(), self._floor_ns.tolist()
-        lengths, follows = length_ns.tolist(), self._follows
+        columns = asked_ns + self._launch_lag_ns, self._queue_lag_ns, self._floor_ns, length_ns
+        work = zip(
+            *(each.astype(float).data for each in columns),
+            self._on_its_stream.data,
+            self._on_other_streams,
+            strict=True,
+        )
         zero_ns = self._steps.start_ns[0]
         arrival_ns = zero_ns + (self._returned_ns - zero_ns) * change.data
         still_waits = ~np.isin(self._calls, change.unawaited)
         waits = zip(
-            [*self._ahead.tolist(), len(lengths)],
+            [*self._ahead.tolist(), len(length_ns)],
             [*called_ns.tolist(), 0],
             [*np.where(self._is_for_workers, arrival_ns, self._wait_floor_ns).tolist(), 0],
             [*self._awaited.tolist(), []],
@@ -187,16 +192,19 @@ class DeviceReplay:
             [*still_waits.tolist(), False],
             strict=True,
         )
-        ends, waited, delay, first = [0.0] * (len(lengths) + 1), [0.0], 0.0, 0
+        ends, waited, delay, first = [0.0] * (len(length_ns) + 1), [0.0], 0.0, 0
         for ahead, called, floor, awaited, lag, is_waiting in waits:
-            for at in range(first, ahead):
-                ready = floors[at]
-                for earlier in follows[at]:
+            for at, (start, queue_lag, ready, length, previous, others) in zip(
+                range(first, ahead), work, strict=False
+            ):
+                if ends[previous] > ready:
+                    ready = ends[previous]
+                for earlier in others:
                     if ends[earlier] > ready:
                         ready = ends[earlier]
-                ready += lags[at]
-                start = launched[at] + delay
-                ends[at] = (ready if ready > start else start) + lengths[at]
+                ready += queue_lag
+                start += delay
+                ends[at] = (ready if ready > start else start) + length
             first = ahead
             if is_waiting:
                 done = max(floor, *(ends[each] for each in awaited))

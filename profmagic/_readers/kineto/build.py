@@ -31,9 +31,9 @@ from profmagic._trace.model import (
 
 
 def build(draft: Draft, columns: EventColumns, header: dict[str, Any]) -> Trace:
-    spans, memory, flows = map(columns.take_table, ("spans", "memory", "flows"))
+    spans, edges, memory, flows = columns.take_tables()
     places, names = Places(draft, columns, header), list(draft.names)
-    close_pairs(spans, columns.take_table("edges"), _phase(columns, "B"), places.thread_of_track)
+    close_pairs(spans, edges, _phase(columns, "B"), places.thread_of_track)
     place_lost_times(spans)
     spans["start_ns"] = spans.pop("time_ns")
     spans["end_ns"] = spans["start_ns"] + spans.pop("duration_ns")

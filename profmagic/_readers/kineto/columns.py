@@ -1,18 +1,15 @@
 """Gathers batches of decoded events into columns, so that no event outlives its batch.
 
-Most of the time to open a large trace is spent here. So each event is looked up once, by its head,
-and only the fields that its kind can have are read.
+Most of the time to open a large trace is spent here. So each event is visited once, is looked up
+by its head, and has only those fields read that its kind can have.
 """
 
 from __future__ import annotations
 
 import re
-from array import array
-from collections import defaultdict
+import struct
 from contextlib import suppress
 from decimal import Decimal
-from enum import IntFlag, auto
-from itertools import compress
 from typing import Any
 
 import msgspec
@@ -35,24 +32,26 @@ _Head = tuple[str, str, str, int | str, int | str]
 _EXACT_FLOATS_BELOW_US = 2.0**43
 _FRACTIONAL_TIME = re.compile(rb'"ts"\s*:\s*"?\d+\.0*[1-9]')
 
-
-class _Use(IntFlag):
-    """What is read of an event."""
-
-    SPAN = auto()
-    EDGE = auto()  # The begin or the end of a span that was written as two events.
-    MEMORY = auto()
-    FLOW = auto()
-    RARE = auto()
-    EXTERNAL_ID = auto()
-    CORRELATION = auto()
-    INPUTS = auto()  # And its place in autograd's sequence.
-    SCALARS = auto()
-    CONFIG = auto()  # And all else that only device work has.
+# What an event is used as. The first four are spans.
+_FRAME, _CALL, _RUNTIME, _WORK, _MEMORY, _FLOW, _RARE, _NOTHING = range(8)
+_FIELDS = {
+    _FRAME: ("finished",),
+    _CALL: ("finished", "correlation", "external_id", "inputs", "sequence", "is_backward"),
+    _RUNTIME: ("finished", "correlation"),
+    _WORK: ("finished", "correlation", "external_id", "config", "size_bytes", "is_collective"),
+    _MEMORY: ("change", "allocated", "reserved", "device_type", "device_id", "address"),
+    _FLOW: ("id",),
+}
+# For the events that lack a field. The others are an int64 of NONE.
+_BLANKS = dict.fromkeys(("finished", "is_backward", "is_collective"), np.int8(0)) | {
+    "external_id": np.int64(0),
+    "inputs": np.int32(NONE),
+    "config": np.int32(NONE),
+}
 
 
 class EventColumns:
-    """Tables named `spans`, `edges`, `memory` and `flows`, with their repeated values interned."""
+    """Takes events, and gives tables whose repeated values are interned."""
 
     def __init__(self, names: Interner[str]) -> None:
         self.types = Interner[tuple[str, str]]()  # Phase and category.
@@ -63,82 +62,90 @@ class EventColumns:
         self.refusals: list[Event] = []
         self.unusable_events = 0
         self._names = names
-        self._heads = Interner[_Head]()
-        self._of_head = np.empty((4, 0), np.int32)  # Type, name, track and use.
+        self._heads: dict[_Head, tuple[int, int, bool]] = {}  # Number, use, and if scalars matter.
+        self._of_head: list[tuple[int, int, int, int]] = []  # Type, name, track and use.
         self._flow_ids = Interner[int | str]()
-        self._seen = 0
-        # Arrays grow in place. Pieces that are joined at the end would take twice the memory.
-        self._tables: dict[str, dict[str, array[int]]] = defaultdict(dict)
-        self.add(b"[]", [])  # So that every column exists.
-
-    def take_table(self, name: str) -> Table:
-        table = {key: np.asarray(values) for key, values in self._tables.pop(name).items()}
-        head = table.pop("head")
-        for key, of_head in zip(("type", "name", "track"), self._of_head, strict=False):
-            table[key] = of_head[head]
-        return table
+        # These grow in place. Pieces that are joined at the end would take twice the memory.
+        self._head, self._time_ns, self._duration_us = bytearray(), bytearray(), bytearray()
+        self._rows = {use: bytearray() for use in _FIELDS}
 
     def add(self, text: bytes, events: list[Event]) -> None:
-        head = self._head_column(events)
-        use, time_ns = self._of_head[-1][head], _times_ns(text, events)
+        known, join, inputs, configs = self._heads, b"\0".join, self.inputs, self.configs
+        rows: list[list[int]] = [[] for _ in _FIELDS]
+        frames, calls, runtime, work, memory, flows = rows
+        heads, durations_us = [], []
+        for e in events:
+            key = e.ph, e.cat, e.name, e.pid, e.tid
+            head, use, has_scalars = known.get(key) or self._new_head(key)
+            heads.append(head)
+            if use == _NOTHING:
+                continue
+            a = e.args
+            if use <= _WORK:
+                durations_us.append(e.dur)
+            if use == _FRAME:
+                frames.append(a.finished)
+            elif use == _CALL:
+                given = join((a.dims or a.old_dims, a.types, a.scalars if has_scalars else b""))
+                calls += a.finished, a.correlation, a.external_id or a.old_external_id
+                calls += inputs[given], a.sequence, a.forward_thread > 0
+            elif use == _RUNTIME:
+                runtime += a.finished, a.correlation
+            elif use == _MEMORY:
+                address = NONE if a.address == NONE else a.address % 2**63
+                memory += a.change, a.allocated, a.reserved, a.device_type, a.device_id, address
+            elif use == _WORK:
+                work += a.finished, a.correlation, a.external_id or a.old_external_id
+                work += configs[join((a.grid, a.block)), a.occupancy], a.copied, bool(a.collective)
+            elif use == _FLOW:
+                flows.append(self._flow_ids[e.id])
+            else:
+                self._add_rare(e)
+        self._head += _packed(heads, "i")
+        self._time_ns += _times_ns(text, events).data
+        self._duration_us += _packed(durations_us, "d")
+        for grown, added in zip(self._rows.values(), rows, strict=True):
+            grown += _packed(added, "q")
 
-        def keep(table: str, rows: Mask, **columns: Ints) -> None:
-            for name, column in (columns | {"head": head[rows], "time_ns": time_ns[rows]}).items():
-                grown = self._tables[table].setdefault(name, array(column.dtype.char))
-                grown.frombytes(column.tobytes())
+    def take_tables(self) -> tuple[Table, Table, Table, Table]:
+        """Spans; the begins and ends of those that were written as two events; memory; flows."""
+        head, time_ns = np.frombuffer(self._head, np.int32), np.frombuffer(self._time_ns, np.int64)
+        of_head = np.array(self._of_head, np.int32).reshape(-1, 4).T
+        use = of_head[-1].astype(np.int8)[head]
 
-        is_span, is_edge, is_memory, is_flow = (
-            _has(use, each) for each in (_Use.SPAN, _Use.EDGE, _Use.MEMORY, _Use.FLOW)
+        def table(is_in: Mask, *uses: int) -> Table:
+            rows = np.flatnonzero(is_in)
+            found = dict(zip(("type", "name", "track"), of_head[:-1, head[rows]], strict=True))
+            return found | {"time_ns": time_ns[rows]} | self._take_fields(use[rows], uses)
+
+        spans = table(use <= _WORK, _FRAME, _CALL, _RUNTIME, _WORK)
+        spans["duration_ns"] = np.maximum(_to_ns(np.frombuffer(self._duration_us)), 0)
+        is_edge = np.array([phase in ("B", "E") for phase, _ in self.types], bool)[of_head[0]][head]
+        edges = table(is_edge) | {"is_span": use[is_edge] <= _WORK}
+        del self._head, self._time_ns, self._duration_us
+        return spans, edges, table(use == _MEMORY, _MEMORY), table(use == _FLOW, _FLOW)
+
+    def _take_fields(self, use: Ints, uses: tuple[int, ...]) -> Table:
+        found: Table = {}
+        for each in uses:
+            values, rows = (
+                np.frombuffer(self._rows.pop(each), np.int64),
+                np.flatnonzero(use == each),
+            )
+            for at, name in enumerate(names := _FIELDS[each]):
+                if name not in found:
+                    found[name] = np.full(len(use), _BLANKS.get(name, np.int64(NONE)))
+                found[name][rows] = values[at :: len(names)]
+        return found
+
+    def _new_head(self, head: _Head) -> tuple[int, int, bool]:
+        phase, category, name, pid, tid = head
+        use = _use(phase, category, name)
+        self._heads[head] = len(self._heads), use, torch_names.needs_scalars(name)
+        self._of_head.append(
+            (self.types[phase, category], self._names[name], self.tracks[pid, tid], use)
         )
-        keep("spans", is_span, **self._spans(_those(events, is_span), use[is_span]))
-        keep("memory", is_memory, **_memory(_those(events, is_memory)))
-        keep("flows", is_flow, id=self._flow_ids.column(e.id for e in _those(events, is_flow)))
-        position = self._seen + np.flatnonzero(is_edge)
-        keep("edges", is_edge, position=position, is_span=is_span[is_edge].astype(np.int8))
-        self._seen += len(events)
-        for event in _those(events, _has(use, _Use.RARE)):
-            self._add_rare(event)
-
-    def _head_column(self, events: list[Event]) -> Ints:
-        heads = self._heads
-        column = [heads[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
-        if new := heads.since(self._of_head.shape[1]):
-            described = [
-                (self.types[ph, cat], self._names[name], self.tracks[pid, tid], _use(ph, cat, name))
-                for ph, cat, name, pid, tid in new
-            ]
-            self._of_head = np.hstack([self._of_head, np.array(described, np.int32).T])
-        return np.fromiter(column, np.int32, len(column))
-
-    def _spans(self, events: list[Event], use: Ints) -> Table:
-        args = [e.args for e in events]
-        has_id, has_correlation, has_inputs, has_config = (
-            _has(use, each)
-            for each in (_Use.EXTERNAL_ID, _Use.CORRELATION, _Use.INPUTS, _Use.CONFIG)
-        )
-        external_ids = [a.external_id | a.old_external_id for a in _those(args, has_id)]
-        correlations = [a.correlation for a in _those(args, has_correlation)]
-        calls, work = _those(args, has_inputs), _those(args, has_config)
-        join, known_inputs, known_configs = b"\0".join, self.inputs, self.configs
-        need_scalars = _has(use[has_inputs], _Use.SCALARS).tobytes()
-        inputs = [
-            known_inputs[join((a.dims or a.old_dims, a.types, a.scalars if with_scalars else b""))]
-            for a, with_scalars in zip(calls, need_scalars, strict=True)
-        ]
-        configs = [known_configs[join((a.grid, a.block)), a.occupancy] for a in work]
-        collectives = [bool(a.collective) for a in work]
-        return {
-            "duration_ns": np.maximum(_to_ns(_numbers([e.dur for e in events], np.float64)), 0),
-            "finished": np.frombuffer(bytes([a.finished for a in args]), np.int8),
-            "external_id": _spread(external_ids, has_id, 0),
-            "correlation": _spread(correlations, has_correlation),
-            "inputs": _spread(inputs, has_inputs, dtype=np.int32),
-            "sequence": _spread([a.sequence for a in calls], has_inputs),
-            "is_backward": _spread([a.forward_thread > 0 for a in calls], has_inputs, 0, np.int8),
-            "config": _spread(configs, has_config, dtype=np.int32),
-            "size_bytes": _spread([a.copied for a in work], has_config),
-            "is_collective": _spread(collectives, has_config, 0, np.int8),
-        }
+        return self._heads[head]
 
     def _add_rare(self, event: Event) -> None:
         if event.ph == UNUSABLE:
@@ -150,56 +157,23 @@ class EventColumns:
 
 
 def _use(phase: str, category: str, name: str) -> int:
-    use = _Use.EDGE if phase in ("B", "E") else _Use(0)
     if name == vocabulary.MEMORY_EVENT:
-        return use if phase == "E" else use | _Use.MEMORY
+        return _NOTHING if phase == "E" else _MEMORY
     if name == vocabulary.REFUSAL_EVENT or phase in ("M", UNUSABLE):
-        return use | _Use.RARE
+        return _RARE
     if phase in ("s", "f") and category in vocabulary.FORWARD_BACKWARD_FLOWS:
-        return _Use.FLOW
+        return _FLOW
     if phase not in ("X", "B") or category in vocabulary.LEFT_OUT:
-        return use
-    use |= _Use.SPAN
+        return _NOTHING
     kind = vocabulary.kind_of(category)
-    if kind == Kind.PYTHON:
-        return use
-    if kind == Kind.RUNTIME:
-        return use | _Use.CORRELATION
     if kind in DEVICE_WORK:
-        return use | _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.CONFIG
-    use |= _Use.CORRELATION | _Use.EXTERNAL_ID | _Use.INPUTS
-    return use | _Use.SCALARS if torch_names.needs_scalars(name) else use
+        return _WORK
+    return {Kind.PYTHON: _FRAME, Kind.RUNTIME: _RUNTIME}.get(kind, _CALL)
 
 
-def _memory(events: list[Event]) -> Table:
-    args = [e.args for e in events]
-    return {
-        "change": _numbers([a.change for a in args]),
-        "allocated": _numbers([a.allocated for a in args]),
-        "reserved": _numbers([a.reserved for a in args]),
-        "device_type": _numbers([a.device_type for a in args]),
-        "device_id": _numbers([a.device_id for a in args]),
-        "address": _numbers([NONE if a.address == NONE else a.address % 2**63 for a in args]),
-    }
-
-
-def _has(use: Ints, wanted: _Use) -> Mask:
-    return (use & wanted.value).astype(bool)
-
-
-def _those(items: list[Any], rows: Mask) -> list[Any]:
-    return list(compress(items, rows.tobytes())) if rows.any() else []
-
-
-def _numbers(values: list[Any], dtype: type = np.int64) -> Any:
-    return np.fromiter(values, dtype, len(values))
-
-
-def _spread(values: list[Any], rows: Mask, blank: int = NONE, dtype: type = np.int64) -> Ints:
-    """A column that has `values` in `rows`, and `blank` elsewhere."""
-    column: Ints = np.full(len(rows), blank, dtype)
-    column[rows] = _numbers(values, dtype)
-    return column
+def _packed(values: list[Any], code: str) -> bytes:
+    """Twice as quick as NumPy's ways to read a list."""
+    return struct.pack(f"{len(values)}{code}", *values)
 
 
 def _to_ns(microseconds: Floats) -> Ints:
@@ -208,7 +182,7 @@ def _to_ns(microseconds: Floats) -> Ints:
 
 
 def _times_ns(text: bytes, events: list[Event]) -> Ints:
-    microseconds = _numbers([e.ts for e in events], np.float64)
+    microseconds = np.frombuffer(_packed([e.ts for e in events], "d"))
     if np.any(microseconds > _EXACT_FLOATS_BELOW_US) and _FRACTIONAL_TIME.search(text):
         with suppress(msgspec.ValidationError, ArithmeticError, ValueError):
             digits = time_texts(text)

@@ -20,9 +20,9 @@ def close_pairs(spans: Table, edges: Table, begins: Mask, thread_of_track: Ints)
     if not is_begin.any():
         return
     span_row = np.full(len(is_begin), -1)
-    span_row[is_begin & (edges["is_span"] == 1)] = np.flatnonzero(begins[spans["type"]])
+    span_row[is_begin & edges["is_span"]] = np.flatnonzero(begins[spans["type"]])
     thread = thread_of_track[edges["track"]]
-    order = np.lexsort((edges["position"], edges["time_ns"], thread))
+    order = np.lexsort((edges["time_ns"], thread))  # Ties stay in the file's order.
     # A begin and its end are neighbours among the edges of their thread and level.
     level = np.cumsum(np.where(is_begin[order], 1, -1)) + ~is_begin[order]
     by_level = np.lexsort((level, thread[order]))
