@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
@@ -51,17 +52,19 @@ class Intake:
     def repeats(self, key: Hashable) -> bool:
         """Reports the event that last had this key. Returns whether that was enough."""
         __tracebackhide__ = True
-        event, hooks, gate = self.repeating.get(key), self.hooks, self._gate
+        began_ns, event = perf_counter_ns(), self.repeating.get(key)
+        hooks, gate = self.hooks, self._gate
         if (
             event is None
             or gate.state is not GateState.LISTENING
             or threading.get_ident() != gate.thread
+            or (hooks and hooks.reported < len(hooks.running))
         ):
             return False
         with self.faults:
-            return not (hooks and hooks.reported < len(hooks.running)) and self._controller.defer(
-                event
-            )
+            is_noted = self._controller.defer(event)
+            self.activities.own_spans += began_ns, perf_counter_ns()
+            return is_noted
         gate.guarded(gate.give_up)
         return False
 

@@ -134,9 +134,9 @@ def test_a_pass_that_began_earlier():
 
 def test_the_wait_leaves_out_our_own_pauses():
     def pause():
-        outer = activities.begin(Activity.RECORDING)
+        activities.begin(Activity.RECORDING)
         time.sleep(0.001)
-        activities.end(outer)
+        activities.end(Activity.DATA)
 
     with following() as activities:
         list(DataLoader(Calling(pause), 2))

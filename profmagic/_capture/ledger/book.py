@@ -62,6 +62,10 @@ class Book:
             self._tick_until(now_ns, self.site)
         return stay_ns
 
+    def skip_to(self, now_ns: int) -> None:
+        """All the time until then was ours."""
+        self.advance(now_ns, now_ns - self.now_ns)
+
     def move_to(self, site: Site) -> None:
         self.site = site
         if site.fetch is not self._fetch:

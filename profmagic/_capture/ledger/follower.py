@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
@@ -124,11 +124,11 @@ class Follower:
 
     def catch_up(self) -> None:
         """Brings the book up to now."""
-        entries, switches = iter(self.log.take()), self._activities.switches
-        switched, switches[:] = switches[:], ()
+        entries, book = iter(self.log.take()), self.book
         merged = [
             *zip(entries, entries, entries, strict=True),
-            *zip(switched[::2], repeat(self.book.set_activity), switched[1::2]),
+            *_taken(self._activities.switches, book.set_activity),
+            *_taken(self._activities.own_spans, book.skip_to),
         ]
         self._replay.read(sorted(merged, key=itemgetter(0)))
 
@@ -283,3 +283,9 @@ class Follower:
         self._listening.rest(rests)
         if self._gap is None:
             self._listening.listen(None)
+
+
+def _taken(pairs: list[Any], action: Callable[[Any], None]) -> Iterator[tuple[int, Any, Any]]:
+    """Empties a list of times and arguments, into entries of the log."""
+    taken, pairs[:] = pairs[:], ()
+    return zip(taken[::2], repeat(action), taken[1::2])

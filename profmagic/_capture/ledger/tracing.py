@@ -78,7 +78,8 @@ class Tracing(Listening):
         self._switch = _switch_to(self._tracer)
         self.has_its_slot = self._is_open = sys.gettrace() is None
         self._is_on = self._rests = False  # The first holds during a pause.
-        self._has_left_a_loop = False  # Of a library's, without knowing where it leads.
+        # The chain of a library's loop that it has left, without knowing where that leads.
+        self._left_loop: int | None = None
         self._chains: dict[int, int] = {}  # By the frame's id.
         self._counts: dict[int, int] = {}
         self._passed_over: set[int] = set()  # Of those, the ones that need no more thought.
@@ -161,9 +162,12 @@ class Tracing(Listening):
         self._is_on = True
 
     def note_event(self) -> None:
-        if self._has_left_a_loop and not self._is_on:
-            self.listen(None)
-        self._has_left_a_loop = False
+        if self._left_loop is not None and not self._is_on:
+            frames = self._stack.frames(sys._getframe(1))
+            left = [id(each) for each in frames if isinstance(each.f_trace, _Switch)]
+            if self._left_loop in map(self._chains.get, left):
+                self.listen(None)
+        self._left_loop = None
 
     def rest(self, rests: bool) -> None:
         self._rests = rests
@@ -190,7 +194,8 @@ class Tracing(Listening):
         seen_in = self._last_seen_in
         self._last_seen_in = hash((frame and self._chains.get(id(frame)), self._last_chain))
         if frame and self._last_seen_in == seen_in:
-            frame.f_trace, self._is_on, self._has_left_a_loop = self._switch(), False, True
+            frame.f_trace, self._is_on = self._switch(), False
+            self._left_loop = self._chains.get(id(frame))
         return False
 
     def _on_call(self, frame: FrameType, _: str, __: object) -> Any:
@@ -264,7 +269,7 @@ class Tracing(Listening):
         elif self._user_code.is_followed(frame.f_code):
             self._log.note(frame.f_code, frame.f_lineno)
         elif self._is_plain(frame):
-            frame.f_trace, self._has_left_a_loop = self._switch(), True
+            frame.f_trace, self._left_loop = self._switch(), self._chains.get(id(frame))
             sys.settrace(None)
         return sys.gettrace() is None
 

@@ -13,7 +13,7 @@ _MOST_COMPILATIONS = 1000
 _OVERRIDING = (Activity.COMPILING, Activity.RECORDING)
 _SAVING_THE_BEST = (Activity.EVALUATION, Activity.SAVING)  # A callback saves as evaluation ends.
 _OTHER, _DATA = Activity.OTHER, Activity.DATA  # Looking up an enum's member is slow.
-_FETCHING = {_OTHER, _DATA}
+_FETCHING = (_OTHER, _DATA)
 
 
 class Activities:
@@ -23,6 +23,7 @@ class Activities:
         self.thread = threading.get_ident()
         self.present = Activity.OTHER
         self.switches: list[int] = []  # Time, activity, time, ... The ledger empties this.
+        self.own_spans: list[int] = []  # Start, end, start, ... of our hooks' work. Likewise.
         self.site: Callable[[], int] = lambda: NO_SITE  # The user's line that is running.
         # Of the batches fetched outside any other activity. None once one had an unknown size.
         self.samples: int | None = 0
@@ -62,19 +63,15 @@ class Activities:
             return False
         return outer is _OTHER or activity in _OVERRIDING or (outer, activity) == _SAVING_THE_BEST
 
-    def begin(self, activity: Activity) -> Activity | None:
-        """Returns what to give to `end`: None if the activity does not count."""
-        if not self.counts(activity):
-            return None
-        outer = self.present
+    def begin(self, activity: Activity) -> None:
+        """Call if it `counts`, and give what was `present` before to `end`."""
         if activity is _DATA:
             self.last_wait_ns = 0
         self.began_ns[activity] = self._switch(activity)
-        return outer
 
-    def end(self, outer: Activity | None) -> None:
+    def end(self, outer: Activity) -> None:
         """It may be called twice."""
-        if outer is not None and outer is not self.present:
+        if outer is not self.present:
             self._switch(outer)
 
     def _switch(self, activity: Activity) -> int:
@@ -84,7 +81,7 @@ class Activities:
             self.last_wait_ns += now_ns - self._switched_ns
         self.present, self._switched_ns = activity, now_ns
         self.switches += now_ns, activity
-        if {before, activity} != _FETCHING:
+        if before not in _FETCHING or activity not in _FETCHING:
             self.on_switch(before, activity)
         return now_ns
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
+from threading import get_ident
+from time import perf_counter_ns
 from typing import Any
 
 from profmagic._capture.backends.patches import patched
@@ -33,6 +35,7 @@ class Marker:
     def close(self) -> None:
         """A wrapper that the program has kept does nothing from now on."""
         self.is_open = False
+        self.activities.end(Activity.OTHER)
         self.undo.close()
 
     def when_loaded(self, name: str, callback: Callable[[Any], None]) -> None:
@@ -53,14 +56,19 @@ class Marker:
         self.undo.enter_context(patched(owner, name, wrap))
 
     def safely(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For our code inside a wrapper. It gives None after a fault, and to a tracing compiler."""
+        """For our code inside a wrapper, whose time is not the program's. It gives None after a
+        fault, and to a tracing compiler."""
+        activities = self.activities
 
         def guarded(*args: Any) -> Any:
             __tracebackhide__ = True
+            began_ns, result = perf_counter_ns(), None
             if self.is_open:
                 with self.faults:
-                    return function(*args)
-            return None
+                    result = function(*args)
+                if get_ident() == activities.thread:
+                    activities.own_spans += began_ns, perf_counter_ns()
+            return result
 
         return self._opaque(guarded)  # type: ignore[no-any-return]
 
@@ -92,12 +100,11 @@ class Marker:
         def finish(outer: Activity, args: tuple[Any, ...], result: Any) -> None:
             __tracebackhide__ = True
             activities.end(outer)
-            if then is not None and self.is_open:
-                with self.faults:
-                    then(args, result)
+            if then is not None:
+                then(args, result)
 
-        ask, begin, end = map(self._opaque, (outer_if_counted, activities.begin, activities.end))
-        finish_unseen = self._opaque(finish)
+        ask, end = self._opaque(outer_if_counted), self._opaque(activities.end)
+        begin, finish_unseen = self.safely(activities.begin), self.safely(finish)
 
         def wrap(original: Any) -> Any:
             def marked(*args: Any, **kwargs: Any) -> Any:
