@@ -70,6 +70,7 @@ export interface Pieces {
   row: Column;
   gapNs: Column;
   lengthNs: Column | null;
+  countsWhole: boolean;
   values: Record<string, Column>;
 }
 

@@ -94,7 +94,7 @@ function panelMakers(state: State, tooltip: Tooltip): Record<string, () => HTMLE
       Modules: () =>
         new TableView(state, modules, {
           unfolded: true,
-          inRange: ": the calls that start in it, with their backward passes",
+          inRange: ": the whole calls that overlap it, with their backward passes",
           note: "Each figure includes the modules inside. Compiled code counts as one module.",
         }).element,
     }),

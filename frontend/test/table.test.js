@@ -122,15 +122,17 @@ test("pieces count where they start, and spans as far as they overlap", () => {
     [
       { row, gapNs, lengthNs: null, values: { bytes: [1, 2, 4] } },
       { row, gapNs, lengthNs: [10, 10, 10], values: { us: [10, 10, 10] } },
+      { row, gapNs, lengthNs: [10, 10, 10], countsWhole: true, values: { calls: [1, 1, 1] } },
     ],
     2,
     [15, 32],
   );
   assert.deepEqual(
-    [[...sums.bytes], [...sums.us]],
+    [[...sums.bytes], [...sums.us], [...sums.calls]],
     [
       [4, 2],
       [7, 10],
+      [2, 1],
     ],
   );
 });

@@ -20,6 +20,7 @@ class Pieces(NamedTuple):
     start_ns: Ints
     values: dict[str, NDArray[Any]]  # By column.
     end_ns: Ints | None = None
+    counts_whole: bool = False  # However little of it overlaps.
 
 
 def content(groups: list[Pieces], most: int) -> list[dict[str, Any]] | None:
@@ -27,7 +28,7 @@ def content(groups: list[Pieces], most: int) -> list[dict[str, Any]] | None:
     if sum(len(each.row) for each in groups) > most:
         return None
     found = []
-    for row, start_ns, values, end_ns in groups:
+    for row, start_ns, values, end_ns, counts_whole in groups:
         kept = np.flatnonzero(row != NONE)
         kept = kept[np.argsort(start_ns[kept], kind="stable")]
         found.append(
@@ -35,6 +36,7 @@ def content(groups: list[Pieces], most: int) -> list[dict[str, Any]] | None:
                 "row": row[kept],
                 "gapNs": np.diff(start_ns[kept], prepend=0),
                 "lengthNs": None if end_ns is None else (end_ns - start_ns)[kept],
+                "countsWhole": counts_whole,
                 "values": {key: np.nan_to_num(each[kept]) for key, each in values.items()},
             }
         )

@@ -105,4 +105,6 @@ def module_pieces(report: Report, table: TreeTable) -> list[Pieces] | None:
     row_of_name = np.array([table.row_of_key.get((name,), NONE) for name in trace.names])
     values = {key: calls[key] for key in table.columns if key in calls}
     values["calls"] = np.ones(len(rows))
-    return [Pieces(row_of_name[trace.slices.name[rows]], trace.slices.start_ns[rows], values)]
+    # A call that overlaps a range has callers that do too, so no module outweighs its parent.
+    start_ns, end_ns = trace.slices.start_ns[rows], trace.slices.end_ns[rows]
+    return [Pieces(row_of_name[trace.slices.name[rows]], start_ns, values, end_ns, True)]
