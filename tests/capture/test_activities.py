@@ -132,6 +132,16 @@ def test_a_pass_that_began_earlier():
     assert (activities.samples, activities.loaders()[0].batches) == (6, 2)
 
 
+def test_the_notes_about_a_batch_are_our_own_time_and_the_fetch_is_not():
+    fetching_ns = []
+    with following() as activities:
+        activities.on_batch = lambda _: time.sleep(0.002)
+        list(DataLoader(Calling(lambda: fetching_ns.append(time.perf_counter_ns())), 2))
+    spans = list(zip(activities.own_spans[::2], activities.own_spans[1::2], strict=True))
+    assert sum(end - start > 2e6 for start, end in spans) >= activities.loaders()[0].batches > 0
+    assert not [each for each in fetching_ns for start, end in spans if start < each < end]
+
+
 def test_the_wait_leaves_out_our_own_pauses():
     def pause():
         activities.begin(Activity.RECORDING)

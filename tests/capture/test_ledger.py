@@ -36,6 +36,13 @@ def each_turn(turn, sometimes):
     nothing()
     if turn % 500 == 499:
         sometimes()
+
+def spin():
+    for _ in range(5000):
+        nothing(0)
+
+def note_tracing(seen, *_):
+    seen.append(__import__("sys")._getframe(1).f_trace is None)
 """
 
 
@@ -290,6 +297,21 @@ def test_what_a_library_calls_back_is_followed_and_the_library_is_not(kernel):
     assert {row["file"] for row in rows.values()} == {"<cell>"}
     assert rows["return 2"]["calls"] == 3
     assert rows["time.sleep(0.3)"]["self_us"] == pytest.approx(6e5, rel=0.1)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="libraries are never traced")
+def test_a_librarys_loop_that_has_ended_does_not_get_the_optimizer_traced(kernel):
+    kernel.run("""
+        import functools
+        traced = []
+        opt.register_step_pre_hook(functools.partial(library.note_tracing, traced))
+        def fit():
+            for _ in range(300):
+                library.spin()
+                opt.step()
+    """)
+    kernel.profile("fit()")
+    assert kernel.value("sum(traced)") < 100
 
 
 def test_a_with_block_follows_its_own_lines(kernel):
