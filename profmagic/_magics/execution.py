@@ -17,6 +17,7 @@ from typing import Any
 from profmagic._capture.source.cell import Cell
 from profmagic._capture.source.instrument import announcement, instrumented
 from profmagic._capture.source.probes import with_probes
+from profmagic._magics.commands import keep_within_reach
 
 _UNSEEN_TOKENS = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.ENDMARKER)
 
@@ -34,7 +35,9 @@ class CompiledCell:
         filename = shell.compile.cache(self._python, running or shell.execution_count, source)
         self.cell = Cell(source, filename, ast.parse(self._python, filename), shell.user_ns)
         self._silent_loops = () if every_loop else self.cell.loops_over_parts
-        statements = shell.transform_ast(ast.parse(self._python, filename)).body
+        tree = shell.transform_ast(ast.parse(self._python, filename))
+        keep_within_reach(tree)
+        statements = tree.body
         self.plain = self.reporting = self._compiled(statements, reporting=False)
         with suppress(SyntaxError, RecursionError):  # Nested too deeply to take our blocks as well.
             self.reporting = self._compiled(statements, reporting=True)

@@ -1,5 +1,6 @@
 """The processes that a profiled cell starts."""
 
+import shlex
 import sys
 import venv
 
@@ -8,6 +9,8 @@ from scripts import BIN, SLOW_LINE, TRAIN, last_json, loopback, write
 from support import Kernel, finding, ids, need_packages, numbers
 
 import profmagic
+from profmagic._capture.process.job import SITE_FOLDER
+from profmagic._magics.commands import with_our_folder
 
 # Torch's own launcher leaves one behind.
 VARIABLES = "{key: value for key, value in os.environ.items() if 'TORCHELASTIC' not in key}"
@@ -50,6 +53,7 @@ def profile(kernel, cell, options=""):
         "!python -X utf8 -um train",
         "!cd repo && python start.py",
         "!sh go.sh",
+        "!cd repo && OMP_NUM_THREADS=1 PYTHONPATH=.. python -m train",
         "import subprocess\nfor _ in range(1):\n    subprocess.run([sys.executable, 'train.py'])",
         "%run train.py",
         "!python -c 'import train; train.main()'",
@@ -125,6 +129,30 @@ def test_a_framework_is_found_behind_any_form_of_import(kernel, tmp_path, start,
     summary, reply = profile(kernel, f"!python {tmp_path / 'go.py'}", "--step-on loop:9")
     assert ("The script took" in reply.displays[-1]["text/plain"]) == is_found
     assert not is_found or "on line 9" in finding(summary, "short-run")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "PYTHONPATH=@. python train.py",
+        "export PYTHONPATH=@'/my repo'; python train.py",
+        "echo 'a' && env A=1 PYTHONPATH=@~/src python train.py",
+        "PYTHONPATH= python train.py",
+        'PYTHONPATH="" python train.py',
+        "echo PYTHONPATH=. > .env",
+        "echo 'cd x; PYTHONPATH=. python a.py' > go.sh",
+        'echo "say \\"x\\"; PYTHONPATH=. python a.py" > go.sh',
+        "MY_PYTHONPATH=. python train.py",
+    ],
+)
+def test_only_a_real_assignment_of_the_path_gets_our_folder(command):
+    ours = f"{shlex.quote(SITE_FOLDER)}:"
+    assert with_our_folder(command.replace("@", "")) == command.replace("@", ours)
+
+
+def test_a_script_out_of_reach_gets_advice_that_fits(kernel):
+    summary, _ = profile(kernel, "!python -I train.py")
+    assert "`profmagic run`" in summary["findings"][0]["fix"]
 
 
 def test_a_script_that_runs_no_model_is_left_alone_and_that_is_said(kernel):

@@ -27,7 +27,9 @@ def no_operators(seen: Digest) -> Note | None:
         return Note("no-operators", "device-only")
     if trace.is_noted("process-running", "process-unfinished", "process-unrecorded"):
         return None  # Those say why.
-    if cell is None or trace.is_noted("unrecorded-work"):
+    if trace.is_noted("unrecorded-work"):
+        return Note("no-operators", "elsewhere")
+    if cell is None:
         return Note("no-operators", "none-ran")
     return only_lines(cell)
 

@@ -88,14 +88,22 @@ def parts_of_the_command() -> "tuple[list[str], list[str]]":
     return words[:at] + [flags] * (flags != "-"), ["-m", module or words[at + 1]] + sys.argv[1:]
 
 
+def users_folders() -> "list[str]":
+    """Where Python looks for modules, apart from a script's folder and installed packages."""
+    listed = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [""] + [each for each in listed if each and "-packages" not in each and each != HERE]
+
+
 def users_script() -> "str | None":
     """The file that this Python is about to run, unless it belongs to an installed package."""
-    path = sys.argv[0]
-    if path == "-m":
+    paths = [sys.argv[0]]
+    if sys.argv[0] == "-m":
         module = parts_of_the_command()[1][1].replace(".", os.sep)
-        path = os.path.join(module, "__main__.py") if os.path.isdir(module) else module + ".py"
+        files = os.path.join(module, "__main__.py"), module + ".py"
+        paths = [os.path.join(folder, each) for folder in users_folders() for each in files]
+    path = next(filter(os.path.isfile, paths), "")
     is_installed = "-packages" + os.sep in os.path.abspath(path)
-    return path if path.endswith(".py") and os.path.isfile(path) and not is_installed else None
+    return path if path.endswith(".py") and not is_installed else None
 
 
 def imported_by(text: str) -> "list[str]":
@@ -116,7 +124,7 @@ def imported_by(text: str) -> "list[str]":
 
 
 def may_run_a_model(script: str) -> bool:
-    """By its own text, and that of the files beside it that it imports."""
+    """By its own text, and that of the user's files that it imports."""
     files, has_a_framework, has_a_sign = [script], False, False
     for path in files:
         with open(path, encoding="latin-1") as file:
@@ -129,7 +137,7 @@ def may_run_a_model(script: str) -> bool:
         if has_a_framework and has_a_sign:
             return True
         for name in names:
-            for folder in {os.path.dirname(path), os.path.dirname(script), ""}:
+            for folder in {os.path.dirname(path), os.path.dirname(script), *users_folders()}:
                 stem = os.path.join(folder, *name.split("."))
                 for each in (stem + ".py", os.path.join(stem, "__init__.py")):
                     if len(files) < MOST_FILES and each not in files and os.path.isfile(each):

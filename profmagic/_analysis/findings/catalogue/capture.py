@@ -55,7 +55,7 @@ ENTRIES: Entries = {
         "[{threads:if}Only the cell's own thread is recorded.|These figures leave that out.]",
         "Nothing, if that is a DataLoader or a compiler that keeps up. To see the work, run it on "
         "the cell's thread once (num_workers=0).[{process_us:if} If a script trains and was not "
-        "recorded, as when its command sets PYTHONPATH, put `profmagic run` in place of `python`.]",
+        "recorded, as after `python -I`, put `profmagic run` in place of `python`.]",
     ),
     ("unrecorded-work", "replicas"): Entry(
         "warning",

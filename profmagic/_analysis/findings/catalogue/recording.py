@@ -28,6 +28,13 @@ ENTRIES: Entries = {
         "other threads are not traced.",
         "Profile the cell that runs the model.",
     ),
+    ("no-operators", "elsewhere"): Entry(
+        "warning",
+        "No operators were recorded",
+        "No operator ran on the recorded thread, while other threads or processes were at work.",
+        "If another thread runs the model, run it on this one. If a script does, put "
+        "`profmagic run` in place of `python`.",
+    ),
     ("no-operators", "plain"): Entry(
         "info",
         "No operators were recorded, so only the cell's lines are shown",
