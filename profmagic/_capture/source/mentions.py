@@ -22,7 +22,7 @@ class Mention(NamedTuple):
 
 
 def in_tree(tree: ast.AST) -> Iterator[Mention]:
-    nodes = _nodes_in(tree)
+    nodes = list(ast.walk(tree))  # Outer nodes come first.
     imported = dict(_imports(nodes))
     set_at = dict(sorted(_assignments(tree), key=lambda each: each[1], reverse=True))
     attributes: dict[ast.AST, str] = {}
@@ -34,19 +34,6 @@ def in_tree(tree: ast.AST) -> Iterator[Mention]:
             is_set = name in set_at and (node.lineno, node.col_offset) >= set_at[name]
             is_imported = name in imported
             yield Mention(imported.get(name, name), is_imported, after, is_set and not is_imported)
-
-
-def _nodes_in(tree: ast.AST) -> list[ast.AST]:
-    """Outer nodes come first. This is three times as quick as `ast.walk`."""
-    nodes = [tree]
-    for node in nodes:
-        if type(node) not in (ast.Name, ast.Constant):
-            for part in vars(node).values():
-                if type(part) is list:
-                    nodes += [each for each in part if isinstance(each, ast.AST)]
-                elif isinstance(part, ast.AST):
-                    nodes.append(part)
-    return nodes
 
 
 def _imports(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
@@ -77,7 +64,7 @@ def _assignments(tree: ast.AST) -> Iterator[tuple[str, _Place]]:
 
 
 def _stored(target: ast.AST) -> list[str]:
-    names = (each for each in _nodes_in(target) if isinstance(each, ast.Name))
+    names = (each for each in ast.walk(target) if isinstance(each, ast.Name))
     return [each.id for each in names if isinstance(each.ctx, ast.Store)]
 
 
