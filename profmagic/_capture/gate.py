@@ -34,24 +34,27 @@ class Gate:
         __tracebackhide__ = True
         if self.state is not GateState.LISTENING or threading.get_ident() != self.thread:
             return None
+        signals = signals_deferred()
         try:
-            self.state = GateState.BUSY
-            self.follower.pause()
-            with signals_deferred():
+            try:
+                self.state = GateState.BUSY
+                self.follower.pause()
+                signals.begin()
                 if not self.has_failed():
                     return self.failing_safely(work, *args)
                 self.give_up()  # The last try may have come where the profiler cannot be stopped.
+            finally:
+                try:
+                    self.follower.resume()
+                finally:
+                    self.state = GateState.LISTENING
+                    signals.end()  # Last, since a handler's time is the program's.
         except BaseException as error:
             # What a signal raised is the program's, and should not look like a fault of ours.
             if (theirs := handler_traceback(error)) or isinstance(error, KeyboardInterrupt):
                 error.__traceback__ = theirs
                 raise error  # On Python 3.10, a bare `raise` would put the frames back.
             raise
-        finally:
-            try:
-                self.follower.resume()
-            finally:
-                self.state = GateState.LISTENING
         return None
 
     def failing_safely(self, work: Callable[..., Any], *args: Any) -> Any:

@@ -147,6 +147,63 @@ def test_a_signal_at_any_call_of_ours_is_neither_lost_nor_leaves_a_mark(own_kern
     assert own_kernel.value("threading.current_thread() is threading.main_thread()")
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers that send signals")
+def test_our_pause_does_not_use_up_the_programs_time_out(own_kernel):
+    own_kernel.run("""
+        import gc, signal
+        def handler(*_): raise TimeoutError
+        signal.signal(signal.SIGALRM, handler)
+        objects, left = gc.get_objects, []
+        gc.get_objects = lambda: time.sleep(1.5) or objects()  # The profiler's stop calls it.
+    """)
+    summary = own_kernel.profile("""
+        for n in range(9):
+            signal.setitimer(signal.ITIMER_REAL, 1)
+            train_step(n)
+            profmagic.step()
+            left.append(signal.setitimer(signal.ITIMER_REAL, 0)[0])
+    """)
+    assert numbers(summary) == WINDOW and own_kernel.value("min(left)") > 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs faulthandler.register")
+def test_a_native_handler_in_front_of_pythons_stays(own_kernel):
+    own_kernel.run("""
+        import faulthandler, signal
+        heard, stacks = [], open("stacks", "w")
+        signal.signal(signal.SIGUSR1, lambda *_: heard.append(1))
+        faulthandler.register(signal.SIGUSR1, stacks, chain=True)
+    """)
+    own_kernel.profile("train(9)")
+    own_kernel.run("signal.raise_signal(signal.SIGUSR1)")
+    assert own_kernel.value("[heard, os.path.getsize('stacks') > 0]") == [[1], True]
+
+
+def test_the_time_of_a_handler_that_had_to_wait_is_the_programs(own_kernel):
+    own_kernel.run("""
+        import gc, signal
+        signal.signal(signal.SIGTERM, lambda *_: time.sleep(1))
+        def signalling(objects=gc.get_objects):
+            if n == 6 and not sent:
+                sent.append(signal.raise_signal(signal.SIGTERM))
+            return objects()
+        n, sent, gc.get_objects = None, [], signalling
+    """)
+    own_kernel.profile("for n in range(9): train_step(n)")
+    assert own_kernel.value("p.account().query('part != \"recording\"').total_us.sum()") > 1e6
+
+
+def test_a_traceback_in_an_earlier_cell_leaves_no_mark(own_kernel):
+    """IPython's tracebacks give each node of a syntax tree a `parent`, the shared ones too."""
+    own_kernel.run("""
+        import ast
+        node = ast.parse("a.b = 1").body[0].targets[0]
+        node.ctx.parent = node
+    """)
+    summary = own_kernel.profile("for a, b in zip(range(9), range(9)):\n    train_step(a)")
+    assert numbers(summary) == WINDOW
+
+
 def test_no_garbage_is_left_whose_finalizer_would_swallow_an_interrupt(own_kernel):
     own_kernel.run("import gc; gc.collect(); gc.set_debug(gc.DEBUG_SAVEALL)")
     own_kernel.profile("train(30)", "--repeat 2")

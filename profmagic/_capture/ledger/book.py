@@ -11,6 +11,8 @@ from profmagic._trace.ledger import NO_SITE, Activity, Ticks
 _FIRST_TICK_NS, _MOST_TICKS = 50_000, 2**16
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
+# A hook that takes longer was held up by the program: a signal's handler, its garbage or a thread.
+_LONGEST_HOOK_NS = 200_000
 _OTHER, _DATA, _RECORDING = Activity.OTHER, Activity.DATA, Activity.RECORDING
 
 Shares = list[tuple[Site, float]]
@@ -63,7 +65,8 @@ class Book:
         return stay_ns
 
     def skip_to(self, now_ns: int) -> None:
-        """All the time until then was ours."""
+        """One of our hooks ran until then."""
+        now_ns = min(now_ns, self.now_ns + _LONGEST_HOOK_NS)
         self.advance(now_ns, now_ns - self.now_ns)
 
     def move_to(self, site: Site) -> None:

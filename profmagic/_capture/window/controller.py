@@ -9,6 +9,7 @@ from time import perf_counter_ns
 
 from profmagic._capture.ledger.readings import Reading
 from profmagic._capture.options import Options
+from profmagic._capture.process.signals import alarm_stopped
 from profmagic._capture.source.program import Program
 from profmagic._capture.steps import events
 from profmagic._capture.steps.candidates import Boundary, Candidate, Certainty, Step
@@ -316,6 +317,7 @@ class Controller:
     def _program_waiting(self) -> Iterator[None]:
         began_ns = perf_counter_ns()
         try:
-            yield
+            with alarm_stopped():
+                yield
         finally:
             self.recorder.own_ns += perf_counter_ns() - began_ns
