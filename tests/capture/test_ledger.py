@@ -2,7 +2,7 @@
 
 import re
 import sys
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 from support import Kernel, finding, ids, need_packages
@@ -382,6 +382,41 @@ def test_every_step_is_counted_to_the_end(kernel, cell, steps, samples):
     assert [row["step"] + row["count"] for row in rows] == [row["step"] for row in rows[1:]] + [
         steps
     ]
+
+
+@pytest.mark.parametrize(
+    ("skip", "steps_now"),
+    [("n == 4: break", "True"), ("n % 3: continue", "True"), ("n % 3: continue", "n % 6 == 3")],
+    ids=["break", "continue", "with micro-batches"],
+)
+@pytest.mark.parametrize("in_a_function", [False, True])
+def test_a_batch_that_is_skipped_is_no_samples(kernel, skip, steps_now, in_a_function):
+    loop = dedent(f"""
+        for epoch in range(5):
+            for n, x in enumerate(torch.utils.data.DataLoader(torch.ones(96, 7), 8)):
+                if {skip}
+                model(x).sum().backward(); used.append(len(x))
+                if {steps_now}:
+                    opt.step()
+    """)
+    kernel.run("used = []")
+    cell = f"def fit():{indent(loop, '    ')}fit()" if in_a_function else loop
+    assert kernel.profile(cell)["cell"]["samples"] == kernel.value("sum(used)") == 160
+
+
+def test_the_wait_of_an_evaluation_is_not_blamed_on_the_step(kernel):
+    summary = kernel.profile("""
+        def slow(rows):
+            time.sleep(0.03)
+            return torch.stack(rows)
+        for epoch in range(3):
+            for x in torch.utils.data.DataLoader(torch.ones(80, 7), 8):
+                model(x).sum().backward(); opt.step()
+            for x in torch.utils.data.DataLoader(torch.ones(80, 7), 8, collate_fn=slow):
+                model(x)
+    """)
+    words = finding(summary, "input-bound")
+    assert words.startswith("The cell waits") and "outside the steps" in words
 
 
 def test_the_batches_of_an_evaluation_are_no_samples(kernel):

@@ -39,6 +39,12 @@ class Reading:
     memory: tuple[int | None, int | None] = (None, None)  # Allocated, and the process's.
 
 
+class _Turn(NamedTuple):
+    number: int
+    began_ns: int
+    samples: int
+
+
 class Readings:
     """`fill_in` and the notes are actions for the log."""
 
@@ -49,6 +55,7 @@ class Readings:
         # An evaluation has batches too, so they count only from a line that has fed a step.
         self._feeding: set[Site] = set()
         self._unused: dict[Site, int] = {}  # The latest comes last.
+        self._turns: dict[Site, _Turn] = {}  # The latest of each `for` since the last step.
         # When each site first and last made a step.
         self._stepping: dict[StepSignal, dict[Site, tuple[int, int]]] = defaultdict(dict)
 
@@ -68,7 +75,13 @@ class Readings:
     def note_batch(self, samples: int) -> None:
         site = self._book.site
         self._fetched += samples
-        self._unused[site] = self._unused.pop(site, 0) + samples
+        unused, turn = self._unused.pop(site, 0), self._turns.get(site)
+        if turn is None or turn.number != site.calls:
+            if turn and self._skipped_the_model(site, turn):
+                unused -= turn.samples
+            turn = _Turn(site.calls, self._book.now_ns, 0)
+        self._turns[site] = _Turn(turn.number, turn.began_ns, turn.samples + samples)
+        self._unused[site] = unused + samples
 
     def note_input(self, call: tuple[int | None, bool]) -> None:
         (rows, has_gradients), inputs = call, list(self._inputs)
@@ -83,6 +96,11 @@ class Readings:
             if site.call is not None and first_ns <= end_ns and last_ns >= start_ns
         ]
 
+    def _skipped_the_model(self, loop: Site, turn: _Turn) -> bool:
+        """As by `continue` or `break`. False unless the loop has a known line with a model."""
+        lines = [each for each in self._stepping["forward"] if each.is_in_the_body_of(loop)]
+        return bool(lines) and all(each.last_ns <= turn.began_ns for each in lines)
+
     def _note_step(self, signal: StepSignal) -> None:
         book, sites = self._book, self._stepping[signal]
         book.note_computing()
@@ -93,3 +111,4 @@ class Readings:
             self._feeding.add(next(reversed(self._unused)))
             self._trained_on += sum(self._unused.get(each, 0) for each in self._feeding)
             self._unused.clear()
+            self._turns.clear()

@@ -35,6 +35,12 @@ class Site:
             self.has_a_deadline |= call.caller.has_a_deadline
             self.find_its_fetch()
 
+    def is_in_the_body_of(self, loop: Site) -> bool:
+        site = self
+        while site.call is not None and site.call is not loop.call:
+            site = site.call.caller
+        return loop.is_loop and site.call is loop.call and loop.line < site.line <= loop.last_line
+
     def find_its_fetch(self) -> None:
         above = self.call and self.call.caller.fetch
         self.fetch = above or (self if self.only_fetches else None)

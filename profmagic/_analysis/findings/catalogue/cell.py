@@ -99,9 +99,10 @@ ENTRIES: Entries = {
     ),
     ("input-bound", "cell"): Entry(
         "by cost",
-        "The step waits for its data",
+        "The [{is_mostly_outside:if}cell|step] waits for its data",
         "Fetching batches takes {cost:cost}[ {place:place}]."
-        "[ That is {wait_us:duration} of a mean step of {step_us:duration}.]",
+        "[ Of that, {outside_us:duration} is outside the steps, as in an evaluation.]"
+        "[ It takes {wait_us:duration} of a mean step of {step_us:duration}.]",
         "[{is_quick:if}Each batch is quick, so [{workers:if}more ]workers would gain little. Use "
         "larger batches, or keep the data in tensors and slice whole batches from them."
         "|{is_one_line:if}That line is most of it: make it cheaper, or do its work once, before "

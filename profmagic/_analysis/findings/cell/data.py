@@ -22,7 +22,7 @@ _MANY_WORKERS = 8
 _LONGEST_COLLATING_NS, _LONGEST_HANDOVER_NS = 3_000_000, 5_000_000
 _LONGEST_COLLATING_A_SAMPLE_NS = 60_000  # For large batches.
 _QUICK_BATCHES = 0.6
-_MOST_OF_THE_WAIT = 0.6
+_MOST_OF_THE_WAIT, _NOTABLY_OUTSIDE = 0.6, 0.1
 
 
 def input_bound(costs: Costs) -> Iterator[Note]:
@@ -57,9 +57,13 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         return
     pace, cores = cell.history.pace, cell.ledger.cores or _MANY_WORKERS
     is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
+    is_outside = blamed & ~cell.history.in_steps
+    outside_us = is_outside.sum() * ticks.every_ns / 1000 if pace else 0
     yield Note(
         "input-bound",
         "cell",
+        outside_us=outside_us if outside_us >= _NOTABLY_OUTSIDE * cost.part_us else None,
+        is_mostly_outside=bool(pace and not is_in_steps),
         cost=cost,
         saving_us=pace.data_us if pace and is_in_steps else costs.per_step_us(cost),
         place=place,
