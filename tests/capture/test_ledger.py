@@ -404,6 +404,31 @@ def test_a_batch_that_is_skipped_is_no_samples(kernel, skip, steps_now, in_a_fun
     assert kernel.profile(cell)["cell"]["samples"] == kernel.value("sum(used)") == 160
 
 
+@pytest.mark.parametrize("use", ["model(torch.cat(kept))", "torch.cat([*map(model, kept)])"])
+def test_batches_that_are_kept_for_a_later_turn_are_samples(kernel, use):
+    summary = kernel.profile(f"""
+        kept = []
+        for x in torch.utils.data.DataLoader(torch.ones(640, 7), 8):
+            kept.append(x)
+            if len(kept) < 4: continue
+            {use}.sum().backward(); kept = []
+            opt.step()
+    """)
+    assert summary["cell"]["samples"] == 640
+
+
+def test_samples_are_unknown_if_a_generator_drops_batches(kernel):
+    summary = kernel.profile("""
+        def every_other(loader):
+            for n, x in enumerate(loader):
+                if n % 2:
+                    yield x
+        for x in every_other(torch.utils.data.DataLoader(torch.ones(640, 7), 8)):
+            model(x).sum().backward(); opt.step()
+    """)
+    assert (summary["cell"]["steps"], summary["cell"]["samples"]) == (40, None)
+
+
 def test_the_wait_of_an_evaluation_is_not_blamed_on_the_step(kernel):
     summary = kernel.profile("""
         def slow(rows):

@@ -63,10 +63,10 @@ class StepTimes:
         return reading
 
     def note_input(self, call: tuple[int | None, bool]) -> None:
-        self._follower.log.add(self._readings.note_input, call)
+        self._follower.log.add(self._readings.samples.note_input, call)
 
     def note_batch(self, samples: int) -> None:
-        self._follower.log.add(self._readings.note_batch, samples)
+        self._follower.log.add(self._readings.samples.note_batch, samples)
 
     def add(self, step: Step, is_disturbed: bool) -> None:
         self._waiting.append(_Ended(step, is_disturbed))
@@ -112,6 +112,7 @@ class StepTimes:
         """As far as it has caught up."""
         if (steps := self._rows.get(candidate)) is None or not (rows := steps.all()):
             return None
+        are_samples_known &= self._readings.samples.are_known
         # Steps that take no batch of their own are fed in some way that is not seen.
         if not are_samples_known or steps.steps_with_samples * 2 <= sum(row.count for row in rows):
             rows = [replace(row, samples=None) for row in rows]
