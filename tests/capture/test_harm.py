@@ -166,6 +166,23 @@ def test_our_pause_does_not_use_up_the_programs_time_out(own_kernel):
     assert numbers(summary) == WINDOW and own_kernel.value("min(left)") > 0
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers that send signals")
+def test_a_recording_on_another_thread_leaves_the_alarm_alone(own_kernel):
+    own_kernel.run("""
+        import gc, signal
+        def cancelling(objects=gc.get_objects):
+            signal.alarm(0)
+            return objects()
+        def record():
+            with profmagic.profile():
+                signal.alarm(100)
+                train(9)
+        gc.get_objects, thread = cancelling, threading.Thread(target=record)
+        thread.start(); thread.join()
+    """)
+    assert own_kernel.value("signal.alarm(0)") == 0
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs faulthandler.register")
 def test_a_native_handler_in_front_of_pythons_stays(own_kernel):
     own_kernel.run("""

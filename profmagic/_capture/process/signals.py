@@ -80,14 +80,14 @@ class signals_deferred:
 @contextmanager
 def alarm_stopped() -> Iterator[None]:
     """A time-out that the program has set with SIGALRM must not run out while it waits for us."""
-    if not hasattr(_signal, "setitimer"):
-        yield
-        return
-    left_s, interval_s = _signal.setitimer(_signal.ITIMER_REAL, 0)
+    left_s = interval_s = 0.0
+    if hasattr(_signal, "setitimer") and is_on_the_main_thread():  # Others do not wait for us.
+        left_s, interval_s = _signal.setitimer(_signal.ITIMER_REAL, 0)
     try:
         yield
     finally:
-        _signal.setitimer(_signal.ITIMER_REAL, left_s or interval_s, interval_s)
+        if (left_s or interval_s) and not any(_signal.getitimer(_signal.ITIMER_REAL)):
+            _signal.setitimer(_signal.ITIMER_REAL, left_s or interval_s, interval_s)
 
 
 def _handlers_of_the_program() -> dict[int, Any]:
