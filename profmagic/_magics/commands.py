@@ -10,8 +10,8 @@ from profmagic._capture.process.job import SITE_FOLDER
 from profmagic._capture.source.statements import outside_functions
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
-# Where a command begins, after any other assignments. An empty value must stay empty.
-_ASSIGNMENT = r"""(?:^|[;&|(])\s*(?:(?:export|env|\w+=[^\s'"]*)\s+)*PYTHONPATH=(?![\s;]|""|''|$)"""
+# Where a command begins, after any other assignments.
+_ASSIGNMENT = r"""(?:^|[;&|(])\s*(?:(?:export|env|\w+=[^\s'"]*)\s+)*PYTHONPATH="""
 _QUOTED_OR_ASSIGNMENT = re.compile(rf"{_QUOTED}|({_ASSIGNMENT})")
 
 
@@ -27,6 +27,8 @@ def keep_within_reach(tree: ast.Module) -> None:
 
 
 def with_our_folder(command: str) -> str:
+    if command.count("PYTHONPATH") != 1:  # It may read the variable, and must not find us there.
+        return command
     folder = shlex.quote(SITE_FOLDER)
     return _QUOTED_OR_ASSIGNMENT.sub(
         lambda found: f"{found[0]}{folder}:" if found[1] else found[0], command

@@ -137,8 +137,7 @@ def test_a_framework_is_found_behind_any_form_of_import(kernel, tmp_path, start,
         "PYTHONPATH=@. python train.py",
         "export PYTHONPATH=@'/my repo'; python train.py",
         "echo 'a' && env A=1 PYTHONPATH=@~/src python train.py",
-        "PYTHONPATH= python train.py",
-        'PYTHONPATH="" python train.py',
+        "export PYTHONPATH=lib; cd $PYTHONPATH",
         "echo PYTHONPATH=. > .env",
         "echo 'cd x; PYTHONPATH=. python a.py' > go.sh",
         'echo "say \\"x\\"; PYTHONPATH=. python a.py" > go.sh',
@@ -148,6 +147,16 @@ def test_a_framework_is_found_behind_any_form_of_import(kernel, tmp_path, start,
 def test_only_a_real_assignment_of_the_path_gets_our_folder(command):
     ours = f"{shlex.quote(SITE_FOLDER)}:"
     assert with_our_folder(command.replace("@", "")) == command.replace("@", ours)
+
+
+@pytest.mark.parametrize("before", [None, "one"])
+def test_a_commands_path_is_as_without_us(own_kernel, before):
+    own_kernel.run(f"os.environ['PYTHONPATH'] = {before!r}" if before else "%env PYTHONPATH=")
+    values = ["lib", "", "$UNSET", "$PYTHONPATH", "$PYTHONPATH:lib", "lib:$PYTHONPATH", ".:lib"]
+    show = f"{sys.executable} -c 'import sys; print(sys.path)'"
+    cell = "\n".join([f"!{show}", *(f"!PYTHONPATH={each} {show}" for each in values)])
+    plain = own_kernel.run(cell).stdout
+    assert own_kernel.run(f"%%profile --quiet\n{cell}").stdout == plain and "lib" in plain
 
 
 def test_a_script_out_of_reach_gets_advice_that_fits(kernel):

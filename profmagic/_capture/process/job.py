@@ -20,6 +20,8 @@ from profmagic._version import __version__
 
 VARIABLE = "PROFMAGIC_JOB"
 SITE_FOLDER = str(Path(__file__).parents[2] / "_scripts" / "site")
+# The same folder, where it stands for an empty PYTHONPATH. `sitecustomize` tells the two apart.
+_IN_PLACE_OF_NOTHING = SITE_FOLDER + os.sep
 
 
 class Message(NamedTuple):
@@ -70,12 +72,14 @@ class Job(NamedTuple):
         """To new processes. What the program adds to PYTHONPATH meanwhile is kept."""
         job, path = os.environ.get(VARIABLE), os.environ.get("PYTHONPATH")
         os.environ[VARIABLE] = json.dumps(self._asdict())
-        os.environ["PYTHONPATH"] = ours = os.pathsep.join(filter(None, [SITE_FOLDER, path]))
+        ours = SITE_FOLDER + os.pathsep + path if path else _IN_PLACE_OF_NOTHING
+        os.environ["PYTHONPATH"] = ours
         try:
             yield
         finally:
             if (now := os.environ.get("PYTHONPATH")) != ours:
-                theirs = (each for each in (now or "").split(os.pathsep) if each != SITE_FOLDER)
+                entries = (now or "").split(os.pathsep)
+                theirs = (each for each in entries if each.rstrip(os.sep) != SITE_FOLDER)
                 path = now and os.pathsep.join(theirs)
             _set(VARIABLE, job)
             _set("PYTHONPATH", path)

@@ -30,8 +30,22 @@ GRACE_S = 60
 MOST_FILES = 20
 
 
+def their_python_path() -> "list[str]":
+    """As it would be without us. Our folder with a slash at its end stands for an empty value."""
+    listed = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    theirs = ["" if each == HERE + os.sep else each for each in listed if each != HERE]
+    return [] if theirs == [""] else theirs
+
+
+def restore_the_path() -> None:
+    """An empty entry means the working folder, as after `PYTHONPATH=$PYTHONPATH:lib`."""
+    listed = {os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    theirs = list(dict.fromkeys(map(os.path.abspath, their_python_path())))
+    at = next((at for at, each in enumerate(sys.path) if each in listed), 0)
+    sys.path[at:] = theirs + [each for each in sys.path[at:] if each not in {*listed, *theirs}]
+
+
 def run_the_existing_sitecustomize() -> None:
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != HERE]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -90,8 +104,7 @@ def parts_of_the_command() -> "tuple[list[str], list[str]]":
 
 def users_folders() -> "list[str]":
     """Where Python looks for modules, apart from a script's folder and installed packages."""
-    listed = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return [""] + [each for each in listed if each and "-packages" not in each and each != HERE]
+    return [""] + [each for each in their_python_path() if "-packages" not in each]
 
 
 def users_script() -> "str | None":
@@ -199,6 +212,7 @@ def join_the_job() -> None:
 
 
 try:
+    restore_the_path()
     run_the_existing_sitecustomize()
 finally:
     try:
