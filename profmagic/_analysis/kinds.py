@@ -9,7 +9,7 @@ from profmagic._analysis.operators import Costs, counted_operators
 from profmagic._analysis.tables import Groups, Table, largest_first, texts
 from profmagic._trace.interning import follow
 from profmagic._trace.meanings import Category
-from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace
+from profmagic._trace.model import NONE, Flag, Floats, Ints, Kind, Mask, Trace, is_any_of
 from profmagic._trace.nesting import nearest_of
 
 NAMES = [each.name.lower() for each in Category]
@@ -29,7 +29,7 @@ def categories(trace: Trace) -> Ints:
     owner = np.where(slices.operation[kernels] == NONE, owner, slices.operation[kernels])
     of_owner = np.append(by_name, Category.OTHER)[owner]
     # A library rearranges its operands with kernels of their own.
-    rearranges = np.isin(of_owner, ARITHMETIC) & (found[kernels] == Category.LAYOUT)
+    rearranges = is_any_of(of_owner, ARITHMETIC) & (found[kernels] == Category.LAYOUT)
     found[kernels] = np.where((of_owner == Category.OTHER) | rearranges, found[kernels], of_owner)
     stated = np.array([each.category for each in trace.inputs] + [Category.OTHER])[slices.inputs]
     np.copyto(found, stated, where=stated != Category.OTHER, casting="unsafe")
@@ -53,7 +53,7 @@ def _flops_behind(trace: Trace, rows: Ints, category: Ints) -> tuple[Floats, Mas
     is_kernel = slices.kind[rows] == Kind.KERNEL
     inner = np.where(is_kernel, slices.operator[rows], rows)
     call = nearest_of(slices.parent, of_operator > 0, inner)
-    call[slices.flagged(Flag.GRAPH)[rows] | ~np.isin(category, ARITHMETIC)] = NONE
+    call[slices.flagged(Flag.GRAPH)[rows] | ~is_any_of(category, ARITHMETIC)] = NONE
     found = np.full(len(rows), np.nan)
     firsts = Groups.by(call).first
     found[firsts] = np.append(of_operator, np.nan)[call[firsts]]
@@ -90,7 +90,7 @@ def utilisation(trace: Trace, category: Ints, step_of_slice: Ints, steps_us: flo
     """The steps' FLOP/s as a share of the device's peak, for the types that they computed in."""
     slices = trace.slices
     rows = np.flatnonzero(
-        (slices.kind == Kind.KERNEL) & np.isin(category, ARITHMETIC) & (step_of_slice != NONE)
+        (slices.kind == Kind.KERNEL) & is_any_of(category, ARITHMETIC) & (step_of_slice != NONE)
     )
     working = {trace.lanes[lane].device for lane in np.unique(slices.lane[rows])}
     peaks = {device_peaks.peak_of(each) for each in trace.accelerators if each.name in working}

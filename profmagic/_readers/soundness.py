@@ -13,7 +13,17 @@ import numpy as np
 
 from profmagic._trace.extents import extents_ns, untimed_steps
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Mask, Slices, Trace
+from profmagic._trace.model import (
+    DEVICE_WORK,
+    NONE,
+    Flag,
+    Ints,
+    Kind,
+    Mask,
+    Slices,
+    Trace,
+    is_any_of,
+)
 from profmagic._trace.notes import Note
 
 # The host's clock and the device's agree only so far. Ascend's were seen 21 µs apart.
@@ -32,7 +42,7 @@ def drop_impossible_times(columns: Mapping[str, Ints], names: list[str], is_alon
     """For the columns of Slices, in any order. `is_alone`: all work ran on the default device,
     which is then the one that a synchronisation waits for."""
     start_ns, end_ns, flags = columns["start_ns"], columns["end_ns"], columns["flags"]
-    work = np.flatnonzero(np.isin(columns["kind"], DEVICE_WORK) & (columns["lane"] != NONE))
+    work = np.flatnonzero(is_any_of(columns["kind"], DEVICE_WORK) & (columns["lane"] != NONE))
     launch = columns["launch"][work]
     has_launch = launch != NONE
     is_wrong = (flags[work] & Flag.CLIPPED.value) != 0  # It lacks its start or its end.

@@ -19,6 +19,7 @@ from profmagic._trace.model import (
     Mask,
     Slices,
     Trace,
+    is_any_of,
 )
 
 _LONGEST_LAUNCH_DELAY_NS = 500_000  # Work that starts later than this was in a queue.
@@ -33,7 +34,7 @@ def extents_ns(trace: Trace) -> tuple[Ints, Ints]:
     slices, steps = trace.slices, trace.steps
     rows = np.flatnonzero(slices.of_kind(*ON_DEVICE))
     step, end_ns = trace.step_rows(rows), steps.end_ns.copy()
-    is_own = (step != NONE) & np.isin(slices.kind[rows], DEVICE_WORK)
+    is_own = (step != NONE) & is_any_of(slices.kind[rows], DEVICE_WORK)
     np.maximum.at(end_ns, step[is_own], slices.end_ns[rows[is_own]])
     end_ns = np.maximum.accumulate(end_ns)
     begin_ns = np.maximum(steps.start_ns, np.append(0, end_ns)[:-1])
@@ -56,7 +57,7 @@ def _free_ns(slices: Slices, own: Ints, of_no_step: Ints) -> int:
     is_late = waited_ns > np.maximum((start_ns - asked_ns) / 2, _LONGEST_LAUNCH_DELAY_NS)
     if np.all(is_late & (slices.launch[first] != NONE)):
         return int(start_ns[0])
-    is_ahead = (slices.lane[of_no_step] == lane) & np.isin(slices.kind[of_no_step], DEVICE_WORK)
+    is_ahead = (slices.lane[of_no_step] == lane) & is_any_of(slices.kind[of_no_step], DEVICE_WORK)
     is_ahead |= slices.flagged(Flag.EARLIER)[of_no_step]
     earlier = of_no_step[is_ahead & (slices.start_ns[of_no_step] < start_ns[0])]
     return min(int(slices.end_ns[earlier].max(initial=0)), int(start_ns[0]))

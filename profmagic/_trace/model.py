@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, IntFlag
 from functools import cached_property
@@ -42,6 +42,14 @@ class Kind(IntEnum):
 
 DEVICE_WORK = (Kind.KERNEL, Kind.COPY, Kind.MEMSET)
 ON_DEVICE = (*DEVICE_WORK, Kind.DEVICE_OTHER)
+
+
+def is_any_of(column: Ints, members: Iterable[IntEnum]) -> Mask:
+    """Several times as quick as `np.isin`."""
+    found = np.zeros(len(column), bool)
+    for each in members:
+        found |= column == int(each)  # NumPy would widen the column for an enum.
+    return found
 
 
 class Flag(IntFlag):
@@ -193,10 +201,7 @@ class Slices(Columns):
         return found | self.of_kind(Kind.OPERATOR)
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        found = np.zeros(len(self.kind), bool)
-        for kind in kinds:
-            found |= self.kind == int(kind)  # NumPy would widen the column for an enum.
-        return found
+        return is_any_of(self.kind, kinds)
 
     def flagged(self, flag: Flag) -> Mask:
         return (self.flags & int(flag)).astype(bool)

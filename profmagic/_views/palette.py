@@ -10,7 +10,7 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._trace.meanings import Category
-from profmagic._trace.model import DEVICE_WORK, Ints, Kind
+from profmagic._trace.model import DEVICE_WORK, Ints, Kind, is_any_of
 
 _OF_WORK = {
     Category.MATMUL: ("matmul", "#77aadd"),
@@ -44,8 +44,8 @@ def colour_indexes(digest: Digest, rows: Ints) -> Ints:
     kind, category = slices.kind[rows], digest.category[rows]
     return np.select(
         [
-            np.isin(kind, (Kind.OPERATOR, Kind.KERNEL)) | (category == Category.COMMUNICATION),
-            np.isin(kind, DEVICE_WORK),
+            is_any_of(kind, (Kind.OPERATOR, Kind.KERNEL)) | (category == Category.COMMUNICATION),
+            is_any_of(kind, DEVICE_WORK),
             kind == Kind.RUNTIME,
         ],
         [of_category[category], _LEGEND.index(_COPY), _LEGEND.index(_LAUNCH)],

@@ -22,7 +22,7 @@ from profmagic._analysis.tables import Groups
 from profmagic._trace.extents import extents_ns
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Category, WorkKind
-from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind
+from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, is_any_of
 from profmagic._trace.nesting import nearest_of, subtree_sums
 from profmagic._trace.notes import Note
 from profmagic._trace.passes import backward_passes
@@ -175,7 +175,7 @@ def per_tensor_optimizer(seen: Digest) -> Note | None:
     is_its = flags & (Flag.OPTIMIZER | Flag.BACKWARD | Flag.BUILDS_GRAPH) == Flag.OPTIMIZER
     is_its &= nearest_of(slices.parent, trace.doing(WorkKind.MANY_TENSORS), caller) == NONE
     is_its &= (
-        ~np.isin(seen.category[kernels], kinds.ARITHMETIC) & ~slices.flagged(Flag.GRAPH)[kernels]
+        ~is_any_of(seen.category[kernels], kinds.ARITHMETIC) & ~slices.flagged(Flag.GRAPH)[kernels]
     )
     kernels, caller = kernels[is_its], caller[is_its]
     # Only the stretches between its own launches, since a closure runs in there too.

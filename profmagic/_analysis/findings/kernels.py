@@ -23,7 +23,7 @@ from profmagic._analysis.tables import Groups
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
 from profmagic._trace.meanings import Category
-from profmagic._trace.model import NONE, Flag, Ints, Kind, Trace
+from profmagic._trace.model import NONE, Flag, Ints, Kind, Trace, is_any_of
 from profmagic._trace.notes import Note
 
 _FUSABLE = (Category.ELEMENTWISE, Category.REDUCTION, Category.LAYOUT)
@@ -39,9 +39,9 @@ def fusable_chains(seen: Digest) -> Note | None:
     kernels = in_steps(seen, np.flatnonzero(slices.kind == Kind.KERNEL))
     operator, duration_ns = slices.operator[kernels], slices.duration_ns[kernels]
     size = _elements(trace)[slices.inputs[kernels]]
-    is_link = np.isin(seen.category[kernels], _FUSABLE) & (size > 1)
+    is_link = is_any_of(seen.category[kernels], _FUSABLE) & (size > 1)
     is_link &= ~np.append(slices.flagged(Flag.OPTIMIZER | Flag.DATA_LOADING), True)[operator]
-    is_link &= np.isin(np.append(seen.category, NONE)[operator], _FUSABLE)
+    is_link &= is_any_of(np.append(seen.category, NONE)[operator], _FUSABLE)
     # A reduction's result, or a half of a tensor, still belongs to the tensor before it.
     is_akin = np.maximum(size[1:], size[:-1]) % np.maximum(np.minimum(size[1:], size[:-1]), 1) == 0
     goes_on = is_link[1:] & is_link[:-1] & is_akin & (np.diff(slices.lane[kernels]) == 0)

@@ -27,6 +27,7 @@ from profmagic._trace.model import (
     Mask,
     Refusal,
     Trace,
+    is_any_of,
 )
 
 
@@ -115,7 +116,7 @@ def _describe_work(draft: Draft, columns: EventColumns, spans: Table) -> None:
     """Fills the columns `inputs`, `config` and `operation` as the draft wants them."""
     inputs = np.array([_inputs(text, draft.inputs) for text in columns.inputs], np.int32)
     spans["inputs"] = follow(inputs, spans["inputs"])
-    spans["inputs"][np.isin(spans["kind"], ON_DEVICE)] = NONE  # It gets its operator's.
+    spans["inputs"][is_any_of(spans["kind"], ON_DEVICE)] = NONE  # It gets its operator's.
     configs = draft.configs.column(_config(*each) for each in columns.configs)
     spans["config"] = follow(configs, spans["config"])
     compiled = [torch_names.runs_compiled_code(name) for name in draft.names]

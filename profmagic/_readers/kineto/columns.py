@@ -10,6 +10,7 @@ import re
 import struct
 from contextlib import suppress
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -33,7 +34,7 @@ _EXACT_FLOATS_BELOW_US = 2.0**43
 _FRACTIONAL_TIME = re.compile(rb'"ts"\s*:\s*"?\d+\.0*[1-9]')
 
 # What an event is used as. The first four are spans.
-_FRAME, _CALL, _RUNTIME, _WORK, _MEMORY, _FLOW, _RARE, _NOTHING = range(8)
+_FRAME, _CALL, _RUNTIME, _WORK, _MEMORY, _FLOW, _RARE, _EDGE, _NOTHING = range(9)
 _FIELDS = {
     _FRAME: ("finished",),
     _CALL: ("finished", "correlation", "external_id", "inputs", "sequence", "is_backward"),
@@ -73,13 +74,14 @@ class EventColumns:
         known, join, inputs, configs = self._heads, b"\0".join, self.inputs, self.configs
         rows: list[list[int]] = [[] for _ in _FIELDS]
         frames, calls, runtime, work, memory, flows = rows
-        heads, durations_us = [], []
+        heads, times_us, durations_us = [], [], []
         for e in events:
             key = e.ph, e.cat, e.name, e.pid, e.tid
             head, use, has_scalars = known.get(key) or self._new_head(key)
-            heads.append(head)
             if use == _NOTHING:
                 continue
+            heads.append(head)
+            times_us.append(e.ts)
             a = e.args
             if use <= _WORK:
                 durations_us.append(e.dur)
@@ -99,10 +101,10 @@ class EventColumns:
                 work += configs[join((a.grid, a.block)), a.occupancy], a.copied, bool(a.collective)
             elif use == _FLOW:
                 flows.append(self._flow_ids[e.id])
-            else:
+            elif use == _RARE:
                 self._add_rare(e)
         self._head += _packed(heads, "i")
-        self._time_ns += _times_ns(text, events).data
+        self._time_ns += self._times_ns(text, events, times_us).data
         self._duration_us += _packed(durations_us, "d")
         for grown, added in zip(self._rows.values(), rows, strict=True):
             grown += _packed(added, "q")
@@ -124,6 +126,18 @@ class EventColumns:
         edges = table(is_edge) | {"is_span": use[is_edge] <= _WORK}
         del self._head, self._time_ns, self._duration_us
         return spans, edges, table(use == _MEMORY, _MEMORY), table(use == _FLOW, _FLOW)
+
+    def _times_ns(self, text: bytes, events: list[Event], times_us: list[float]) -> Ints:
+        """`times_us` are those of the events that are used."""
+        microseconds = np.frombuffer(_packed(times_us, "d"))
+        if np.any(microseconds > _EXACT_FLOATS_BELOW_US) and _FRACTIONAL_TIME.search(text):
+            are_used = (
+                self._heads[e.ph, e.cat, e.name, e.pid, e.tid][1] != _NOTHING for e in events
+            )
+            with suppress(msgspec.ValidationError, ArithmeticError, ValueError):
+                digits = compress(time_texts(text), are_used)
+                return np.array([int(Decimal(each.decode()) * 1000) for each in digits], np.int64)
+        return _to_ns(microseconds)
 
     def _take_fields(self, use: Ints, uses: tuple[int, ...]) -> Table:
         found: Table = {}
@@ -158,13 +172,13 @@ class EventColumns:
 
 def _use(phase: str, category: str, name: str) -> int:
     if name == vocabulary.MEMORY_EVENT:
-        return _NOTHING if phase == "E" else _MEMORY
+        return _EDGE if phase == "E" else _MEMORY
     if name == vocabulary.REFUSAL_EVENT or phase in ("M", UNUSABLE):
         return _RARE
     if phase in ("s", "f") and category in vocabulary.FORWARD_BACKWARD_FLOWS:
         return _FLOW
     if phase not in ("X", "B") or category in vocabulary.LEFT_OUT:
-        return _NOTHING
+        return _EDGE if phase in ("B", "E") else _NOTHING
     kind = vocabulary.kind_of(category)
     if kind in DEVICE_WORK:
         return _WORK
@@ -179,12 +193,3 @@ def _packed(values: list[Any], code: str) -> bytes:
 def _to_ns(microseconds: Floats) -> Ints:
     whole = np.floor(microseconds)
     return whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
-
-
-def _times_ns(text: bytes, events: list[Event]) -> Ints:
-    microseconds = np.frombuffer(_packed([e.ts for e in events], "d"))
-    if np.any(microseconds > _EXACT_FLOATS_BELOW_US) and _FRACTIONAL_TIME.search(text):
-        with suppress(msgspec.ValidationError, ArithmeticError, ValueError):
-            digits = time_texts(text)
-            return np.array([int(Decimal(each.decode()) * 1000) for each in digits], np.int64)
-    return _to_ns(microseconds)

@@ -6,7 +6,7 @@ import numpy as np
 
 from profmagic._readers.draft import Table
 from profmagic._trace.interning import follow, lookup
-from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Slices
+from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Slices, is_any_of
 from profmagic._trace.nesting import enclosing
 
 
@@ -23,7 +23,7 @@ def link_device_work(spans: Table) -> None:
         return follow(others, lookup(ids[others], ids[rows]))
 
     # A driver call can share its correlation with the runtime call around it.
-    work = np.flatnonzero(np.isin(kind, ON_DEVICE))
+    work = np.flatnonzero(is_any_of(kind, ON_DEVICE))
     launch = first_with(correlation, (kind == Kind.RUNTIME) & (correlation != NONE), work)
     spans["launch"][work] = launch
     launched = launch != NONE

@@ -21,6 +21,7 @@ from profmagic._trace.model import (
     Kind,
     Lane,
     Thread,
+    is_any_of,
 )
 
 _ROLES = range(6)
@@ -59,12 +60,12 @@ class Places:
         """Spans of unknown categories belong to a device if they lie on one of its streams."""
         thread, kind = self.thread_of_track[spans["track"]], spans["kind"]
         is_stream = np.zeros(len(self._threads), bool)
-        is_stream[thread[np.isin(kind, DEVICE_WORK)]] = True
+        is_stream[thread[is_any_of(kind, DEVICE_WORK)]] = True
         kind[(kind == Kind.OTHER) & is_stream[thread]] = Kind.DEVICE_OTHER
 
     def find_devices(self, spans: Table, memory: Table, launched: bool) -> Ints:
         """Names the devices, and returns the device of each memory event."""
-        tracks = np.flatnonzero(np.bincount(spans["track"][np.isin(spans["kind"], ON_DEVICE)]))
+        tracks = np.flatnonzero(np.bincount(spans["track"][is_any_of(spans["kind"], ON_DEVICE)]))
         threads = self.thread_of_track[tracks]
         pids = sorted({self._threads[thread].process for thread in threads}, key=_natural)
         keys = np.clip(memory["device_type"], 0, 999) * 10**6 + np.clip(
@@ -108,7 +109,7 @@ class Places:
         role = np.full(len(kind), _THREAD, np.int8)
         role[kind == Kind.LINE], role[kind == Kind.MODULE] = _LINES, _MODULES
         role[kind == Kind.PYTHON] = _PYTHON
-        role[np.isin(kind, ON_DEVICE)] = _STREAM
+        role[is_any_of(kind, ON_DEVICE)] = _STREAM
         waits = np.array([each == vocabulary.DEVICE_WAITS for each in self._categories], bool)
         role[waits[spans["type"]]] = _WAITS
         keys = self.thread_of_track[spans["track"]] * len(_ROLES) + role
