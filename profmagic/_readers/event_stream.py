@@ -52,6 +52,8 @@ class EventStream(Generic[_Batch]):
         self._decode = decode
         self._vital_keys = vital_keys
         self._at_end = False
+        self._read_bytes = 0
+        self.places: list[range] = []  # Of the batches in the text, unless one was repaired.
         self.header: dict[str, Any] = {}
         self.repaired = False
         self.truncated = False
@@ -63,7 +65,9 @@ class EventStream(Generic[_Batch]):
         while not closed:
             pending = pending.lstrip(_SEPARATORS)
             if found := self._next_batch(pending):
+                start = self._read_bytes - len(pending)
                 (events, pending, closed), batch = found
+                self.places.append(range(start, start + len(events) - len(b"[]")))
                 yield events, batch
             elif self._at_end:
                 break
@@ -113,6 +117,7 @@ class EventStream(Generic[_Batch]):
             self._at_end = block is None
             pieces.append(block or b"")
             added += len(pieces[-1])
+        self._read_bytes += added
         return b"".join(pieces)
 
     def _next_batch(self, text: bytes) -> tuple[_Cut, _Batch] | None:

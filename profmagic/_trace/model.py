@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, IntFlag
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -279,6 +279,13 @@ class Stays(Columns):
         return np.append(NONE, self.site)[np.searchsorted(self.since_ns, time_ns, side="right")]
 
 
+class Outline(NamedTuple):
+    """Of a JSON file with a list of events, so that it can be copied without parsing it again."""
+
+    header: dict[str, Any]  # All but that list.
+    batches: list[range] | None  # Where whole events lie, in bytes. None if any had to be mended.
+
+
 @dataclass(frozen=True)
 class Trace:
     source: str  # The format that it was read from, such as "kineto".
@@ -305,6 +312,7 @@ class Trace:
     waits_for_ranks_ns: dict[int, int] = field(default_factory=dict)
     shows_waits: bool = True  # Whether the calls in which the host waits for a device are in it.
     damaged: bool = False
+    outline: Outline | None = None
     notes: tuple[Note, ...] = ()  # What reading it brought to light. `run` has the recorder's.
     run: RunFacts | None = None  # Present if profmagic recorded it.
     ledger: Ledger | None = None  # Present if it recorded the cell to its end.

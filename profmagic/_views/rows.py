@@ -32,6 +32,9 @@ def _subrows(level: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
     """Kernels overlap on a stream. Each pass keeps those that start after all before them end."""
     subrow = np.zeros(len(level), np.int32)
     waiting = np.argsort(level, kind="stable")
+    earlier, later = waiting[:-1], waiting[1:]
+    if not np.any((level[earlier] == level[later]) & (start_ns[later] < end_ns[earlier])):
+        return subrow
     # Ranks of the times, so that adding the level cannot overflow.
     times = np.unique(np.concatenate([start_ns, end_ns]), return_inverse=True)[1]
     start, end = times.reshape(2, -1) + level * len(times)

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import pytest
 import zstandard
@@ -15,6 +16,9 @@ from traces import document, figures, gpu_events, launched, operator, span, writ
 
 import profmagic
 from profmagic import ProfileError
+from profmagic._readers import kineto
+from profmagic._readers.unpack import BLOCK_BYTES, Source
+from profmagic._trace.model import Steps
 
 TEXT = json.dumps(document(gpu_events()), indent=2)
 DATA = TEXT.encode()
@@ -350,3 +354,18 @@ def test_other_devices_keep_their_names_and_links_through_an_export(load, tmp_pa
     assert figures(profmagic.load(load(events).export(tmp_path / "out.json"))) == figures(
         load(events)
     )
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [str, lambda text: text.replace("}\n ]", "},\n ]"), lambda text: text.replace("::mm", '"mm')],
+    ids=["sound", "a last comma", "a quote in a name"],
+)
+def test_a_clean_copy_of_many_batches_has_every_event_and_the_keys_after_them(tmp_path, spoil):
+    events, source, copy = gpu_events(steps=1000), Source(tmp_path / "t.json"), io.BytesIO()
+    whole = {"traceEvents": events, "traceName": "/home/me", "baseTimeNanoseconds": 7}
+    source.file.write_text(text := spoil(json.dumps(whole, indent=1)))
+    assert len(text) > 2 * BLOCK_BYTES and (spoil is str or text != json.dumps(whole, indent=1))
+    kineto.write_clean_copy(source, copy, replace(kineto.read(source), steps=Steps.of([])))
+    found = json.loads(copy.getvalue().replace(rb"aten\"mm", b"aten::mm"))
+    assert found == {"baseTimeNanoseconds": 7, "traceEvents": events}

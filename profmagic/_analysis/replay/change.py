@@ -40,7 +40,7 @@ class Change:
         """Where these instants fall on a clock that runs as much faster as the host's work does."""
         parts = [(loading, self.data), (left_out, 0), *self.spans]
         edges = (each for spans, _ in parts for each in (spans.start_ns, spans.end_ns))
-        edges_ns = np.unique(np.concatenate([[0, time_ns.max(initial=0) + 1], *edges]))
+        edges_ns = np.sort(np.concatenate([[0, time_ns.max(initial=0) + 1], *edges]))
         is_loading = loading.within(edges_ns[:-1], edges_ns[1:]) > 0
         rates = np.where(is_loading, 1.0, self.host)
         for spans, factor in parts:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
 from io import BufferedIOBase
 from itertools import chain
 from typing import Any
@@ -19,7 +20,7 @@ from profmagic._readers.kineto.build import build, rank_in
 from profmagic._readers.kineto.columns import EventColumns
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Progress, Source, Start, Text
-from profmagic._trace.model import Kind, Trace
+from profmagic._trace.model import Kind, Outline, Trace
 
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
 _PRIVATE_KEYS = ("host_name", "traceName")
@@ -40,8 +41,10 @@ def read(source: Source, progress: Progress | None = None) -> Trace:
         columns.add(text, batch)
         batch.clear()  # So that the next one reuses its memory, which is still in the cache.
     _check_origin(columns, stream)
+    is_mended = stream.repaired or stream.skipped_events or columns.unusable_events
+    outline = Outline(stream.header, None if is_mended else stream.places)
     return damage.noted(
-        build(draft, columns, stream.header),
+        replace(build(draft, columns, stream.header), outline=outline),
         repaired=stream.repaired,
         truncated=stream.truncated,
         lost_events=stream.skipped_events + columns.unusable_events,
@@ -64,23 +67,26 @@ def place_in_job(source: Source) -> tuple[int | None, int | None]:
 
 
 def write_clean_copy(source: Source, target: BufferedIOBase, trace: Trace) -> None:
-    """Writes `source` as valid JSON without host name or path, with `trace.steps` marked."""
-    mended = any(note.id == damage.REPAIRED.id for note in trace.notes) or trace.damaged
-    decode: Any = _strictly if mended else msgspec.json.Decoder(msgspec.Raw).decode
-    stream = EventStream(Text(source), decode, _VITAL_KEYS)
-    deque(stream, maxlen=0)
+    """Writes the profiler's own file, which `trace` was read from, as valid JSON without host name
+    or path, and with `trace.steps` marked."""
+    assert trace.outline is not None
     # The header goes first, so that a file that is cut off keeps its clock.
-    header = {key: value for key, value in stream.header.items() if key not in _PRIVATE_KEYS}
+    header = {key: value for key, value in trace.outline.header.items() if key not in _PRIVATE_KEYS}
     target.write(json.dumps(header | {"traceEvents": []}).removesuffix("]}").encode())
     steps = map(str.encode, _step_events(trace, header.get("baseTimeNanoseconds", 0)))
-    batches = (text[1:-1] for text, _ in EventStream(Text(source), decode, _VITAL_KEYS))
-    for index, text in enumerate(chain(steps, filter(None, batches))):
+    for index, text in enumerate(chain(steps, filter(None, _batches(source, trace.outline)))):
         target.writelines((b",\n" if index else b"\n", text))
     target.write(b"]}")
 
 
-def _strictly(text: bytes) -> object:
-    return msgspec.json.decode(text)
+def _batches(source: Source, outline: Outline) -> Iterator[bytes]:
+    if outline.batches is None:
+        yield from (text[1:-1] for text, _ in EventStream(Text(source), msgspec.json.decode, ()))
+        return
+    with source.file.open("rb") as file:
+        for place in outline.batches:
+            file.seek(place.start)
+            yield file.read(len(place))
 
 
 def _step_events(trace: Trace, base_ns: int) -> list[str]:
