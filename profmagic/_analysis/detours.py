@@ -118,11 +118,11 @@ def _long_steps(cell: WholeCell, is_explained: Mask, core_wait_ns: float) -> Ite
     is_one_line = by_site_ns.max(initial=0) >= 0.8 * total_ns and is_long.sum() >= 4
     is_one_line = is_one_line and ordinary[np.argmax(by_site_ns)] < 0.1
     is_suspect = typical_ns >= _LONGEST_HICCUP_NS or is_one_line
-    if _are_regular(history.number[is_long]) or (is_suspect and core_wait_ns < total_ns / 2):
+    if are_regular(history.number[is_long]) or (is_suspect and core_wait_ns < total_ns / 2):
         yield Detour(in_long, by_site_ns, NONE, Activity.OTHER, np.flatnonzero(is_long), True)
 
 
-def _are_regular(numbers: Ints) -> bool:
+def are_regular(numbers: Ints) -> bool:
     """Whether three or more steps come at even distances, give or take a few."""
     gaps, counts = np.unique(np.diff(numbers), return_counts=True)
     if not len(gaps):

@@ -25,6 +25,7 @@ class Pace(NamedTuple):
     samples_per_s: float | None
     steps: int
     is_disturbed: bool  # No step ran undisturbed, so these hold the profiler's overhead.
+    runs_ahead: bool  # The host does not wait for a step's work, except in the recorded ones.
 
 
 class History:
@@ -105,6 +106,7 @@ class History:
             samples / total_ns * 1e9 if self.samples and total_ns else None,
             steps,
             bool(self.is_disturbed[rows].any()),
+            self._host_clock != "true",
         )
 
     @cached_property
@@ -129,6 +131,11 @@ class History:
             return self._loops_with_a_turn_a_step()
         loops = [self._loop_around(site) for site in self._log.sites]
         return [] if NONE in loops else sorted(set(loops))
+
+    @property
+    def passes(self) -> int:
+        """Of the loops that make the steps, such as one for each epoch."""
+        return max(sum(self._sites.all[each].entries for each in self.loops), 1)
 
     @cached_property
     def in_the_loop(self) -> Mask:

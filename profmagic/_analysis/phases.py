@@ -13,7 +13,7 @@ from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Trace
-from profmagic._trace.passes import backward_passes
+from profmagic._trace.passes import backward_passes, closures
 
 NAMES = ("data", "forward", "backward", "optimizer", "other")
 # Each instant goes to the first that claims it. A closure runs its passes inside the optimizer.
@@ -24,10 +24,11 @@ class Phases:
     def __init__(self, trace: Trace) -> None:
         """The trace has steps."""
         self._trace, slices = trace, trace.slices
+        stepping = Intervals.of(slices, slices.flagged(Flag.OPTIMIZER))
         self._spans = {
             "data": Intervals.of(slices, slices.flagged(Flag.DATA_LOADING)),
             "backward": backward_passes(slices),
-            "optimizer": Intervals.of(slices, slices.flagged(Flag.OPTIMIZER)),
+            "optimizer": stepping.without(closures(slices)),
         }
         self._spans["forward"] = self._forward()
 
@@ -71,17 +72,19 @@ class Phases:
     def _forward(self) -> Intervals:
         """The modules' calls, and the operators that autograd noted, such as the loss."""
         trace, slices = self._trace, self._trace.slices
-        is_free = counted_operators(trace) & ~slices.flagged(
-            Flag.BACKWARD | Flag.OPTIMIZER | Flag.DATA_LOADING
-        )
+        is_free = counted_operators(trace) & ~slices.flagged(Flag.BACKWARD | Flag.DATA_LOADING)
+        is_free &= self._spans["optimizer"].within(slices.start_ns, slices.end_ns) == 0
+        is_product = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
+        has_backward = self._spans["backward"].total_ns > 0
         is_noted = slices.flagged(Flag.BUILDS_GRAPH) & is_free
         is_noted[slices.forward[slices.forward != NONE]] = True
         if (modules := slices.kind == Kind.MODULE).any():
+            # A call of `model.forward` is no module's call, and without gradients is not noted.
+            is_noted |= is_product & is_free & (not has_backward)
             return Intervals.of(slices, modules | is_noted)
-        if not trace.framework or not self._spans["backward"].total_ns:
+        if not trace.framework or not has_backward:
             return Intervals.of(slices, modules)
         # Without modules, all that lies between those operators and the products of one pass.
-        is_product = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
         rows = np.flatnonzero(is_noted | (is_product & is_free))
         rows = rows[np.argsort(slices.start_ns[rows], kind="stable")]
         start_ns, ended = slices.start_ns[rows], self._spans["backward"] | self._spans["data"]

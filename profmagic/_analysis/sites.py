@@ -24,7 +24,7 @@ class Sites:
     """
 
     def __init__(self, ledger: Ledger) -> None:
-        self.all, self.functions = ledger.sites, ledger.functions
+        self._ledger, self.all, self.functions = ledger, ledger.sites, ledger.functions
         self.caller = self.column("caller")
 
     def __len__(self) -> int:
@@ -37,10 +37,8 @@ class Sites:
         return np.isin(np.arange(len(self)), sites)
 
     def location(self, site: int) -> Location:
-        line, function = self.all[site].line, self.functions[self.all[site].function]
-        row = line - function.first_line
-        source = function.text[row].strip() if 0 <= row < len(function.text) else ""
-        return Location(function.file, function.name, line, source)
+        its, function = self.all[site], self.functions[self.all[site].function]
+        return Location(function.file, function.name, its.line, self._ledger.source_of(its))
 
     def matching(self, pattern: re.Pattern[str]) -> Mask:
         """By the text of their first line."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -17,6 +18,8 @@ from profmagic._capture.steps import events
 from profmagic._capture.stop import Stop
 from profmagic._capture.window.controller import Controller
 from profmagic._trace.ledger import Activity
+
+_WITHOUT_STEPS = (Activity.EVALUATION, Activity.COMPILING)
 
 
 class Intake:
@@ -42,6 +45,11 @@ class Intake:
         )
         # The events that are expected again, by whatever is quickest for their source.
         self.repeating: dict[Hashable, events.Event] = {}
+
+    def label(self, name: str) -> AbstractContextManager[object]:
+        recorder = self._controller.recorder
+        backend = recorder.backend if recorder.live else None
+        return backend.profiler.label(name) if backend else nullcontext()
 
     def make_way(self) -> bool:
         return self._make_way()
@@ -89,11 +97,11 @@ class Intake:
             self._follower.approach(last.line)
 
     def model_called(self, model: Hashable, caller: FrameType) -> None:
-        if self.activities.present is not Activity.EVALUATION:
+        if self.activities.present not in _WITHOUT_STEPS:
             self._from_a_call(None, self._calls.model_called, model, caller)
 
     def model_returned(self, model: Hashable) -> None:
-        if self.activities.present is not Activity.EVALUATION and not self.repeats(model):
+        if self.activities.present not in _WITHOUT_STEPS and not self.repeats(model):
             self._from_a_call(model, events.ModelReturned, model)
 
     def function_called(self, function: Hashable) -> None:

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 
 from profmagic._capture import active
 from profmagic._capture.backends.choice import Chooser, when_a_compiler_loads
@@ -188,8 +188,7 @@ class Session:
         return self._recorder.live and progress.is_in_a_window(self._controller)
 
     def label(self, name: str) -> AbstractContextManager[object]:
-        backend = self._recorder.backend if self._recorder.live else None
-        return backend.profiler.label(armoured(name)) if backend else nullcontext()
+        return self._intake.label(armoured(name))
 
     def _wake_quick_loops(self) -> None:
         if self._hooks:

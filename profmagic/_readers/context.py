@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 
+from profmagic._readers import fetches
 from profmagic._readers.limits import Unreadable
 from profmagic._readers.unpack import Source, Text
 from profmagic._trace.context import NO_LINE, UNKNOWN_LINE, Context, Padding, source_lines
@@ -15,15 +16,11 @@ from profmagic._trace.facts import RunFacts
 from profmagic._trace.interning import Interner
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.locations import SOMEWHERE_IN_CELL, Location
-from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import HOST, NONE, Flag, Ints, Kind, Lane, Slices, Stays, Steps, Trace
 from profmagic._trace.nesting import nested, nesting_order
 
 _LANES = [Lane("Cell lines", "lines", HOST), Lane("Modules", "modules", HOST)]
-# Below this, a fetch is Python's own work or a progress bar's.
-_LEAST_FETCH_NS = 200_000
-# Fewer slow fetches than this are a hot loop's pauses, for garbage or for another process.
-_LEAST_SLOW_SHARE = 0.01
+_FETCH = "Fetching a batch"
 
 
 def read(source: Source) -> Context:
@@ -57,12 +54,12 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
     title = offset + names.column(each.title for each in locations)[which]
     lines = _slices(Kind.LINE, 0, title, start_ns, end_ns, location=len(trace.locations) + which)
     for number in set(facts.fetch_lines) & set(numbers.tolist()):
-        rows = np.flatnonzero((line == number) & (lines.duration_ns >= _LEAST_FETCH_NS))
-        is_common = len(rows) >= _LEAST_SLOW_SHARE * np.count_nonzero(line == number)
-        if is_common and _loads_data(trace, Intervals.of(lines, rows), modules, steps):
-            lines.flags[rows] |= Flag.DATA_LOADING
+        rows = np.flatnonzero(line == number)
+        is_loading = fetches.loading(trace, start_ns[rows], end_ns[rows], modules, steps)
+        lines.flags[rows[is_loading]] |= Flag.DATA_LOADING
+    others = _other_fetches(trace, lines, modules, steps, lambda: offset + names[_FETCH])
 
-    added = Slices.concatenate([lines, modules])
+    added = Slices.concatenate([lines, *others, modules])
     added = nested(added.take(nesting_order(added.lane, added.start_ns, added.end_ns)))
     own_slices = trace.slices
     if calls:  # With --stack, the profiler has its own modules, named only by class.
@@ -144,11 +141,15 @@ def _within(steps: Steps, line: Ints, since_ns: Ints) -> tuple[Ints, Ints, Ints]
     return line[note][kept], start_ns[kept], end_ns[kept]
 
 
-def _loads_data(trace: Trace, fetches: Intervals, modules: Slices, steps: Steps) -> bool:
-    """Slow fetches in most steps are loading data, unless they run the model or its arithmetic."""
-    if not len(steps) or not np.median(fetches.within(steps.start_ns, steps.end_ns)):
-        return False
-    computing = Intervals.of(trace.slices, trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION))
-    computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
-    runs_a_model = fetches.within(modules.start_ns, modules.end_ns).any()
-    return bool(not runs_a_model and computing_ns < fetches.total_ns / 2)
+def _other_fetches(
+    trace: Trace, lines: Slices, modules: Slices, steps: Steps, name: Callable[[], int]
+) -> Iterator[Slices]:
+    """Labels below the cell's lines, for those that neither a line nor a DataLoader marks."""
+    known = Intervals.of(lines, lines.flagged(Flag.DATA_LOADING))
+    known |= Intervals.of(trace.slices, trace.slices.flagged(Flag.DATA_LOADING))
+    for each in fetches.by_the_ledger(trace, modules, steps):
+        is_new = known.within(each.start_ns, each.end_ns) == 0
+        if count := np.count_nonzero(is_new):
+            spans = each.start_ns[is_new], each.end_ns[is_new]
+            flags = np.full(count, Flag.DATA_LOADING | Flag.FRAMING)
+            yield _slices(Kind.LABEL, 0, np.full(count, name()), *spans, flags=flags)

@@ -41,6 +41,8 @@ _WORDS = (
         "sum, mean, reduce*, reduction, pool*, max, min, amax, amin, argmax, argmin, var, std, "
         "prod, all, any, cumsum, scan, loss, entropy, input fusion, bias add grad",
     ),
+    # XLA names a fusion after its parts, and a broadcast or a conversion in one moves no data.
+    (Category.ELEMENTWISE, "(add|subtract|multiply|divide|maximum|minimum) (\\w+ ){0,9}fusion"),
     (
         Category.LAYOUT,
         "copy, memcpy, tensor move, cat, concat*, stack, transpose, t, permute, contiguous, clone, "

@@ -6,6 +6,7 @@ from the cell's start. What is unknown is None.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Annotated, Literal
@@ -18,6 +19,9 @@ MOST_STEP_ROWS = 10_000
 """Past this, neighbouring steps share a row."""
 
 NO_SITE = -1
+
+FETCHING_CALL = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
+"""A statement such as `x, y = get_batch()`. The ledger does not count its time as DATA."""
 
 _Int = Annotated[int, Meta(ge=-(2**53), le=2**53)]  # Exact as a float, too.
 
@@ -170,3 +174,9 @@ class Ledger(Struct, frozen=True, kw_only=True):
     compilations: list[Compilation] = []  # Only the first thousand.
     load: list[Load] = []
     cores: _Int | None = None  # That the process may use.
+
+    def source_of(self, site: Site) -> str:
+        """Its first line."""
+        function = self.functions[site.function]
+        row = site.line - function.first_line
+        return function.text[row].strip() if 0 <= row < len(function.text) else ""

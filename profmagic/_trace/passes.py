@@ -23,3 +23,13 @@ def backward_passes(slices: Slices) -> Intervals:
         nodes.start_ns[np.append(True, between)[:count] > 0],
         nodes.end_ns[np.append(between, True)[:count] > 0],
     )
+
+
+def closures(slices: Slices) -> Intervals:
+    """An optimizer that is given a closure, as by Lightning, first runs all of a training step up
+    to the end of its backward pass."""
+    stepping = Intervals.of(slices, slices.flagged(Flag.OPTIMIZER))
+    ends_ns = np.append(backward_passes(slices).end_ns, 2**62)
+    first_end_ns = ends_ns[np.searchsorted(ends_ns, stepping.start_ns, side="right")]
+    has_one = first_end_ns <= stepping.end_ns
+    return Intervals(stepping.start_ns[has_one], first_end_ns[has_one])

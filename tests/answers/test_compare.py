@@ -8,6 +8,7 @@ from support import ROOT, Kernel, cli, recording
 from traces import gpu_events, span, write
 
 import profmagic
+from profmagic._analysis.comparison.code import pieces
 
 BEFORE = "cuda_v100_resnet50_train_2021-06_slow_loader.json.gz"
 AFTER = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
@@ -187,12 +188,71 @@ def test_a_few_checkpoints_are_no_chance(compared):
     assert "line 6, `save()`: 12.5 ms → 0 µs" in repr(comparison)
 
 
+def test_long_steps_at_even_distances_are_no_chance(compared):
+    comparison = compared({"ms": lambda n: 5 + 100 * (n % 10 == 9), "steps": 40}, {"ms": 5})
+    assert (comparison.verdict, comparison.interval[1] < 0.5) == ("faster", True)
+
+
 def test_a_change_outside_the_steps_is_said_and_counts_by_cell(compared):
     sides = {"ms": 10, "set_up_ms": 2000}, {"ms": 10}
     assert compared(*sides).verdict == "unclear"
     assert "2.00 s → 0 µs" in compared(*sides).warnings[0]
     by_cell = compared(*sides, "cell")
     assert (by_cell.verdict, by_cell.ratio) == ("faster", pytest.approx(0.6 / 2.6))
+
+
+def in_epochs(folder, epochs=2, steps=20, saving_ms=0, batch=32):
+    cell = Cell("for epoch in range(n):\n    for x in loader:\n        learn(x)\n    save()")
+    for _ in cell.loop(1, epochs):
+        for _ in cell.loop(2, steps):
+            cell.run(3, 10, "idle")
+            cell.step(samples=batch)
+        cell.run(4, saving_ms, "idle")
+    return cell.profile(folder)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "verdict"),
+    [
+        ({}, {"steps": 19, "saving_ms": 400}, "slower"),
+        ({}, {"epochs": 3, "saving_ms": 400}, "slower"),
+        ({"saving_ms": 400}, {"epochs": 4}, "faster"),
+        ({"saving_ms": 400}, {"epochs": 5, "saving_ms": 400}, "unclear"),
+        ({"saving_ms": 400, "epochs": 1}, {"epochs": 3, "saving_ms": 400}, "unclear"),
+        ({"saving_ms": 400}, {"steps": 60, "saving_ms": 400}, "unclear"),
+    ],
+)
+def test_work_between_epochs_counts_and_more_epochs_alone_do_not(tmp_path, a, b, verdict):
+    comparison = profmagic.compare(in_epochs(tmp_path / "a", **a), in_epochs(tmp_path / "b", **b))
+    assert comparison.verdict == verdict
+    assert verdict != "unclear" or comparison.warnings == []
+
+
+def test_work_between_steps_that_the_verdict_leaves_out_is_said(tmp_path):
+    a, b = in_epochs(tmp_path / "a"), in_epochs(tmp_path / "b", steps=30, saving_ms=400)
+    assert "went 0 µs → 800 ms" in profmagic.compare(a, b).warnings[0]
+
+
+def test_throughput_is_on_the_basis_of_the_verdict(tmp_path):
+    a, b = in_epochs(tmp_path / "a"), in_epochs(tmp_path / "b", steps=10, batch=64, saving_ms=300)
+    assert "throughput is 3,200 samples/s → 1,600 samples/s" in repr(profmagic.compare(a, b))
+
+
+def test_an_edited_line_still_shows_the_machines_speed(tmp_path):
+    def run(name, later_ms):
+        cell = Cell(f"for x in loader:\n    {name} = model(x)")
+        for n in cell.loop(1, 60):
+            cell.run(2, 10 if n < 7 else later_ms)
+            cell.step(by_a_statement=False)
+        return cell.profile(tmp_path / name)
+
+    assert profmagic.compare(run("out", 10), run("logits", 14)).verdict == "unclear"
+
+
+def test_only_lines_that_are_alike_are_paired():
+    before, edited = ["x = load(1)", "y = f(x)"], ["x = load(2)", "y = f(x, 3)"]
+    assert [len(each.a) for each in pieces(before, edited)] == [1, 1]
+    assert [len(each.a) for each in pieces(before, ["for batch in batches:", "    go()"])] == [2]
 
 
 def test_what_lies_outside_a_files_steps_is_in_no_mean(tmp_path):

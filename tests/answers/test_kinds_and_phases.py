@@ -1,10 +1,13 @@
 """What kind of work the time goes to, and in which phase of a step."""
 
+from textwrap import indent
+
 import pytest
 from machine import A100, Machine
 from support import need_packages, recording
 
 import profmagic
+from profmagic._readers.kinds import category_of
 
 WITH_OPERATORS = [
     "cuda_a100_ddp_train_nccl_args_2024.json.gz",
@@ -124,7 +127,7 @@ def test_on_a_cpu_known_sleeps_land_in_their_phases(kernel):
             for n in range(9): time.sleep(0.06); yield batch(n)
     """)
     kernel.profile("for x in batches():\n    net(x).sum().backward(); sgd.step(); time.sleep(0.01)")
-    phases = kernel.value("p.phases().set_index('phase').host_us.div(5000).to_dict()")
+    phases = phases_ms(kernel)
     slept_ms = {"data": 60, "forward": 20, "backward": 40, "optimizer": 0, "other": 10}
     assert all(ms <= phases[name] < ms + 15 for name, ms in slept_ms.items()), phases
     assert kernel.value("p.kinds().total_us.sum()") == pytest.approx(
@@ -151,3 +154,78 @@ def test_named_scopes_of_jax_are_modules(kernel):
     kernel.run("gradient = jax.jit(jax.grad(f)); gradient(a).block_until_ready()")
     kernel.profile("for n in range(10):\n    gradient(a)")
     assert kernel.value("p.modules().set_index('module').backward_us['heavy']") > 0
+
+
+def phases_ms(kernel):
+    return kernel.value("p.phases().set_index('phase').host_us.div(5000).to_dict()")
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for n in range(9):\n    x = get_batch(n)",
+        "for x in map(get_batch, range(9)):",
+        "batches = map(get_batch, range(9))\nfor n in range(9):\n    x = next(batches)",
+    ],
+    ids=["a call", "for", "next"],
+)
+@pytest.mark.parametrize("is_in_a_function", [False, True])
+def test_fetching_without_a_loader_is_the_data_phase(kernel, loop, is_in_a_function):
+    kernel.run("def get_batch(n):\n    time.sleep(0.03)\n    return batch(n)")
+    cell = f"{loop}\n    model(x).sum().backward(); opt.step()"
+    kernel.profile(f"def fit():\n{indent(cell, '    ')}\nfit()" if is_in_a_function else cell)
+    assert 30 <= phases_ms(kernel)["data"] < 45
+    assert kernel.value("p.what_if() - p.what_if(data=0)") >= 30_000
+    assert "No loader" in kernel.value("repr(p)")
+
+
+def test_a_call_that_runs_the_model_is_no_fetch_whatever_its_name(kernel):
+    kernel.run("def get_batch(n):\n    time.sleep(0.01)\n    return model(batch(n)).sum()")
+    kernel.profile("for n in range(9):\n    loss = get_batch(n)\n    loss.backward(); opt.step()")
+    assert phases_ms(kernel)["data"] == 0
+
+
+def test_a_closures_own_work_is_not_the_optimizers(kernel):
+    kernel.run("""
+        class Slow(torch.optim.SGD):
+            def step(self, closure): closure(); time.sleep(0.02)
+        slow = Slow(model.parameters())
+        def closure(): time.sleep(0.04); model(batch(0)).sum().backward()
+    """)
+    kernel.profile("for n in range(9): slow.step(closure)")
+    phases = phases_ms(kernel)
+    assert 20 <= phases["optimizer"] < 35 and phases["other"] >= 40
+
+
+def test_products_without_gradients_are_forward_outside_a_modules_call_too(kernel):
+    kernel.run("wide = torch.ones(600, 600)")
+    kernel.profile("for n in range(9):\n    with torch.no_grad(): model(batch(n)); wide @ wide")
+    assert 5000 * phases_ms(kernel)["forward"] > kernel.value("p.operators().self_us.max()")
+
+
+def test_keras_has_an_optimizer_phase_and_each_batch_once(own_kernel):
+    need_packages("keras")
+    own_kernel.run("""
+        os.environ["KERAS_BACKEND"] = "torch"
+        import keras, numpy as np
+        net = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        net.compile("adam", "mse")
+        update = net.optimizer._parallel_update_step
+        net.optimizer._parallel_update_step = lambda *it: time.sleep(0.03) or update(*it)
+    """)
+    summary = own_kernel.profile("net.fit(np.ones((40, 2)), np.ones(40), batch_size=4, verbose=0);")
+    assert (summary["cell"]["steps"], summary["cell"]["samples"]) == (10, 40)
+    assert 30 <= phases_ms(own_kernel)["optimizer"] < 45
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("broadcast_add_fusion.1", "elementwise"),
+        ("multiply_convert_fusion", "elementwise"),
+        ("multiply_reduce_fusion", "reduction"),
+        ("transpose_copy_fusion", "layout"),
+    ],
+)
+def test_a_fusion_is_layout_only_if_it_computes_nothing(name, kind):
+    assert category_of(name).name.lower() == kind

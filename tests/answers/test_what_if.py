@@ -1,10 +1,14 @@
 """Predictions, against a machine that is really run again with the change."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ledgers import Cell
 from machine import Machine, lasting_step_us
+from msgspec import structs
 from support import finding, recording
 from traces import span, write
 
@@ -191,3 +195,41 @@ def test_on_a_cpu_it_is_arithmetic(tmp_path):
     assert [profile.what_if(**each) for each in changes] == pytest.approx(
         [1000, 800, 800, 900, 700]
     )
+
+
+def acted_out(folder, fetch_ms, work_ms=lambda n: 10, host_clock="true"):
+    cell = Cell("for x in batches():\n    learn(x)")
+    for n in cell.loop(1, 67):
+        cell.fetch(1, fetch_ms(n), "python")
+        cell.run(2, work_ms(n))
+        cell.step(by_a_statement=False)
+    return cell.profile(folder, steps=structs.replace(cell.ledger().steps, host_clock=host_clock))
+
+
+def panel_ms(profile):
+    """They are exact to a tick of the ledger."""
+    rows = re.findall(r"^  (\w[\w, ]+?)  +([\d.]+) ms", repr(profile).split("What if")[1], re.M)
+    return {label: pytest.approx(float(ms), rel=0.015) for label, ms in rows}
+
+
+def test_the_panel_holds_the_stalls_of_a_loader_that_the_recorded_steps_missed(tmp_path):
+    panel = panel_ms(acted_out(tmp_path, lambda n: 200 * (n % 10 == 9)))
+    assert (panel["Unchanged, without the profiler"], panel["No loader"]) == (30, 10)
+    assert panel["Products twice as fast"] == 25
+
+
+@pytest.mark.parametrize(("later_ms", "faster_ms"), [(8, 4), (14, 9)])
+def test_the_panel_begins_with_the_pace_of_the_loop(tmp_path, later_ms, faster_ms):
+    panel = panel_ms(acted_out(tmp_path, lambda n: 0, lambda n: 10 if n < 7 else later_ms))
+    assert panel["Unchanged, without the profiler"] == later_ms
+    assert panel["Products twice as fast"] == faster_ms
+
+
+def test_loading_that_runs_beside_the_work_on_a_cpu_saves_nothing(tmp_path):
+    """Only the recorded steps waited for their work before they fetched."""
+    serial = acted_out(tmp_path / "serial", lambda n: 20, lambda n: 40)
+    ahead = acted_out(tmp_path / "a", lambda n: 20, lambda n: 40 if n < 7 else 20, "awaited")
+    assert (panel_ms(serial)["No loader"], panel_ms(ahead)["No loader"]) == (40, 40)
+    assert panel_ms(ahead)["Unchanged, without the profiler"] == 40
+    assert [each.id for each in serial.findings] == ["input-bound"]
+    assert "input-bound" not in [each.id for each in ahead.findings]

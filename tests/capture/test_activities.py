@@ -232,7 +232,8 @@ def noted(kernel, cell, options="--backend torch"):
 
 def test_a_library_that_is_half_imported_is_patched_when_it_is_whole(tmp_path, monkeypatch):
     (tmp_path / "half_made.py").write_text("import sys\nsys.meanwhile()\nwhole = True")
-    marker, found = Marker(Activities(), Faults(), lambda it: it, lambda it: it), []
+    listener = SimpleNamespace(activities=Activities(), faults=Faults())
+    marker, found = Marker(listener, lambda it: it, lambda it: it), []
     meanwhile = partial(marker.when_loaded, "half_made", lambda module: found.append(module.whole))
     monkeypatch.setattr(sys, "meanwhile", meanwhile, raising=False)
     monkeypatch.syspath_prepend(tmp_path)
@@ -376,8 +377,8 @@ class TestLibraries:
         """)
         cell = "net.fit(x, y, validation_data=(x, y), epochs=2, **options)"
         assert noted(watched, cell) == {"evaluating: EVALUATION", "saving: SAVING"}
-        # Keras fetches one more batch to build the model. Its own loader is not the user's to tune.
-        assert watched.value("[seen.samples, seen.loaders()]") == [24, []]
+        # The batch that builds the model is none. Keras's own loader is not the user's to tune.
+        assert watched.value("[seen.samples, seen.loaders()]") == [20, []]
         assert noted(watched, "net.evaluate(x, y, **options)") == {"evaluating: OTHER"}
 
     def test_jax_with_torchs_loader(self, watched):

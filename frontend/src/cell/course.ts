@@ -162,7 +162,8 @@ export class CourseChart {
     const bars = [...steps.number.keys()];
     for (const bar of bars.filter((each) => !steps.hasStall[each])) {
       draw(bar, steps.meanNs[bar], steps.isRecorded[bar] ? colours.recorded : colours.step);
-      draw(bar, steps.dataNs[bar], colours.data);
+      // In a bar that is cut off, the wait for data keeps its share.
+      draw(bar, steps.dataNs[bar] * Math.min(topNs / steps.meanNs[bar], 1), colours.data);
     }
     // Last, so that a thin one is not painted over. A wide one is paler, or it would glare.
     for (const bar of bars.filter((each) => steps.hasStall[each]))

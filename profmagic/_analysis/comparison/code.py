@@ -13,6 +13,8 @@ from profmagic._trace.locations import CELL, TOP_LEVEL, Location
 
 THE_CELL = "the cell"
 
+_LEAST_LIKENESS = 0.5
+
 
 class Piece(NamedTuple):
     """A line and what it became, or several lines that were rewritten together."""
@@ -28,11 +30,21 @@ def pieces(a: list[str], b: list[str]) -> Iterator[Piece]:
     matcher = SequenceMatcher(None, texts[0], texts[1], autojunk=False)
     for tag, a_from, a_to, b_from, b_to in matcher.get_opcodes():
         first, second = range(a_from, a_to), range(b_from, b_to)
-        if len(first) == len(second) or not (first and second):
+        if not (first and second) or _are_line_for_line(
+            texts[0][a_from:a_to], texts[1][b_from:b_to]
+        ):
             for at in range(max(len(first), len(second))):
                 yield Piece(first[at : at + 1], second[at : at + 1], tag != "equal")
         else:
             yield Piece(first, second, True)
+
+
+def _are_line_for_line(a: list[str], b: list[str]) -> bool:
+    """A block that was rewritten may have as many lines as before by chance."""
+    return len(a) == len(b) and all(
+        first == second or SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS
+        for first, second in zip(a, b, strict=True)
+    )
 
 
 def title_of(function: Function) -> str:

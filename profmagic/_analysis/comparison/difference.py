@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from typing import Literal
 
 import numpy as np
@@ -62,11 +62,13 @@ class Difference:
         every = [each.digest for each in (*a, *b)]
         self.basis = _basis(by, a[0].digest, b[0].digest, every)
         self.is_unrecorded = all(map(has_unrecorded_steps, every))
-        self.with_between = self.basis != "cell" and _has_work_between_as_many_steps(every)
-        options = self.basis, self.is_unrecorded, self.with_between
-        self.a, self.b = (
-            Side(side, [Timing(each.digest, *options) for each in side]) for side in (a, b)
-        )
+        sharing = None if self.basis == "cell" else _steps_sharing_the_rest(every)
+        self.with_between = sharing is not None
+        timings = [
+            Timing(each, self.basis, self.is_unrecorded, steps)
+            for each, steps in zip(every, sharing or repeat(None), strict=False)
+        ]
+        self.a, self.b = Side(a, timings[: len(a)]), Side(b, timings[len(a) :])
         if self.basis == "sample" and not all(t.batch for t in self.a.timings + self.b.timings):
             raise ProfileError(
                 "The samples of one of the two are not known: that takes a run of %%profile with a "
@@ -188,9 +190,18 @@ def _is_one_job_in_other_steps(a: Digest, b: Digest) -> bool:
     return _are_alike(_flops_in_a_step(a) * first.steps, _flops_in_a_step(b) * second.steps)
 
 
-def _has_work_between_as_many_steps(every: list[Digest]) -> bool:
-    """Such as a checkpoint after each epoch, which a fix may have removed."""
+def _steps_sharing_the_rest(every: list[Digest]) -> list[int] | None:
+    """For work between the steps, such as a checkpoint after each epoch: over how many steps each
+    run spreads it. None if there is little, or if more steps alone would change a step's share."""
     cells = [each.cell for each in every if each.cell and each.cell.history.steps]
-    if len(cells) < len(every) or len({each.history.steps for each in cells}) > 1:
-        return False
-    return any(each.parts_ns["between"] > _NOTABLE_SHARE * each.parts_ns["steps"] for each in cells)
+    if len(cells) < len(every) or not any(
+        each.parts_ns["between"] > _NOTABLE_SHARE * each.parts_ns["steps"] for each in cells
+    ):
+        return None
+    steps, passes = np.array([(each.history.steps, each.history.passes) for each in cells]).T
+    if _are_alike(steps.min(), steps.max()):
+        return list(steps.tolist())
+    in_a_pass = steps / passes
+    if passes.min() > 1 and _are_alike(in_a_pass.min(), in_a_pass.max()):
+        return list((steps - steps // passes).tolist())  # What follows the last is not between.
+    return None

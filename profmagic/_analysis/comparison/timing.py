@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from profmagic._analysis.detours import are_regular
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.whole_cell import recorded_steps
 from profmagic._trace.ledger import Activity
@@ -35,11 +36,11 @@ def _stored_steps_us(seen: Digest) -> Floats:
 
 
 class Timing:
-    def __init__(self, seen: Digest, basis: Basis, unrecorded: bool, with_between: bool) -> None:
-        """`unrecorded`: by the steps that ran without the profiler. `with_between`: a step has
-        its share of what runs between the steps."""
+    def __init__(self, seen: Digest, basis: Basis, unrecorded: bool, sharing: int | None) -> None:
+        """`unrecorded`: by the steps that ran without the profiler. With `sharing`, what runs
+        between the steps counts too, shared among that many."""
         self.seen, self.basis, self.is_unrecorded = seen, basis, unrecorded
-        self._with_between = with_between
+        self._sharing = sharing
         if unrecorded and seen.cell:
             history = seen.cell.history
             self._time_us = history.duration_ns[self.rows] / 1000
@@ -56,6 +57,13 @@ class Timing:
         assert self.seen.cell
         history = self.seen.cell.history
         return history.counts_for_pace if self.is_unrecorded else self.recorded_rows
+
+    @cached_property
+    def ordinary_rows(self) -> Mask:
+        """Those of `rows` without a stall that is the program's, if there are any."""
+        found = self.rows.copy()
+        found[self.rows] = self._stalls_us() == 0
+        return found if found.any() else self.rows
 
     @cached_property
     def recorded_rows(self) -> Mask:
@@ -78,8 +86,8 @@ class Timing:
             steps_us = min(cell.history.steps * self.step_us, cell.own_ns / 1000)
             return steps_us / (self.step_us or 1), cell.own_ns / 1000 - steps_us
         rest_us = 0.0
-        if cell and self._with_between:
-            rest_us = cell.parts_ns["between"] / 1000 / cell.history.steps
+        if cell and self._sharing:
+            rest_us = cell.parts_ns["between"] / 1000 / self._sharing
         return self._scale, rest_us * self._scale
 
     @property
@@ -89,6 +97,13 @@ class Timing:
     @property
     def us(self) -> float:
         return self._parts[0] * self.step_us + self._parts[1]
+
+    @property
+    def samples(self) -> float:
+        """Those that are done in `us`, or 0 if unknown."""
+        cell = self.seen.cell
+        in_all = cell.history.samples if cell and self.basis == "cell" else None
+        return in_all or (self.batch or 0) * self._scale
 
     @property
     def is_timed_once(self) -> bool:
@@ -130,15 +145,22 @@ class Timing:
         return usual_us + float(stalls_us.sum()) / self.steps
 
     def _stalls_us(self) -> Floats:
-        """In each step, of the statements that run only now and then. Those are no chance."""
+        """In each step, of the statements that run only now and then, and of the long steps that
+        come at even distances. Those are no chance."""
         cell = self.seen.cell
         if cell is None or not self.is_unrecorded:
             return np.zeros(len(self._time_us))
-        chosen = np.zeros(len(cell.ticks.site), bool)
+        history, chosen = cell.history, np.zeros(len(cell.ticks.site), bool)
+        long_us = np.zeros(len(self._time_us))
         for each in self.seen.detours:
-            chosen |= each.ticks & cell.history.in_steps & (each.statement != NONE)
-        spans = cell.history.start_ns[self.rows], cell.history.end_ns[self.rows]
-        return np.asarray(np.minimum(cell.ticks.by_span_ns(chosen, *spans) / 1000, self._time_us))
+            if each.statement != NONE:
+                chosen |= each.ticks & history.in_steps
+            elif each.is_in_steps and are_regular(numbers := cell.host_history.number[each.rows]):
+                extra_us = self._time_us - self._count * history.usual_ns / 1000
+                long_us = np.where(history.rows_of(numbers)[self.rows], extra_us, long_us)
+        spans = history.start_ns[self.rows], history.end_ns[self.rows]
+        found_us = np.maximum(cell.ticks.by_span_ns(chosen, *spans) / 1000, long_us)
+        return np.asarray(np.minimum(found_us, self._time_us))
 
     def by_site_us(self, *activities: Activity) -> Floats:
         """The host's time on each of the ledger's sites, so that all add up to `us`."""
@@ -148,10 +170,10 @@ class Timing:
         if self.basis == "cell":
             return cell.ticks.by_site_ns(doing) / 1000
         found_us = self.in_steps_us(self.rows, doing)
-        if self._with_between:
+        if self._sharing:
             doing &= cell.ticks.during(history.start_ns[:1], history.end_ns[-1:])
             doing &= ~history.in_steps & ~cell.ticks.doing(Activity.COMPILING)
-            found_us += cell.ticks.by_site_ns(doing) / 1000 / history.steps
+            found_us += cell.ticks.by_site_ns(doing) / 1000 / self._sharing
         return found_us * self._scale
 
     def in_steps_us(self, rows: Mask, ticks: Mask) -> Floats:

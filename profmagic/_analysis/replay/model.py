@@ -16,6 +16,7 @@ from profmagic._analysis.steps import idle_has_causes
 from profmagic._analysis.tables import Table
 from profmagic._errors import ProfileError
 from profmagic._trace import scopes, wording
+from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Category
 from profmagic._trace.model import DEVICE_WORK, NONE, Flag, Ints, Kind, Trace
 
@@ -47,6 +48,10 @@ class Replay:
         if not len(trace.steps) or not steps["duration_us"].sum():
             raise _refusal("it has no work")
         self.recorded_us = float(steps["duration_us"].mean())
+        loading = Intervals.of(trace.slices, trace.slices.flagged(Flag.DATA_LOADING))
+        self._recorded_data_us = float(
+            loading.within(trace.steps.start_ns, trace.steps.end_ns).mean() / 1000
+        )
         self._machine: CpuReplay | DeviceReplay
         if not trace.accelerators:
             self._machine = CpuReplay(trace, costs)
@@ -76,11 +81,18 @@ class Replay:
 
     def estimate_us(self, change: Change) -> float:
         """From the steps as they run without the profiler, as far as the ledger tells."""
-        step_us = self.step_us(change | self._without_the_profiler)
+        step_us, pace = self.step_us(change | self._without_the_profiler), self._pace
+        if pace is None or self.is_as_recorded:
+            return step_us
+        unseen_us = 0 if pace.is_disturbed else pace.step_us - self._alone_us
+        if unseen_us < 0:
+            step_us *= pace.step_us / self._alone_us
         # Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
-        if self._pace and self._waits_for_workers:
-            return max(step_us, self._pace.step_us * change.data)
-        return step_us
+        if self._waits_for_workers:
+            return max(step_us, pace.step_us * change.data)
+        # What the recorded steps lack, such as a stall, changes only if it is the loader's.
+        loading_us = np.clip(pace.data_us - self._recorded_data_us, 0, max(unseen_us, 0))
+        return float(step_us + max(unseen_us, 0) - loading_us * (1 - change.data))
 
     @cached_property
     def usual_us(self) -> float:
@@ -92,7 +104,12 @@ class Replay:
 
     @property
     def is_as_recorded(self) -> bool:
-        return self._without_the_profiler.host == 1 and not self._waits_for_workers
+        pace = self._pace
+        return not (pace and (pace.runs_ahead or self._waits_for_workers or not pace.is_disturbed))
+
+    @cached_property
+    def _alone_us(self) -> float:
+        return self.step_us(self._without_the_profiler)
 
     @cached_property
     def limits(self) -> dict[str, Change]:
@@ -108,16 +125,23 @@ class Replay:
     def _without_the_profiler(self) -> Change:
         """Recording slows the host. This speeds it up until the step is that of the ledger."""
         pace = self._pace
-        if pace is None or pace.is_disturbed or pace.step_us >= self.recorded_us:
-            return Change()
+        alone = Change(runs_ahead=bool(pace and pace.runs_ahead))
+        if pace is None or pace.is_disturbed:
+            return alone
+        # A loader that stalls now and then must not hide what the profiler added.
+        target_us = pace.step_us - max(pace.data_us - self._recorded_data_us, 0)
+        if self._waits_for_workers:
+            target_us = pace.step_us
+        if target_us >= self.recorded_us:
+            return alone
         low, high = _LEAST_HOST_FACTOR, 1.0
         # Where the host does not set the pace, the difference has another cause.
-        target_us = max(pace.step_us, self.step_us(Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM))
+        least_us = self.step_us(alone | Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM)
         for _ in range(7):
             middle = (low + high) / 2
-            is_slow = self.step_us(Change(host=middle)) > target_us
+            is_slow = self.step_us(alone | Change(host=middle)) > max(target_us, least_us)
             low, high = (low, middle) if is_slow else (middle, high)
-        return Change(host=high if high == 1 else (low + high) / 2)
+        return alone | Change(host=high if high == 1 else (low + high) / 2)
 
     def change(self, **factors: float) -> Change:
         """By the names in FACTORS."""
@@ -136,7 +160,10 @@ class Replay:
 
     @property
     def has_loading(self) -> bool:
-        return bool(self._trace.slices.flagged(Flag.DATA_LOADING).any())
+        pace = self._pace
+        return bool(
+            self._recorded_data_us or (pace and pace.data_us > _NOTABLE_WAIT_SHARE * pace.step_us)
+        )
 
 
 def _refusal(reason: str) -> ProfileError:

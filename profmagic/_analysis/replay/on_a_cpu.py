@@ -1,4 +1,4 @@
-"""Without a device nothing overlaps, so a change is plain arithmetic."""
+"""Without a device, a change is plain arithmetic."""
 
 from __future__ import annotations
 
@@ -36,4 +36,5 @@ class CpuReplay:
         clock_ns = change.host_clock(self._loading, self._compiling | operators, edges_ns)
         start_ns, end_ns = clock_ns.reshape(2, -1)
         computing_ns = self._own_ns @ change.factors(self._count)[self._rows] + self._rest_ns
-        return float(((end_ns - start_ns).sum() + computing_ns) / len(self._steps))
+        both_ns = (end_ns - start_ns).sum(), computing_ns
+        return float((max(both_ns) if change.runs_ahead else sum(both_ns)) / len(self._steps))

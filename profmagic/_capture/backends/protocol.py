@@ -60,6 +60,9 @@ class Listener(Protocol):
     def repeats(self, key: Hashable) -> bool:
         """A quick way to report an optimizer's step, by its id. Returns whether that was enough."""
 
+    def label(self, name: str) -> AbstractContextManager[object]:
+        """A range in the recording, if one is under way."""
+
     def make_way(self) -> bool:
         """Another profiler is about to start. Returns whether ours has stopped."""
 

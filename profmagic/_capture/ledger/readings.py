@@ -27,7 +27,7 @@ class Reading:
     aside_ns = 0  # Compiling, and what trainers do between steps.
     waits = 0  # Times that profmagic has waited for the device, and so emptied its queue.
     device_stamp: Stamp | None = None
-    fetched = trained_on = 0  # Samples.
+    fetched = trained_on = last_batch = 0  # Samples.
     inputs = (Inputs(), Inputs())  # Without gradients, and with them.
     memory: tuple[int | None, int | None] = (None, None)  # Allocated, and the process's.
 
@@ -53,6 +53,7 @@ class Readings:
         reading.aside_ns = reading.program_ns - reading.step_ns
         reading.inputs, reading.waits = self.samples.inputs, book.waits
         reading.fetched, reading.trained_on = self.samples.fetched, self.samples.trained_on
+        reading.last_batch = self.samples.last_batch
 
     def stepping_sites(self, signal: StepSignal, start_ns: int, end_ns: int) -> list[int]:
         return [

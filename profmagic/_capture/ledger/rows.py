@@ -30,6 +30,8 @@ class StepRows:
             loaded = end.trained_on - begin.trained_on
         else:
             loaded = end.fetched - begin.fetched
+            if step.candidate.signal == "forward" and not step.number:
+                loaded = loaded or begin.last_batch  # It begins with the call, after its fetch.
         self._has_a_loader |= loaded > 0
         samples = loaded if self._has_a_loader else _rows_of_the_input(step, begin, end)
         if device_ns is not None:

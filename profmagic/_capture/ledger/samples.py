@@ -31,7 +31,7 @@ class Samples:
     def __init__(self, book: Book, model_lines: Collection[Site]) -> None:
         """`model_lines` grows as lines are heard to call a model."""
         self._book, self._model_lines = book, model_lines
-        self.fetched = self.trained_on = 0
+        self.fetched = self.trained_on = self.last_batch = 0
         self.inputs = Inputs(), Inputs()  # Without gradients, and with them.
         self.are_known = True
         # An evaluation has batches too, so they count only from a line that has fed a step.
@@ -45,7 +45,7 @@ class Samples:
 
     def note_batch(self, samples: int) -> None:
         site = self._book.site
-        self.fetched += samples
+        self.fetched, self.last_batch = self.fetched + samples, samples
         self._unused[site] = self._unused.pop(site, 0) + samples
         turn = self._latest_turns.get(site)
         if turn is None or turn.number != site.calls:

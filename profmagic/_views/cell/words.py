@@ -121,7 +121,7 @@ class CellWords:
         if pace.is_disturbed:
             detail = f"mean of {wording.counted(pace.steps, 'step')}, slowed by the profiler"
         elif pace.step_us < _SHORT_STEP_US:
-            detail = "mean in the whole cell, a little slowed by timing it"
+            detail = "mean in the whole cell, slowed by timing it"
         return Figure("Step time", wording.duration(pace.step_us) + rate, detail, help)
 
     def _memory(self) -> Figure:

@@ -148,16 +148,17 @@ class Words:
     def _outside_the_steps(self) -> str:
         cells = [each.report.digest.cell for each in self.difference.sides]
         a, b = cells
-        if not a or not b or self.difference.basis == "cell" or a.history.steps != b.history.steps:
+        if not a or not b or self.difference.basis == "cell":
             return ""
-        outside_ns = [
-            each.own_ns - each.parts_ns["steps"] - each.parts_ns["between"] for each in (a, b)
-        ]
-        if abs(outside_ns[1] - outside_ns[0]) < (_NOTABLE - 1) * max(a.own_ns, b.own_ns):
+        counted = ("steps", "between") if self.difference.with_between else ("steps",)
+        a_ns, b_ns = (each.own_ns - sum(map(each.parts_ns.__getitem__, counted)) for each in (a, b))
+        # More steps may bring more of it, in proportion.
+        least_ns, most_ns = sorted([a_ns, a_ns * max(b.history.steps, 1) / max(a.history.steps, 1)])
+        if max(least_ns - b_ns, b_ns - most_ns) < (_NOTABLE - 1) * max(a.own_ns, b.own_ns):
             return ""
         return (
             f"Set-up, compiling and the rest outside the steps went "
-            f"{_arrow(*(each / 1000 for each in outside_ns))}. The verdict leaves that out; "
+            f"{_arrow(a_ns / 1000, b_ns / 1000)}. The verdict leaves that out; "
             "compare by cell to count it."
         )
 
@@ -184,7 +185,7 @@ class Words:
         ]
 
     def _throughput(self) -> Pair:
-        a, b = ((each.timing.batch or 0) / each.step_us * 1e6 for each in self.difference.sides)
+        a, b = (each.timing.samples / each.us * 1e6 for each in self.difference.sides)
         return _pair("Throughput", a, b, lambda rate: f"{wording.rounded(rate)} samples/s")
 
     def moves(self) -> list[tuple[str, list[Pair]]]:

@@ -87,13 +87,16 @@ class Costs:
     def beyond_the_device_ns(self, blamed: Mask) -> float:
         """The most that less work on the host could save: in steps, only what the device idles."""
         cell = self.cell
-        if not self.seen.trace.accelerators or not self.seen.is_stepped:
+        on_a_device = bool(self.seen.trace.accelerators)
+        if not (self.awaited_step_ns or (on_a_device and self.seen.is_stepped)):
             return cell.own_ns
         outside_ns = (blamed & ~cell.history.in_steps).sum() * cell.ticks.every_ns
         if self.seen.of_timed_steps is None:
             return float(outside_ns)
         trace = self.seen.of_timed_steps.trace
         busy_ns = Intervals.of(trace.slices, trace.slices.of_kind(*DEVICE_WORK)).total_ns
+        if not on_a_device:  # Other threads compute, as under XLA.
+            busy_ns = self.seen.breakdown["compute_us"].sum() * 1000
         needed_ns = busy_ns / len(trace.steps) * cell.history.steps
         return float(max(cell.history.duration_ns.sum() - needed_ns, 0) + outside_ns)
 

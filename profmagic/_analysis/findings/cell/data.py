@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,12 +9,11 @@ import numpy as np
 from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
 from profmagic._trace import scopes
-from profmagic._trace.ledger import Activity, Loader
+from profmagic._trace.ledger import FETCHING_CALL, Activity, Loader
 from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
 from profmagic._trace.notes import Note
 
-_FETCH = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
 _MANY_WORKERS = 8
 # Collating a batch, or taking a finished one from a worker, can take this long. Beside a small
 # model, that is a large share of the step and still no fault.
@@ -123,7 +121,7 @@ def _fetching(costs: Costs) -> Mask:
     """For each site: whether it is part of a call such as `get_batch()` that the window saw, and
     that ran neither the model nor its arithmetic."""
     cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
-    is_fetch = sites.matching(_FETCH) & cell.history.in_the_loop
+    is_fetch = sites.matching(FETCHING_CALL) & cell.history.in_the_loop
     is_model = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
     is_model |= trace.slices.kind == Kind.MODULE
     at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))

@@ -22,7 +22,7 @@ def followed(
     never_compile: Callable[[Any], Any] = lambda function: function,
 ) -> Iterator[None]:
     """The two functions hide our code from the framework's compiler."""
-    with closing(Marker(listener.activities, listener.faults, opaque, never_compile)) as marker:
+    with closing(Marker(listener, opaque, never_compile)) as marker:
         for library in (loaders, compilers, trainers):
             library.follow(marker)
         yield

@@ -12,9 +12,8 @@ from time import perf_counter_ns
 from typing import Any
 
 from profmagic._capture.backends.patches import patched
+from profmagic._capture.backends.protocol import Listener
 from profmagic._capture.process.imports import when_imported
-from profmagic._capture.source.activities import Activities
-from profmagic._faults import Faults
 from profmagic._trace.ledger import Activity
 
 Wrap = Callable[[Any], Any]
@@ -25,11 +24,11 @@ RAISED = object()
 
 
 class Marker:
-    def __init__(
-        self, activities: Activities, faults: Faults, opaque: Wrap, never_compile: Wrap
-    ) -> None:
-        self.activities, self.faults, self._opaque = activities, faults, opaque
+    def __init__(self, listener: Listener, opaque: Wrap, never_compile: Wrap) -> None:
+        self.activities, self.faults, self._opaque = listener.activities, listener.faults, opaque
         self.undo, self.is_open = ExitStack(), True
+        # It gives None to a tracing compiler.
+        self.label = opaque(lambda name: listener.label(name) if self.is_open else None)
         self._never_compile = never_compile
 
     def close(self) -> None:

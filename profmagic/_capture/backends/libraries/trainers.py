@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -31,12 +31,16 @@ def follow(marker: Marker) -> None:
     def mark_keras_data(kind: str, module: Any) -> None:
         marker.patch(getattr(module, kind, None), "_get_iterator", partial(_keras_batches, marker))
 
+    def label_keras_updates(module: Any) -> None:
+        marker.patch(getattr(module, "TorchOptimizer", None), "apply", partial(_labelled, marker))
+
     around("transformers.trainer", "Trainer", "train", _of_transformers)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         around(f"{package}.trainer.trainer", "Trainer", "fit", _of_lightning)
     around("keras.src.models.model", "Trainer", "fit", _of_keras)
     for backend, kind in (("torch", "TorchEpochIterator"), ("jax", "JAXEpochIterator")):
         marker.when_loaded(f"keras.src.backend.{backend}.trainer", partial(mark_keras_data, kind))
+    marker.when_loaded("keras.src.backend.torch.optimizers.torch_optimizer", label_keras_updates)
 
 
 def _of_transformers(trainer: Any) -> Marks:
@@ -54,6 +58,7 @@ def _of_lightning(trainer: Any) -> Marks:
 
 def _of_keras(model: Any) -> Marks:
     keras = sys.modules["keras"]
+    yield Activity.COMPILING, type(model), ("_symbolic_build",)  # It tries the model on a batch.
     yield Activity.EVALUATION, type(model), ("evaluate", "predict")
     yield Activity.SAVING, type(model), ("save", "save_weights")
     for kind in (keras.callbacks.CSVLogger, keras.callbacks.TensorBoard):
@@ -103,6 +108,17 @@ class _Training:
     def _end(self) -> None:
         self._is_under_way = False
         self._patches.close()
+
+
+def _labelled(marker: Marker, original: Any) -> Any:
+    """Keras has optimizers of its own. This names their work as torch does that of its own."""
+
+    def apply(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with marker.label(f"Optimizer.step#{type(optimizer).__name__}.apply") or nullcontext():
+            return original(optimizer, *args, **kwargs)
+
+    return marker.in_place_of(original, apply)
 
 
 def _keras_batches(marker: Marker, original: Any) -> Any:
