@@ -30,7 +30,7 @@ def main(rank=None, world=2, steps=12):
         model = nn.parallel.DistributedDataParallel(model)
     opt = torch.optim.SGD(model.parameters(), 0.01)
     for step in range(steps):
-        if rank == 1:
+        if rank == 1 and (step > 7 or "later" not in sys.argv):
             log_slowly()
         loss = model(torch.ones(4, 8)).square().sum()
         loss.backward()

@@ -21,6 +21,7 @@ class Pace(NamedTuple):
     """Means over the steps that count."""
 
     step_us: float
+    usual_us: float  # This one is the median.
     data_us: float
     samples_per_s: float | None
     steps: int
@@ -102,6 +103,7 @@ class History:
         samples = float(self.row_samples[rows].sum())
         return Pace(
             total_ns / steps / 1000,
+            self.usual_ns / 1000,
             float(self.data_ns[rows].sum()) / steps / 1000,
             samples / total_ns * 1e9 if self.samples and total_ns else None,
             steps,

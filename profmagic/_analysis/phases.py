@@ -34,12 +34,17 @@ class Phases:
 
     @property
     def are_known(self) -> bool:
-        """Not if most work is in graphs that run outside them, since a graph can hold any."""
+        """Not if most work is in graphs or compiled code outside them, which can hold any."""
         trace, slices = self._trace, self._trace.slices
         work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
         graphs = work[slices.flagged(Flag.GRAPH)[work]]
         unplaced = graphs[self.of(causes(trace, graphs)) == NAMES.index("other")]
         is_hidden = slices.duration_ns[unplaced].sum() > slices.duration_ns[work].sum() / 2
+        compiled = Intervals.of(slices, trace.doing(WorkKind.COMPILED))
+        for each in self._spans.values():
+            compiled = compiled.without(each)
+        edges_ns = trace.steps.start_ns, trace.steps.end_ns
+        is_hidden |= compiled.within(*edges_ns).sum() > np.diff(edges_ns, axis=0).sum() / 2
         return self._spans["forward"].total_ns > 0 and not is_hidden
 
     def of(self, rows: Ints) -> Ints:

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE
 from profmagic._analysis.findings.evidence import Place, Share
 from profmagic._trace.intervals import Intervals
+from profmagic._trace.ledger import Activity
 from profmagic._trace.locations import Location
 from profmagic._trace.model import Flag, Kind
 from profmagic._trace.notes import Note
 
 _LEAST_WAIT_SHARE = 0.1
 _MOST_LINES = 50
+_COLLECTIVE = re.compile(r"\b(barrier|all_reduce|all_gather\w*|broadcast\w*|wait_for_everyone)\(")
+
+
+class InTheCell(NamedTuple):
+    """Totals from the first step on."""
+
+    cell_us: float
+    waiting_us: float  # On the lines that can wait for other ranks.
+    lines_us: dict[Location, float]  # The costliest of the others.
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,7 @@ class RankFigures:
     collectives_us: dict[int, float]  # By step, hidden behind compute or not.
     name: str | None  # Of its run.
     lines_us: dict[Location, float]  # The user's costliest lines, on the host.
+    in_the_cell: InTheCell | None
 
 
 def figures(rank: int, digest: Digest) -> RankFigures:
@@ -57,7 +72,23 @@ def figures(rank: int, digest: Digest) -> RankFigures:
         },
         trace.run.name if trace.run else None,
         _lines_us(digest),
+        _in_the_cell(digest),
     )
+
+
+def _in_the_cell(digest: Digest) -> InTheCell | None:
+    cell, trace = digest.cell, digest.trace
+    if cell is None or not len(cell.history):
+        return None
+    waits = np.flatnonzero(trace.slices.flagged(Flag.COMMUNICATION | Flag.WAITS_FOR_DEVICE))
+    can_wait = cell.sites.mask(trace.stays.at(trace.slices.start_ns[waits]))
+    can_wait |= cell.sites.matching(_COLLECTIVE)
+    is_later = cell.ticks.time_ns >= cell.history.end_ns[0]
+    time_us = cell.ticks.by_site_ns(is_later & ~cell.ticks.doing(Activity.RECORDING)) / 1000
+    lines_us: dict[Location, float] = defaultdict(float)
+    for site in np.argsort(np.where(can_wait, 0, -time_us))[:_MOST_LINES].tolist():
+        lines_us[cell.sites.location(site)] += time_us[site] * (not can_wait[site])
+    return InTheCell(cell.own_ns / 1000, float(time_us[can_wait].sum()), dict(lines_us))
 
 
 def _lines_us(digest: Digest) -> dict[Location, float]:
@@ -70,16 +101,40 @@ def _lines_us(digest: Digest) -> dict[Location, float]:
     }
 
 
-def _late_line(late: RankFigures, others: list[RankFigures]) -> tuple[Location | None, float]:
+def _late_line(
+    late: dict[Location, float], others: list[dict[Location, float]]
+) -> tuple[Location | None, float]:
     """The one that takes longest beyond its time in the other ranks, and by how much."""
     extra_us = {
-        line: us - float(np.median([each.lines_us.get(line, 0) for each in others]))
-        for line, us in late.lines_us.items()
+        line: us - float(np.median([each.get(line, 0) for each in others]))
+        for line, us in late.items()
     }
     return max(extra_us.items(), key=lambda each: each[1], default=(None, 0))
 
 
 def straggler(ranks: list[RankFigures]) -> Note | None:
+    return _late_in_the_window(ranks) or _late_in_the_cell(ranks)
+
+
+def _late_in_the_cell(ranks: list[RankFigures]) -> Note | None:
+    """As when one rank evaluates or saves now and then. A line's time is not all waiting, so only
+    the difference between ranks counts, and a line of the late one must explain it."""
+    known = {each.rank: each.in_the_cell for each in ranks if each.in_the_cell}
+    if len(known) < max(len(ranks), 2):
+        return None
+    rank = min(known, key=lambda each: known[each].waiting_us)
+    late = known.pop(rank)
+    waited_us = float(np.median([each.waiting_us for each in known.values()])) - late.waiting_us
+    line, extra_us = _late_line(late.lines_us, [each.lines_us for each in known.values()])
+    if waited_us < max(WASTE * late.cell_us, LEAST_NS / 1000) or extra_us < waited_us / 3:
+        return None
+    place = Place(where=line)
+    return Note(
+        "straggler", "cell", rank=rank, cell_saving_us=waited_us, extra_us=extra_us, place=place
+    )
+
+
+def _late_in_the_window(ranks: list[RankFigures]) -> Note | None:
     """Collectives end together, so the rank that arrives last spends the least time in them."""
     steps = sorted(set.intersection(*(set(each.collectives_us) for each in ranks)))
     if len(ranks) < 2 or not steps:
@@ -92,7 +147,8 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
     if not own_us.any() or held_up.mean() < 0.8:
         return None
     saving_us = float((others_us - own_us).mean())
-    line, extra_us = _late_line(ranks[slowest], ranks[:slowest] + ranks[slowest + 1 :])
+    lines_us = [each.lines_us for each in ranks]
+    line, extra_us = _late_line(lines_us.pop(slowest), lines_us)
     return Note(
         "straggler",
         place=Place(where=line if extra_us > saving_us / 3 else None),

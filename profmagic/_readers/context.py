@@ -53,7 +53,7 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
     ]
     title = offset + names.column(each.title for each in locations)[which]
     lines = _slices(Kind.LINE, 0, title, start_ns, end_ns, location=len(trace.locations) + which)
-    for number in set(facts.fetch_lines) & set(numbers.tolist()):
+    for number in fetches.cell_lines(trace, facts.fetch_lines) & set(numbers.tolist()):
         rows = np.flatnonzero(line == number)
         is_loading = fetches.loading(trace, start_ns[rows], end_ns[rows], modules, steps)
         lines.flags[rows[is_loading]] |= Flag.DATA_LOADING

@@ -9,10 +9,11 @@ import numpy as np
 
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import FETCHING_CALL, NO_SITE, Activity, Ledger
-from profmagic._trace.meanings import WorkKind
+from profmagic._trace.meanings import Category, WorkKind
 from profmagic._trace.model import Ints, Mask, Slices, Steps, Trace
 
 _TAKES = re.compile(r"^(async )?for |=\s*next\(")
+_PRODUCTS = (Category.MATMUL, Category.CONVOLUTION)
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
 # Fewer slow fetches than this are a hot loop's pauses, for garbage or for another process.
@@ -33,9 +34,20 @@ def loading(trace: Trace, start_ns: Ints, end_ns: Ints, modules: Slices, steps: 
         or fetches.within(modules.start_ns, modules.end_ns).any()
     ):
         return np.zeros_like(is_slow)
-    computing = Intervals.of(trace.slices, trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION))
+    # What a compiler's fusion computes is stated with its inputs.
+    is_fused = np.array([each.category in _PRODUCTS for each in trace.inputs] + [False])
+    is_product = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION) | is_fused[trace.slices.inputs]
+    computing = Intervals.of(trace.slices, is_product)
     computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
     return is_slow & bool(computing_ns < fetches.total_ns / 2)
+
+
+def cell_lines(trace: Trace, lines: list[int]) -> set[int]:
+    """Of those that only take the next item: the ones that the ledger, if any, saw fetching."""
+    if (ledger := trace.ledger) is None:
+        return set(lines)
+    seen = (ledger.sites[each] for each in _have_fetched(ledger) - {NO_SITE})
+    return set(lines) & {each.line for each in seen if each.caller == NO_SITE}
 
 
 def by_the_ledger(trace: Trace, modules: Slices, steps: Steps) -> Iterator[Intervals]:
@@ -53,14 +65,20 @@ def by_the_ledger(trace: Trace, modules: Slices, steps: Steps) -> Iterator[Inter
 
 def _fetch_around(ledger: Ledger) -> Ints:
     """For each site, and last for NO_SITE: the outermost statement around it that may fetch."""
-    ticks = zip(ledger.ticks.sites, ledger.ticks.activities, strict=True)
-    has_fetched = {site for site, activity in set(ticks) if activity == Activity.DATA}
-    for at in reversed(range(len(ledger.sites))):
-        if at in has_fetched:
-            has_fetched.add(ledger.sites[at].caller)
+    has_fetched = _have_fetched(ledger)
     found = [NO_SITE] * (len(ledger.sites) + 1)
     for at, each in enumerate(ledger.sites):
         source = ledger.source_of(each)
         is_fetch = FETCHING_CALL.search(source) or (at in has_fetched and _TAKES.search(source))
         found[at] = at if is_fetch and found[each.caller] == NO_SITE else found[each.caller]
     return np.array(found)
+
+
+def _have_fetched(ledger: Ledger) -> set[int]:
+    """The sites that have waited for data, and their callers."""
+    ticks = zip(ledger.ticks.sites, ledger.ticks.activities, strict=True)
+    found = {site for site, activity in set(ticks) if activity == Activity.DATA}
+    for at in reversed(range(len(ledger.sites))):
+        if at in found:
+            found.add(ledger.sites[at].caller)
+    return found

@@ -20,7 +20,9 @@ MOST_STEP_ROWS = 10_000
 
 NO_SITE = -1
 
-FETCHING_CALL = re.compile(r"=\s*[\w.]*(get|next|load|read|fetch|make)_?(batch|data)\w*\(")
+FETCHING_CALL = re.compile(
+    r"=\s*([\w.]+\.)?_?(get|next|load|read|fetch|make)\w*(batch|data)(es)?\("
+)
 """A statement such as `x, y = get_batch()`. The ledger does not count its time as DATA."""
 
 _Int = Annotated[int, Meta(ge=-(2**53), le=2**53)]  # Exact as a float, too.

@@ -201,13 +201,13 @@ def test_a_change_outside_the_steps_is_said_and_counts_by_cell(compared):
     assert (by_cell.verdict, by_cell.ratio) == ("faster", pytest.approx(0.6 / 2.6))
 
 
-def in_epochs(folder, epochs=2, steps=20, saving_ms=0, batch=32):
+def in_epochs(folder, epochs=2, steps=20, saving_ms=0, batch=32, every=1):
     cell = Cell("for epoch in range(n):\n    for x in loader:\n        learn(x)\n    save()")
-    for _ in cell.loop(1, epochs):
+    for epoch in cell.loop(1, epochs):
         for _ in cell.loop(2, steps):
             cell.run(3, 10, "idle")
             cell.step(samples=batch)
-        cell.run(4, saving_ms, "idle")
+        cell.run(4, saving_ms * ((epoch + 1) % every == 0), "idle")
     return cell.profile(folder)
 
 
@@ -220,6 +220,7 @@ def in_epochs(folder, epochs=2, steps=20, saving_ms=0, batch=32):
         ({"saving_ms": 400}, {"epochs": 5, "saving_ms": 400}, "unclear"),
         ({"saving_ms": 400, "epochs": 1}, {"epochs": 3, "saving_ms": 400}, "unclear"),
         ({"saving_ms": 400}, {"steps": 60, "saving_ms": 400}, "unclear"),
+        ({"saving_ms": 400, "every": 2}, {"saving_ms": 400, "every": 2, "epochs": 6}, "unclear"),
     ],
 )
 def test_work_between_epochs_counts_and_more_epochs_alone_do_not(tmp_path, a, b, verdict):

@@ -4,7 +4,7 @@ from textwrap import indent
 
 import pytest
 from machine import A100, Machine
-from support import need_packages, recording
+from support import ids, need_packages, recording
 
 import profmagic
 from profmagic._readers.kinds import category_of
@@ -229,3 +229,12 @@ def test_keras_has_an_optimizer_phase_and_each_batch_once(own_kernel):
 )
 def test_a_fusion_is_layout_only_if_it_computes_nothing(name, kind):
     assert category_of(name).name.lower() == kind
+
+
+@pytest.mark.parametrize(
+    "line", ["for key, value in scores(n).items():", "v = get_batch_scores(n)\n    if v:"]
+)
+def test_slow_metrics_are_no_data(kernel, line):
+    kernel.run("scores = get_batch_scores = lambda n: time.sleep(0.04) or {'loss': n}")
+    summary = kernel.profile(f"for n in range(9):\n    train_step(n)\n    {line}\n        pass")
+    assert phases_ms(kernel)["data"] == 0 and "input-bound" not in ids(summary)

@@ -218,9 +218,9 @@ def test_the_panel_holds_the_stalls_of_a_loader_that_the_recorded_steps_missed(t
     assert panel["Products twice as fast"] == 25
 
 
-@pytest.mark.parametrize(("later_ms", "faster_ms"), [(8, 4), (14, 9)])
+@pytest.mark.parametrize(("later_ms", "faster_ms"), [(8, 4), (200, 100)])
 def test_the_panel_begins_with_the_pace_of_the_loop(tmp_path, later_ms, faster_ms):
-    panel = panel_ms(acted_out(tmp_path, lambda n: 0, lambda n: 10 if n < 7 else later_ms))
+    panel = panel_ms(acted_out(tmp_path, lambda n: 0, lambda n: 10 if 1 < n < 7 else later_ms))
     assert panel["Unchanged, without the profiler"] == later_ms
     assert panel["Products twice as fast"] == faster_ms
 
@@ -233,3 +233,8 @@ def test_loading_that_runs_beside_the_work_on_a_cpu_saves_nothing(tmp_path):
     assert panel_ms(ahead)["Unchanged, without the profiler"] == 40
     assert [each.id for each in serial.findings] == ["input-bound"]
     assert "input-bound" not in [each.id for each in ahead.findings]
+
+
+def test_a_loop_that_waits_for_every_second_step_overlaps_in_part(tmp_path):
+    panel = panel_ms(acted_out(tmp_path, lambda n: 20, lambda n: 40 if n < 7 else 30, "awaited"))
+    assert (panel["No loader"], panel["Products twice as fast"]) == (40, 30)

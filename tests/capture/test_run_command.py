@@ -134,11 +134,20 @@ def test_the_late_rank_and_its_line_come_first(spawned):
     assert text.startswith("train · rank 0 of 2") and "1 (late)" in text
 
 
+def test_a_rank_that_is_late_only_after_the_recorded_steps(tmp_path):
+    write(tmp_path, train=TRAIN.replace("steps=12", "steps=50"))
+    assert python(tmp_path, *RUN, "train.py", "spawn", "later", **loopback()).returncode == 0
+    first = only_run(tmp_path).findings[0]
+    assert (first.title, first.where["line"]) == ("The other ranks wait for rank 1", SLOW_LINE)
+    assert first.cell_saving_us == pytest.approx(42 * 50_000, rel=0.25)
+
+
 def test_the_result_reaches_the_other_ranks(spawned):
     profile, _ = spawned
     assert profile.summary()["rank"] == 0
     assert profmagic.load(profile.path, rank=1).summary()["rank"] == 1
     table = profmagic.ranks(profile.path)
+    assert " ".join(table) == "rank steps step_us compute_us communication_us copy_us idle_us path"
     assert list(table["rank"]) == [0, 1] and table.communication_us[0] > table.communication_us[1]
     assert profmagic.load(profile.path.parent).path == profile.path
 

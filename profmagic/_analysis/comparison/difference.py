@@ -14,8 +14,10 @@ from profmagic._analysis.comparison.timing import DRAWS, Basis, Timing, has_unre
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.catalogue import ABOUT_THE_PROGRAM
 from profmagic._analysis.report import Report
+from profmagic._analysis.whole_cell import WholeCell
 from profmagic._errors import ProfileError
 from profmagic._trace.facts import Finding
+from profmagic._trace.ledger import Activity
 from profmagic._trace.model import Floats
 
 Verdict = Literal["faster", "slower", "unclear"]
@@ -194,14 +196,24 @@ def _steps_sharing_the_rest(every: list[Digest]) -> list[int] | None:
     """For work between the steps, such as a checkpoint after each epoch: over how many steps each
     run spreads it. None if there is little, or if more steps alone would change a step's share."""
     cells = [each.cell for each in every if each.cell and each.cell.history.steps]
-    if len(cells) < len(every) or not any(
-        each.parts_ns["between"] > _NOTABLE_SHARE * each.parts_ns["steps"] for each in cells
-    ):
+    having = [e for e in cells if e.parts_ns["between"] > _NOTABLE_SHARE * e.parts_ns["steps"]]
+    if len(cells) < len(every) or not having:
         return None
     steps, passes = np.array([(each.history.steps, each.history.passes) for each in cells]).T
     if _are_alike(steps.min(), steps.max()):
         return list(steps.tolist())
     in_a_pass = steps / passes
-    if passes.min() > 1 and _are_alike(in_a_pass.min(), in_a_pass.max()):
+    are_regular = passes.min() > 1 and all(map(_has_the_same_after_each_pass, having))
+    if are_regular and _are_alike(in_a_pass.min(), in_a_pass.max()):
         return list((steps - steps // passes).tolist())  # What follows the last is not between.
     return None
+
+
+def _has_the_same_after_each_pass(cell: WholeCell) -> bool:
+    """Within a factor of two. Not so for a checkpoint after every second epoch."""
+    ticks, history = cell.ticks, cell.host_history
+    is_between = ticks.during(history.end_ns[:1], history.end_ns[-1:]) & ~history.in_steps
+    is_between &= ~ticks.doing(Activity.RECORDING, Activity.COMPILING)
+    rows = np.searchsorted(history.end_ns, ticks.time_ns[is_between], side="right")
+    longest = np.sort(np.bincount(rows, minlength=history.passes))[1 - history.passes :]
+    return bool(longest[0] * 2 >= longest.mean())

@@ -19,7 +19,7 @@ class Change:
     spans: tuple[tuple[Intervals, float], ...] = ()  # Parts of the host's time.
     # Calls that no longer wait for the device.
     unawaited: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    runs_ahead: bool = False  # On a CPU, the host goes on while other threads compute.
+    overlap: float = 0  # On a CPU: how far the host goes on while other threads compute, up to 1.
 
     def __or__(self, other: Change) -> Change:
         return Change(
@@ -28,7 +28,7 @@ class Change:
             self.work + other.work,
             self.spans + other.spans,
             np.append(self.unawaited, other.unawaited),
-            self.runs_ahead or other.runs_ahead,
+            max(self.overlap, other.overlap),
         )
 
     def factors(self, count: int) -> Floats:

@@ -84,15 +84,24 @@ class Replay:
         step_us, pace = self.step_us(change | self._without_the_profiler), self._pace
         if pace is None or self.is_as_recorded:
             return step_us
-        unseen_us = 0 if pace.is_disturbed else pace.step_us - self._alone_us
-        if unseen_us < 0:
-            step_us *= pace.step_us / self._alone_us
         # Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
         if self._waits_for_workers:
-            return max(step_us, pace.step_us * change.data)
-        # What the recorded steps lack, such as a stall, changes only if it is the loader's.
-        loading_us = np.clip(pace.data_us - self._recorded_data_us, 0, max(unseen_us, 0))
-        return float(step_us + max(unseen_us, 0) - loading_us * (1 - change.data))
+            return max(step_us * min(pace.step_us / self._alone_us, 1), pace.step_us * change.data)
+        # The recorded steps stand for a usual one. A stall changes only if it is the loader's.
+        loading_us, stalls_us = self._unseen_us
+        scale = (pace.step_us - loading_us - stalls_us) / self._alone_us
+        return step_us * scale + loading_us * change.data + stalls_us
+
+    @cached_property
+    def _unseen_us(self) -> tuple[float, float]:
+        """What a mean step has and the recorded ones lack: waiting for data, and other stalls."""
+        pace = self._pace
+        if pace is None or self._waits_for_workers:
+            return 0, 0
+        # Loading that the host does while it runs ahead takes none of the step's time.
+        beyond_us = max(pace.step_us - min(pace.usual_us, self.recorded_us), 0)
+        loading_us = float(np.clip(pace.data_us - self._recorded_data_us, 0, beyond_us))
+        return loading_us, max(pace.step_us - pace.usual_us - loading_us, 0)
 
     @cached_property
     def usual_us(self) -> float:
@@ -104,8 +113,7 @@ class Replay:
 
     @property
     def is_as_recorded(self) -> bool:
-        pace = self._pace
-        return not (pace and (pace.runs_ahead or self._waits_for_workers or not pace.is_disturbed))
+        return self._pace is None or (self._pace.is_disturbed and not self._waits_for_workers)
 
     @cached_property
     def _alone_us(self) -> float:
@@ -125,23 +133,21 @@ class Replay:
     def _without_the_profiler(self) -> Change:
         """Recording slows the host. This speeds it up until the step is that of the ledger."""
         pace = self._pace
-        alone = Change(runs_ahead=bool(pace and pace.runs_ahead))
         if pace is None or pace.is_disturbed:
-            return alone
-        # A loader that stalls now and then must not hide what the profiler added.
-        target_us = pace.step_us - max(pace.data_us - self._recorded_data_us, 0)
-        if self._waits_for_workers:
-            target_us = pace.step_us
-        if target_us >= self.recorded_us:
-            return alone
+            return Change()
+        if (usual_us := pace.step_us - sum(self._unseen_us)) >= self.recorded_us:
+            return Change()
+        if pace.runs_ahead and not self._trace.accelerators:  # Only recorded steps were awaited.
+            hidden_us = max(self._unchanged_us - self.step_us(Change(overlap=1)), 1e-9)
+            return Change(overlap=min((self.recorded_us - usual_us) / hidden_us, 1))
         low, high = _LEAST_HOST_FACTOR, 1.0
         # Where the host does not set the pace, the difference has another cause.
-        least_us = self.step_us(alone | Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM)
+        target_us = max(usual_us, self.step_us(Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM))
         for _ in range(7):
             middle = (low + high) / 2
-            is_slow = self.step_us(alone | Change(host=middle)) > max(target_us, least_us)
+            is_slow = self.step_us(Change(host=middle)) > target_us
             low, high = (low, middle) if is_slow else (middle, high)
-        return alone | Change(host=high if high == 1 else (low + high) / 2)
+        return Change(host=high if high == 1 else (low + high) / 2)
 
     def change(self, **factors: float) -> Change:
         """By the names in FACTORS."""

@@ -37,4 +37,4 @@ class CpuReplay:
         start_ns, end_ns = clock_ns.reshape(2, -1)
         computing_ns = self._own_ns @ change.factors(self._count)[self._rows] + self._rest_ns
         both_ns = (end_ns - start_ns).sum(), computing_ns
-        return float((max(both_ns) if change.runs_ahead else sum(both_ns)) / len(self._steps))
+        return float((sum(both_ns) - change.overlap * min(both_ns)) / len(self._steps))

@@ -58,16 +58,16 @@ def lines_of_clean_up(scope: ast.AST) -> Iterator[int]:
 
 def _only_fetches(node: ast.stmt) -> bool:
     if isinstance(node, ast.For | ast.AsyncFor):
-        return node.body[0].lineno > node.lineno and not _only_counts(node.iter)
+        return node.body[0].lineno > node.lineno and not _loads_nothing(node.iter)
     call = node.value if isinstance(node, ast.Assign) else None
     return isinstance(call, ast.Call) and getattr(call.func, "id", None) == "next"
 
 
-def _only_counts(source: ast.expr) -> bool:
-    """Such as `range(9)` or `tqdm(range(9))`."""
+def _loads_nothing(source: ast.expr) -> bool:
+    """Such as `range(9)`, `tqdm(range(9))` or `metrics().items()`."""
     while isinstance(source, ast.Call):
         if _name_called(source) not in ("tqdm", "enumerate", "reversed") or not source.args:
-            return _name_called(source) in ("range", "trange")
+            return _name_called(source) in ("range", "trange", "items", "keys", "values")
         source = source.args[0]
     return False
 

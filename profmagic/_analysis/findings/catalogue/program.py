@@ -164,6 +164,15 @@ ENTRIES: Entries = {
         "Share that work among the ranks, or do it less often. Usual causes are larger batches, "
         "slower data loading and logging. load(path, rank={rank}) opens that rank.",
     ),
+    ("straggler", "cell"): Entry(
+        "warning",
+        "The other ranks wait for rank {rank}",
+        "They spend {cell_saving_us:duration} more than it does on the lines that wait for other "
+        "ranks. It spends {extra_us:duration} more than they do {place:place}. The recorded steps "
+        "do not show this.",
+        "Share that work among the ranks, or do it less often. Usual causes are evaluating, saving "
+        "and logging on one rank. load(path, rank={rank}) opens that rank.",
+    ),
     ("fp32-matmul", ""): Entry(
         "by saving",
         "Matrix products and convolutions run in float32",

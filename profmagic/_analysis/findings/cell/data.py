@@ -55,6 +55,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         return
     pace, cores = cell.history.pace, cell.ledger.cores or _MANY_WORKERS
     is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
+    saved_share = float(cost.part_us * 1000 / waited_ns)  # A device may have work meanwhile.
     is_outside = blamed & ~cell.history.in_steps
     outside_us = is_outside.sum() * ticks.every_ns / 1000 if pace else 0
     yield Note(
@@ -63,7 +64,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         outside_us=outside_us if outside_us >= _NOTABLY_OUTSIDE * cost.part_us else None,
         is_mostly_outside=bool(pace and not is_in_steps),
         cost=cost,
-        saving_us=pace.data_us if pace and is_in_steps else costs.per_step_us(cost),
+        saving_us=pace.data_us * saved_share if pace and is_in_steps else costs.per_step_us(cost),
         place=place,
         slice_name=main_name(trace, np.flatnonzero(trace.slices.flagged(Flag.DATA_LOADING))),
         wait_us=pace.data_us if pace and is_in_steps else None,
