@@ -189,7 +189,8 @@ def test_a_native_handler_in_front_of_pythons_stays(own_kernel):
         import faulthandler, signal
         heard, stacks = [], open("stacks", "w")
         signal.signal(signal.SIGUSR1, lambda *_: heard.append(1))
-        faulthandler.register(signal.SIGUSR1, stacks, chain=True)
+        # Python can crash when it dumps the stack of a thread that is running.
+        faulthandler.register(signal.SIGUSR1, stacks, all_threads=False, chain=True)
     """)
     own_kernel.profile("train(9)")
     own_kernel.run("signal.raise_signal(signal.SIGUSR1)")
