@@ -9,11 +9,9 @@ import numpy as np
 
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import FETCHING_CALL, NO_SITE, Activity, Ledger
-from profmagic._trace.meanings import Category, WorkKind
 from profmagic._trace.model import Ints, Mask, Slices, Steps, Trace
 
 _TAKES = re.compile(r"^(async )?for |=\s*next\(")
-_PRODUCTS = (Category.MATMUL, Category.CONVOLUTION)
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
 # Fewer slow fetches than this are a hot loop's pauses, for garbage or for another process.
@@ -34,10 +32,7 @@ def loading(trace: Trace, start_ns: Ints, end_ns: Ints, modules: Slices, steps: 
         or fetches.within(modules.start_ns, modules.end_ns).any()
     ):
         return np.zeros_like(is_slow)
-    # What a compiler's fusion computes is stated with its inputs.
-    is_fused = np.array([each.category in _PRODUCTS for each in trace.inputs] + [False])
-    is_product = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION) | is_fused[trace.slices.inputs]
-    computing = Intervals.of(trace.slices, is_product)
+    computing = Intervals.of(trace.slices, trace.are_products)
     computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
     return is_slow & bool(computing_ns < fetches.total_ns / 2)
 

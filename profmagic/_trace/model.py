@@ -348,6 +348,14 @@ class Trace:
         of_name = [places.setdefault(self.meaning(name), len(places)) for name in self.names]
         return list(places), np.array(of_name, np.intp).take(self.slices.name)
 
+    @property
+    def are_products(self) -> Mask:
+        """The slices with a model's heavy arithmetic. A fusion's is stated with its inputs."""
+        fused = (Category.MATMUL, Category.CONVOLUTION, Category.ATTENTION)
+        is_fused = np.array([each.category in fused for each in self.inputs] + [False])
+        is_named = self.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
+        return np.asarray(is_named | is_fused[self.slices.inputs])
+
     def doing(self, *kinds: WorkKind) -> Mask:
         return self.meaning_is(lambda meaning: meaning.work in kinds)
 

@@ -10,7 +10,6 @@ from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
 from profmagic._trace import scopes
 from profmagic._trace.ledger import FETCHING_CALL, Activity, Loader
-from profmagic._trace.meanings import WorkKind
 from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
 from profmagic._trace.notes import Note
 
@@ -123,8 +122,7 @@ def _fetching(costs: Costs) -> Mask:
     that ran neither the model nor its arithmetic."""
     cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
     is_fetch = sites.matching(FETCHING_CALL) & cell.history.in_the_loop
-    is_model = trace.doing(WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
-    is_model |= trace.slices.kind == Kind.MODULE
+    is_model = trace.are_products | (trace.slices.kind == Kind.MODULE)
     at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))
     is_fetch &= sites.with_callees(sites.sums(at)) == 0
     is_fetch &= sites.with_callees(np.nan_to_num(costs.seen.by_site["window_us"])) > 0
