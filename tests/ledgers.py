@@ -42,6 +42,7 @@ class Cell:
         self.now_ns, self.process_bytes, self.allocated_bytes = 0, 2**29, None
         self.loaders, self.compilations, self.load = [], [], []
         self.kernel_ms = None  # With this, a GPU is busy for so long in each recorded step.
+        self.events = []  # More for the trace, on a clock that is 1000 µs ahead.
         self._functions = [function(TOP_LEVEL, self.source, CELL)]
         self._frame = (NO_SITE, 0)  # The caller's site, and the function.
         self._sites, self._counts = {}, []
@@ -179,7 +180,7 @@ class Cell:
         sites = [(each[2], each[0] - edges_ns[0]) for each in stays]
         context = {_TRACE: FileContext(lines, [], [], None, sites=sites)}
         folder.mkdir(exist_ok=True)
-        events = _events(edges_ns, stays)
+        events = _events(edges_ns, stays) + self.events
         for row in rows if self.kernel_ms else ():
             at_us = 1010 + row.start_ns / 1000
             events += traces.launched("gemm", row.number, at_us, at_us + 5, self.kernel_ms * 1000)

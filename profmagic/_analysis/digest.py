@@ -133,9 +133,10 @@ class Digest:
             return timed.replay
         cell, trace = self.cell, self._as_the_hosts_steps
         pace = cell.history.pace if cell and len(recorded_steps(cell, trace)) else None
-        has_workers = bool(cell and any(each.workers for each in cell.ledger.loaders))
+        loaders = cell.ledger.loaders if cell else []
+        ahead = max((each.prefetched for each in loaders if not each.mostly_restarts), default=0)
         try:
-            return Replay(trace, self.breakdown, self.costs, self.category, pace, has_workers)
+            return Replay(trace, self.breakdown, self.costs, self.category, pace, ahead)
         except ProfileError as refusal:
             return refusal.with_traceback(None)
 

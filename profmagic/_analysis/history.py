@@ -13,8 +13,8 @@ from profmagic._analysis.ticks import Ticks
 from profmagic._trace.ledger import Activity, Ledger, StepRow
 from profmagic._trace.model import NONE, Floats, Ints, Mask
 
-# A step that waits this long, and half as long as the mean, has found the workers' queue empty.
-_LEAST_REAL_WAIT_NS = 2_000_000
+# A shorter wait only takes over a batch that a loader's workers have finished.
+LEAST_WAIT_FOR_WORKERS_NS = 2_000_000
 
 
 class Pace(NamedTuple):
@@ -198,14 +198,15 @@ class History:
 
     def _is_prefetched(self) -> Mask:
         """A loader's workers get ahead while the loop is held up, and the next steps do not wait
-        as they would have. That lasts until one waits, or for twice the queue's length."""
+        as they would have. That lasts until one waits half as long as the mean, or for twice the
+        queue's length."""
         found, left = np.zeros(len(self), bool), 0
         queue = max((each.prefetched for each in self._ledger.loaders), default=0)
         mean_ns = self.data_ns[1:].sum() / max(self.count[1:].sum(), 1)
         for row in range(len(self) if queue else 0):
             if self.is_disturbed[row]:
                 left = 2 * queue  # The workers go on working while the queue is used up.
-            elif left > 0 and self.data_ns[row] < max(_LEAST_REAL_WAIT_NS, mean_ns / 2):
+            elif left > 0 and self.data_ns[row] < max(LEAST_WAIT_FOR_WORKERS_NS, mean_ns / 2):
                 found[row], left = True, left - self.count[row]
             else:
                 left = 0

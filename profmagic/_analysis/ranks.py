@@ -10,16 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from profmagic._analysis.digest import Digest
+from profmagic._analysis.findings import communication, savings
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE
 from profmagic._analysis.findings.evidence import Place, Share
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import Activity
 from profmagic._trace.locations import Location
-from profmagic._trace.model import Flag, Kind
+from profmagic._trace.model import Flag
 from profmagic._trace.notes import Note
 
 _LEAST_WAIT_SHARE = 0.1
 _MOST_LINES = 50
+# Each rank is replayed on its own, before it is known how long it waits for the others.
+_LEFT = (0, 0.1, 0.25, 0.5, 0.75, 1)
 _COLLECTIVE = re.compile(r"\b(barrier|all_reduce|all_gather\w*|broadcast\w*|wait_for_everyone)\(")
 
 
@@ -46,14 +49,13 @@ class RankFigures:
     name: str | None  # Of its run.
     lines_us: dict[Location, float]  # The user's costliest lines, on the host.
     in_the_cell: InTheCell | None
+    savings: list[Share]  # If its collectives took each of _LEFT of their time.
 
 
 def figures(rank: int, digest: Digest) -> RankFigures:
     table, trace = digest.breakdown, digest.as_steps
-    slices, step = trace.slices, trace.step_rows()
-    talking = slices.flagged(Flag.COMMUNICATION)
-    if trace.accelerators:
-        talking &= slices.kind == Kind.KERNEL
+    slices, talking = trace.slices, communication.collectives(digest)
+    step = digest.step_of_slice[talking]
 
     def mean(*columns: str) -> float:
         return float(sum(table[each].mean() for each in columns)) if len(trace.steps) else np.nan
@@ -67,13 +69,29 @@ def figures(rank: int, digest: Digest) -> RankFigures:
         mean("copy_us"),
         mean("data_us", "host_wait_us", "other_us"),
         {
-            number: Intervals.of(slices, talking & (step == row)).total_ns / 1000
+            number: Intervals.of(slices, talking[step == row]).total_ns / 1000
             for row, number in enumerate(trace.steps.number.tolist())
         },
         trace.run.name if trace.run else None,
         _lines_us(digest),
         _in_the_cell(digest),
+        _savings(digest.of_timed_steps or digest),
     )
+
+
+def _savings(digest: Digest) -> list[Share]:
+    rows = communication.collectives(digest)
+    spent_us = Intervals.of(digest.trace.slices, rows).total_ns / 1000
+    return [
+        savings.saved(digest, spent_us * (1 - left), savings.of_collectives(digest, rows, left))
+        for left in (_LEFT if spent_us else ())
+    ]
+
+
+def _saving(rank: RankFigures, left: float) -> Share:
+    """If its collectives took that share of their time."""
+    part_us = np.interp(left, _LEFT, [each.part_us for each in rank.savings])
+    return rank.savings[0]._replace(part_us=float(part_us), later_us=None)
 
 
 def _in_the_cell(digest: Digest) -> InTheCell | None:
@@ -146,17 +164,26 @@ def _late_in_the_window(ranks: list[RankFigures]) -> Note | None:
     held_up = (others_us - own_us > _LEAST_WAIT_SHARE * step_us) & (others_us > 2 * own_us)
     if not own_us.any() or held_up.mean() < 0.8:
         return None
-    saving_us = float((others_us - own_us).mean())
+    waited_us = float((others_us - own_us).mean())
+    gains = {
+        each.rank: _saving(each, own_us.mean() / its_us.mean())
+        for each, its_us in zip(ranks, waits_us, strict=True)
+        if each.savings and each is not ranks[slowest]
+    }
+    if not gains:
+        return None
+    next_rank = min(gains, key=lambda each: gains[each].part_us)
     lines_us = [each.lines_us for each in ranks]
     line, extra_us = _late_line(lines_us.pop(slowest), lines_us)
     return Note(
         "straggler",
-        place=Place(where=line if extra_us > saving_us / 3 else None),
+        place=Place(where=line if extra_us > waited_us / 3 else None),
         extra_us=extra_us,
         rank=ranks[slowest].rank,
         own_us=own_us.mean(),
         others_us=others_us.mean(),
         step_us=step_us,
         steps=len(steps),
-        saving=Share(saving_us, step_us, is_stepped=True, is_a_guess=True),
+        saving=gains[next_rank],
+        next_rank=next_rank if gains[next_rank].part_us < waited_us / 2 else None,
     )

@@ -56,7 +56,7 @@ def step_table(trace: Trace) -> Table:
         "host_us": (steps.end_ns - steps.start_ns - compiling.within(steps.start_ns, steps.end_ns))
         / 1000,
     }
-    causes = _device_causes(trace) if trace.accelerators else _host_causes(trace)
+    causes = _device_causes(trace) if trace.accelerators else host_causes(trace)
     # Each instant goes to the first cause that claims it.
     claimed, claimed_ns = compiling, compile_ns
     parts = dict.fromkeys(PARTS, np.zeros(len(steps)))
@@ -80,7 +80,7 @@ def _work_is_unclassified(trace: Trace) -> bool:
     return bool(slices.of_kind(Kind.DEVICE_OTHER).any() and not slices.of_kind(*DEVICE_WORK).any())
 
 
-def _host_causes(trace: Trace) -> dict[str, Intervals]:
+def host_causes(trace: Trace) -> dict[str, Intervals]:
     slices = trace.slices
     loading, talking = slices.flagged(Flag.DATA_LOADING), slices.flagged(Flag.COMMUNICATION)
     continues_an_operator = slices.of_kind(Kind.OTHER) & (slices.operation != NONE)

@@ -101,4 +101,5 @@ def ranks(folder: str | os.PathLike[str], executor: Executor | None = None) -> p
         futures = [executor.submit(opening.rank_figures, rank, each) for rank, each in job.items()]
         found = [future.result() for future in futures]
     rows = [asdict(each) | {"path": str(job[each.rank])} for each in found]
-    return pd.DataFrame(rows).drop(columns=["collectives_us", "name", "lines_us", "in_the_cell"])
+    private = ["collectives_us", "name", "lines_us", "in_the_cell", "savings"]
+    return pd.DataFrame(rows).drop(columns=private)

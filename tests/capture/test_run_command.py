@@ -130,6 +130,8 @@ def test_the_late_rank_and_its_line_come_first(spawned):
     first = profile.findings[0]
     assert (first.id, first.title) == ("straggler", "The other ranks wait for rank 1")
     assert (first.where["function"], first.where["line"]) == ("log_slowly", SLOW_LINE)
+    step_us = profile.summary()["cell"]["mean_step_us"]
+    assert step_us / 2 < first.saving_us < step_us
     assert "exposed-communication" not in ids(profile.summary())
     assert text.startswith("train · rank 0 of 2") and "1 (late)" in text
 

@@ -28,14 +28,21 @@ from profmagic._trace.notes import Note
 _SLOWEST_NS_PER_BYTE, _LONGEST_LATENCY_NS = 16, 300_000
 
 
+def collectives(seen: Digest) -> Ints:
+    """Those of the steps. On an accelerator they are its kernels."""
+    slices = seen.trace.slices
+    talking = slices.flagged(Flag.COMMUNICATION)
+    if seen.trace.accelerators:
+        talking &= slices.kind == Kind.KERNEL
+    return in_steps(seen, np.flatnonzero(talking))
+
+
 def exposed_communication(seen: Digest) -> Note | None:
     trace, slices, scale = seen.trace, seen.trace.slices, Scale(seen)
     exposed_us = float(seen.breakdown["communication_us"].sum())
     if not scale.share(exposed_us) > WARNING_SHARE:
         return None
-    talking = slices.flagged(Flag.COMMUNICATION)
-    rows = np.flatnonzero(talking & (slices.kind == Kind.KERNEL) if trace.accelerators else talking)
-    rows = in_steps(seen, rows)
+    rows = collectives(seen)
     all_ns = Intervals.of(slices, rows).total_ns
     rank, waited_ns = max(
         trace.waits_for_ranks_ns.items(), key=lambda each: each[1], default=(None, 0)
@@ -50,7 +57,7 @@ def exposed_communication(seen: Digest) -> Note | None:
     return Note(
         "exposed-communication",
         "late-rank" if is_waiting else "",
-        saving=savings.saved(seen, exposed_us * gone, savings.of_work(rows, 1 - gone)),
+        saving=savings.saved(seen, exposed_us * gone, savings.of_collectives(seen, rows, 1 - gone)),
         place=place_of(trace, rows),
         slice_name=main_name(trace, rows),
         exposed=scale.of(exposed_us),

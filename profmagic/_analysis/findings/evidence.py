@@ -36,7 +36,7 @@ class Place(NamedTuple):
 
 
 class Share(NamedTuple):
-    """A part of the mean step, or of the whole recording if that has no steps."""
+    """A part of the mean step, or else of the whole recording or cell."""
 
     part_us: float
     step_us: float
@@ -57,6 +57,7 @@ class Cost(NamedTuple):
 
     part_us: float
     cell_us: float  # Without profmagic's own.
+    saving: Share  # Of the cell.
     is_large: bool  # Enough for a warning.
     blamed: Mask  # The ledger's ticks in which it was spent.
 

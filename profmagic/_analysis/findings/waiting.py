@@ -107,13 +107,15 @@ def _scalar_reads(seen: Digest) -> Note | None:
         trace, scopes.middle_ns(trace, np.flatnonzero(slices.kind == Kind.MODULE))
     )
     lines = np.setdiff1d(lines, np.append(modules, NONE))
-    spent_us = Intervals.of(slices, np.append(reads, lines)).total_ns / 1000
+    rows = np.append(reads, lines)
+    spent_us = Intervals.of(slices, rows).total_ns / 1000
     if scale.share(spent_us) <= WARNING_SHARE:
         return None
     return Note(
         "host-sync",
         "scalar-reads",
-        saving=scale.of(spent_us),
+        saving=savings.saved(seen, spent_us, savings.of_spans(seen, rows)),
+        spent=scale.of(spent_us),
         place=place_of(trace, reads),
         slice_name=main_name(trace, reads),
         reads=scale.count(len(reads)),

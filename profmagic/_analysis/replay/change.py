@@ -16,7 +16,7 @@ class Change:
     host: float = 1  # For the host's time outside the loader.
     # Device work, or on a CPU operators' own times.
     work: tuple[tuple[Ints, float | Floats], ...] = ()
-    spans: tuple[tuple[Intervals, float], ...] = ()  # Parts of the host's time.
+    spans: tuple[tuple[Intervals, float], ...] = ()  # Parts of the host's time, operators included.
     # Calls that no longer wait for the device.
     unawaited: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     overlap: float = 0  # On a CPU: how far the host goes on while other threads compute, up to 1.
@@ -37,6 +37,14 @@ class Change:
         for rows, factor in self.work:
             found[rows] *= factor
         return found
+
+    def left_of(self, time: Intervals) -> float:
+        """The share of that time which the factors of `spans` leave."""
+        if not self.spans or not time.total_ns:
+            return 1
+        nothing, edges_ns = time.without(time), np.append(time.start_ns, time.end_ns)
+        clock_ns = Change(spans=self.spans).host_clock(nothing, nothing, edges_ns)
+        return float(np.diff(clock_ns.reshape(2, -1), axis=0).sum() / time.total_ns)
 
     def host_clock(self, loading: Intervals, left_out: Intervals, time_ns: Ints) -> Floats:
         """Where these instants fall on a clock that runs as much faster as the host's work does."""

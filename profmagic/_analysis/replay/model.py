@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from profmagic._analysis import kinds
-from profmagic._analysis.history import Pace
+from profmagic._analysis.history import LEAST_WAIT_FOR_WORKERS_NS, Pace
 from profmagic._analysis.operators import Costs
 from profmagic._analysis.replay.change import Change
 from profmagic._analysis.replay.on_a_cpu import CpuReplay
@@ -35,20 +35,27 @@ class Replay:
         costs: Costs,
         category: Ints,
         pace: Pace | None,
-        has_workers: bool,
+        prefetched: int,
     ) -> None:
-        """The trace has steps. `pace` is that of the same steps without the profiler.
+        """The trace has steps. `pace` is that of the same steps without the profiler, and
+        `prefetched` is the most batches that a loader's workers make ahead.
 
         Raises ProfileError with the reason if it cannot be replayed.
         """
         self._trace, self._category, self._pace = trace, category, pace
-        self._waits_for_workers = bool(
-            pace and has_workers and pace.data_us > _NOTABLE_WAIT_SHARE * pace.step_us
+        self._prefetched = prefetched
+        self.waits_for_workers = bool(
+            pace
+            and prefetched
+            and pace.data_us > _NOTABLE_WAIT_SHARE * pace.step_us
+            and pace.data_us * 1000 > LEAST_WAIT_FOR_WORKERS_NS
         )
         if not len(trace.steps) or not steps["duration_us"].sum():
             raise _refusal("it has no work")
         self.recorded_us = float(steps["duration_us"].mean())
-        loading = Intervals.of(trace.slices, trace.slices.flagged(Flag.DATA_LOADING))
+        self._loading = loading = Intervals.of(
+            trace.slices, trace.slices.flagged(Flag.DATA_LOADING)
+        )
         self._recorded_data_us = float(
             loading.within(trace.steps.start_ns, trace.steps.end_ns).mean() / 1000
         )
@@ -85,18 +92,43 @@ class Replay:
         if pace is None or self.is_as_recorded:
             return step_us
         # Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
-        if self._waits_for_workers:
+        if self.waits_for_workers:
             return max(step_us * min(pace.step_us / self._alone_us, 1), pace.step_us * change.data)
         # The recorded steps stand for a usual one. A stall changes only if it is the loader's.
         loading_us, stalls_us = self._unseen_us
         scale = (pace.step_us - loading_us - stalls_us) / self._alone_us
         return step_us * scale + loading_us * change.data + stalls_us
 
+    def gain_us(self, change: Change, given: Change | None = None) -> float:
+        """In a step. With `given`, once that other change has been made."""
+        if given is None:
+            return max(self.usual_us - self.estimate_us(change), 0)
+        return max(self.estimate_us(given) - self.estimate_us(given | change), 0)
+
+    def taken_out_us(self, change: Change) -> float:
+        """The host's time in a step that the change takes out, with its waits for the device.
+
+        What passes beside the work of a device or of a loader's workers is not gained.
+        """
+        data, device = self.limits["data"], self.limits["device"]
+        spans = self._loading if change.data < 1 else self._loading.without(self._loading)
+        for each, _ in change.spans:
+            spans |= each
+        working_us = max(self.gain_us(change, each) for each in (data, device, data | device))
+        return working_us + self._machine.waited_ns(self._without_the_profiler, spans) / 1000
+
+    def stall_gain_us(self, stall_us: float) -> float:
+        """Without one such stall. Workers that set the pace go on until their queue is full."""
+        if self._pace is None or not self.waits_for_workers:
+            return stall_us
+        batch_us = self._pace.data_us + self.estimate_us(self.limits["data"])
+        return max(stall_us - self._prefetched * batch_us, 0)
+
     @cached_property
     def _unseen_us(self) -> tuple[float, float]:
         """What a mean step has and the recorded ones lack: waiting for data, and other stalls."""
         pace = self._pace
-        if pace is None or self._waits_for_workers:
+        if pace is None or self.waits_for_workers:
             return 0, 0
         # Loading that the host does while it runs ahead takes none of the step's time.
         beyond_us = max(pace.step_us - min(pace.usual_us, self.recorded_us), 0)
@@ -113,7 +145,7 @@ class Replay:
 
     @property
     def is_as_recorded(self) -> bool:
-        return self._pace is None or (self._pace.is_disturbed and not self._waits_for_workers)
+        return self._pace is None or (self._pace.is_disturbed and not self.waits_for_workers)
 
     @cached_property
     def _alone_us(self) -> float:
@@ -122,7 +154,9 @@ class Replay:
     @cached_property
     def limits(self) -> dict[str, Change]:
         """What can set the pace of a step, each with the change that takes it out of the way."""
-        work = np.flatnonzero(self._trace.slices.of_kind(*DEVICE_WORK))
+        # On a CPU the operators stand for a device, since JAX's run beside the host.
+        trace = self._trace
+        work = np.flatnonzero(trace.slices.of_kind(*DEVICE_WORK) | (not trace.accelerators))
         return {
             "data": Change(data=0),
             "host": Change(data=0, host=0),
@@ -140,14 +174,24 @@ class Replay:
         if pace.runs_ahead and not self._trace.accelerators:  # Only recorded steps were awaited.
             hidden_us = max(self._unchanged_us - self.step_us(Change(overlap=1)), 1e-9)
             return Change(overlap=min((self.recorded_us - usual_us) / hidden_us, 1))
-        low, high = _LEAST_HOST_FACTOR, 1.0
+        data, low, high = self._loader_alone(pace, usual_us), _LEAST_HOST_FACTOR, 1.0
         # Where the host does not set the pace, the difference has another cause.
-        target_us = max(usual_us, self.step_us(Change(host=low)) * (1 + _ERROR_ON_ONE_STREAM))
+        target_us = max(usual_us, self.step_us(Change(data, low)) * (1 + _ERROR_ON_ONE_STREAM))
         for _ in range(7):
             middle = (low + high) / 2
-            is_slow = self.step_us(Change(host=middle)) > target_us
+            is_slow = self.step_us(Change(data, middle)) > target_us
             low, high = (low, middle) if is_slow else (middle, high)
-        return Change(host=high if high == 1 else (low + high) / 2)
+        return Change(data, high if high == 1 else (low + high) / 2)
+
+    def _loader_alone(self, pace: Pace, usual_us: float) -> float:
+        """The share of its recorded time. Recording costs about the same for each operator."""
+        slices = self._trace.slices
+        start_ns = slices.start_ns[slices.of_kind(Kind.OPERATOR)]
+        if not self._recorded_data_us or not len(start_ns):
+            return 1
+        its_share = self._loading.within(start_ns, start_ns + 1).mean()
+        alone_us = self._recorded_data_us - (self.recorded_us - usual_us) * its_share
+        return float(np.clip(max(alone_us, pace.data_us) / self._recorded_data_us, 0, 1))
 
     def change(self, **factors: float) -> Change:
         """By the names in FACTORS."""

@@ -31,10 +31,14 @@ class CpuReplay:
 
     def step_ns(self, change: Change) -> float:
         edges_ns = np.concatenate([self._steps.start_ns, self._steps.end_ns])
-        outside = self._loading | self._compiling
-        operators = (self._computing | outside).without(outside)
+        operators = self._computing.without(self._loading | self._compiling)
         clock_ns = change.host_clock(self._loading, self._compiling | operators, edges_ns)
         start_ns, end_ns = clock_ns.reshape(2, -1)
         computing_ns = self._own_ns @ change.factors(self._count)[self._rows] + self._rest_ns
+        computing_ns *= change.left_of(operators)
         both_ns = (end_ns - start_ns).sum(), computing_ns
         return float((sum(both_ns) - change.overlap * min(both_ns)) / len(self._steps))
+
+    def waited_ns(self, change: Change, spans: Intervals) -> float:
+        """There is no device to wait for."""
+        return 0

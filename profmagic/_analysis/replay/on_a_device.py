@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from profmagic._analysis.history import LEAST_WAIT_FOR_WORKERS_NS
 from profmagic._analysis.replay.change import Change
 from profmagic._trace import scopes
 from profmagic._trace.extents import extents_ns
@@ -23,7 +24,6 @@ _LONGEST_LAG_NS = 500_000
 _CLOCK_ERROR_NS = 20_000
 # A launch waits once about a thousand others are queued.
 _FULL_QUEUE, _LEAST_BLOCKED_NS = 500, 30_000
-_LEAST_WAIT_FOR_WORKERS_NS = 2_000_000
 
 
 def waiting_calls(trace: Trace) -> Mask:
@@ -126,7 +126,7 @@ class DeviceReplay:
         """Besides the device, the host can wait for a loader's workers, which keep their pace."""
         slices = trace.slices
         from_workers = trace.doing(WorkKind.LOADING_FROM_WORKERS) & (trace.step_rows() != NONE)
-        from_workers &= slices.duration_ns > _LEAST_WAIT_FOR_WORKERS_NS
+        from_workers &= slices.duration_ns > LEAST_WAIT_FOR_WORKERS_NS
         calls = np.append(calls, np.flatnonzero(from_workers))
         calls = calls[np.argsort(slices.start_ns[calls], kind="stable")]
         reach_ns = np.maximum.accumulate(slices.end_ns[calls])
@@ -149,6 +149,16 @@ class DeviceReplay:
         self._return_lag_ns = np.where(self._is_for_workers, 0, self._returned_ns - done_ns)
 
     def step_ns(self, change: Change) -> float:
+        return self._replayed(change)[0]
+
+    def waited_ns(self, change: Change, spans: Intervals) -> float:
+        """In a mean step, for the device, in the calls that were made in these spans."""
+        is_inside = spans.within(self._called_ns, self._called_ns + 1) > 0
+        waits_ns = np.diff(self._replayed(change)[1])[:-1]
+        return float(waits_ns[is_inside & ~self._is_for_workers].sum()) / len(self._steps)
+
+    def _replayed(self, change: Change) -> tuple[float, np.ndarray]:
+        """The mean step, and how long the host has waited before each call."""
         steps = self._steps
         instants = (self._asked_ns, self._called_ns, steps.start_ns, steps.end_ns)
         clock_ns = change.host_clock(self._loading, self._left_out, np.concatenate(instants))
@@ -166,7 +176,7 @@ class DeviceReplay:
         begin_ns = np.maximum(start_ns, np.append(self._first_begin_ns, end_ns[:-1]))
         step_ns = float((end_ns - begin_ns).mean())
         # The host's head start in the first step does not last, so its own work is a limit.
-        return max(step_ns, busy_ns * self._host_share)
+        return max(step_ns, busy_ns * self._host_share), waited_ns
 
     def _run(
         self, change: Change, asked_ns: np.ndarray, called_ns: np.ndarray

@@ -68,8 +68,10 @@ def _finding(note: Note) -> Finding:
         values["saving_us"] = saving.part_us
         evidence += SAVING
     elif severity == "by cost":
-        severity = "warning" if values["cost"].is_large else "info"
-        values["cell_saving_us"] = values["cost"].part_us
+        cost = values["cost"]
+        severity = "warning" if cost.is_large else "info"
+        values |= {"saving": cost.saving, "cell_saving_us": cost.saving.part_us}
+        evidence += SAVING
     return Finding(
         note.id,
         severity,

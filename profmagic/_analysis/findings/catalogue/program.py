@@ -64,7 +64,7 @@ ENTRIES: Entries = {
         "by saving",
         "Values are read out of tensors one at a time",
         ".item() is called {reads:count(time)}{saving:per_step}[ {place:place}], and that code "
-        "takes {saving:share}.",
+        "takes {spent:share}.",
         "Work on the whole tensor, as in (a == b).sum(), and call .item() or .tolist() once.",
     ),
     ("launch-bound", ""): Entry(
@@ -160,7 +160,7 @@ ENTRIES: Entries = {
         "Rank {rank} spends {own_us:duration} a step exchanging data, the others typically "
         "{others_us:duration}, of a {step_us:duration} step ({steps:count(step)} compared). The "
         "last to arrive waits least.[ It spends {extra_us:duration} a step more than the others "
-        "{place:place}.]",
+        "{place:place}.][ Without that delay, rank {next_rank} would set the pace.]",
         "Share that work among the ranks, or do it less often. Usual causes are larger batches, "
         "slower data loading and logging. load(path, rank={rank}) opens that rank.",
     ),
@@ -169,7 +169,7 @@ ENTRIES: Entries = {
         "The other ranks wait for rank {rank}",
         "They spend {cell_saving_us:duration} more than it does on the lines that wait for other "
         "ranks. It spends {extra_us:duration} more than they do {place:place}. The recorded steps "
-        "do not show this.",
+        "do not show this. Fixing it would save about {cell_saving_us:duration}.",
         "Share that work among the ranks, or do it less often. Usual causes are evaluating, saving "
         "and logging on one rank. load(path, rank={rank}) opens that rank.",
     ),

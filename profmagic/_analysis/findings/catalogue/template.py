@@ -20,8 +20,8 @@ from profmagic._trace.locations import TOP_LEVEL
 
 
 class Entry(NamedTuple):
-    # With "by saving", the note's `saving` is a Share, and the evidence ends by giving it.
-    # With "by cost", its `cost` is a Cost.
+    # With "by saving", the note's `saving` is a Share. With "by cost", its `cost` is a Cost.
+    # The evidence then ends by giving the saving.
     severity: Severity | Literal["by saving", "by cost"]
     title: str
     evidence: str

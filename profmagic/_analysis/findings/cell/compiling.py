@@ -38,7 +38,8 @@ def recompiling(costs: Costs) -> Iterator[Note]:
     is_unlisted = ticks.doing(Activity.COMPILING) & (ticks.time_ns > listed_until_ns)
     blamed = ticks.during(start_ns, np.maximum.accumulate(start_ns + duration_ns)) | is_unlisted
     time_ns = duration_ns.sum() + is_unlisted.sum() * ticks.every_ns
-    if not (cost := costs.of(min(time_ns, cell.time_ns(Activity.COMPILING)), blamed, WASTE)):
+    time_ns = min(time_ns, cell.time_ns(Activity.COMPILING))
+    if not (cost := costs.of(time_ns, blamed, WASTE, costs.savings.of_stalls(time_ns, len(again)))):
         return
     main = max(repeats, key=lambda group: sum(each.duration_ns for each in group))
     reason = next((each.reason for each in reversed(main) if each.reason), None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
+from profmagic._analysis.replay import Change
 from profmagic._trace import scopes
 from profmagic._trace.ledger import FETCHING_CALL, Activity, Loader
 from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
@@ -34,10 +35,11 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         loader = None  # It is mostly a generator's, or a function's.
     blamed = (by_a_loader | by_hand) & costs.repeating
     workers = loader.workers if loader else None
-    restarts = loader is not None and _restarts_cost_most(loader)
+    restarts = loader is not None and loader.mostly_restarts
     is_quick = not restarts and _is_quick(costs, loader, waited_ns)
     bar = _QUICK_BATCHES if is_quick else WASTE if workers else WORK
-    if not (cost := costs.of(min(waited_ns, costs.beyond_the_device_ns(blamed)), blamed, bar)):
+    saving = costs.savings.in_every_step(waited_ns, blamed, Change(data=0))
+    if not (cost := costs.of(waited_ns, blamed, bar, saving)):
         return
     by_site_ns = ticks.by_site_ns(blamed)
     place = costs.place(by_site_ns)
@@ -54,7 +56,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         return
     pace, cores = cell.history.pace, cell.ledger.cores or _MANY_WORKERS
     is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
-    saved_share = float(cost.part_us * 1000 / waited_ns)  # A device may have work meanwhile.
+    saved_share = float(saving.part_us * 1000 / waited_ns)  # A device may have work meanwhile.
     is_outside = blamed & ~cell.history.in_steps
     outside_us = is_outside.sum() * ticks.every_ns / 1000 if pace else 0
     yield Note(
@@ -109,12 +111,6 @@ def _first_start_ns(costs: Costs, loader: Loader) -> float:
     until_ns = end_ns[end_ns > waits_ns[0]].min(initial=cell.ledger.wall_ns)
     until_a_step_ns = (waits_ns < until_ns).sum() * ticks.every_ns
     return float(np.clip(until_a_step_ns, mean_ns, loader.first_wait_ns))
-
-
-def _restarts_cost_most(loader: Loader) -> bool:
-    if not loader.workers or loader.are_persistent or loader.passes < 2:
-        return False
-    return loader.first_wait_ns >= loader.wait_ns / 2
 
 
 def _fetching(costs: Costs) -> Mask:

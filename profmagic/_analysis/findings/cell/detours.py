@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profmagic._analysis.detours import MOST_OCCASIONAL_SHARE, Detour
+from profmagic._analysis.findings import savings
 from profmagic._analysis.findings.cell.costs import WORK, Costs
 from profmagic._analysis.findings.evidence import Cost, Place, place_of_site
 from profmagic._trace.ledger import Activity
@@ -82,10 +83,13 @@ def chores(costs: Costs) -> Iterator[Note]:
         return
     in_steps = cell.host_history.in_steps
     statement = int(np.argmax(sites.with_contents(ticks.by_site_ns(in_steps)) * is_chore))
-    blamed = in_steps & ticks.on(sites.and_contents(sites.mask([statement]) & is_chore))
+    its_sites = sites.and_contents(sites.mask([statement]) & is_chore)
+    blamed = in_steps & ticks.on(its_sites)
     no_rows, by_site_ns = np.empty(0, np.int64), ticks.by_site_ns(blamed)
     detour = Detour(blamed, by_site_ns, statement, Activity.OTHER, no_rows, True)
-    if cost := costs.of(min(detour.time_ns, costs.beyond_the_steps_ns()), blamed, _LARGE_CHORE):
+    change = savings.of_sites(costs.seen, its_sites)
+    saving = costs.savings.in_every_step(detour.time_ns, blamed, change)
+    if cost := costs.of(detour.time_ns, blamed, _LARGE_CHORE, saving):
         account = _account(costs, detour, cost, "between")
         yield Note(
             "stalls",
@@ -125,13 +129,14 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
             continue
         if when == "after" and _was_stopped(costs):  # It is the rest of the last iteration.
             continue
-        time_ns = min(detour.time_ns, costs.beyond_the_steps_ns())
+        time_ns = costs.savings.added_ns(detour)
+        saving = costs.savings.of_stalls(time_ns, len(detour.rows) if in_steps else 0)
         large_once_ns = [_LARGE_SET_UP_NS] if when == "before" and _is_calls(costs, detour) else []
-        if not (cost := costs.of(time_ns, detour.ticks, WORK, *large_once_ns)):
+        if not (cost := costs.of(time_ns, detour.ticks, WORK, saving, *large_once_ns)):
             continue
         account = _account(costs, detour, cost, when)
         if account.purpose == "rollouts":
-            cost = costs.of(time_ns, detour.ticks, _LARGE_ROLLOUTS, *large_once_ns) or cost
+            cost = costs.of(time_ns, detour.ticks, _LARGE_ROLLOUTS, saving, *large_once_ns) or cost
         yield account._replace(cost=cost)
 
 

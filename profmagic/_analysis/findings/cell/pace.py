@@ -26,8 +26,8 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     history, ticks = costs.cell.host_history, costs.cell.ticks
     if not (parts := _parts(history)):
         return
-    on_the_host_ns = _levels_ns(history, parts)
-    level_ns = np.maximum(on_the_host_ns, costs.awaited_step_ns)
+    on_the_host_ns, least_ns = _levels_ns(history, parts), costs.savings.least_step_ns(parts[0])
+    level_ns = np.maximum(on_the_host_ns, least_ns)
     if not level_ns[-1] >= _LEAST_FACTOR * level_ns[0] > 0:
         return
     is_work = history.in_steps & ticks.doing(Activity.OTHER)
@@ -42,13 +42,13 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
         for part in (parts[0], parts[-1])
     )
     added_ns = np.maximum(late_ns - early_ns, 0)
-    time_ns = _added_ns(history, parts, level_ns, costs.awaited_step_ns)
+    time_ns = _added_ns(history, parts, level_ns, least_ns)
     if not _is_the_programs(
         on_the_host_ns, early_ns, late_ns, costs.seen.core_wait_ns < time_ns / 2
     ):
         return
     blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
-    if cost := costs.of(time_ns, blamed, WASTE):
+    if cost := costs.of(time_ns, blamed, WASTE, costs.savings.in_full(time_ns)):
         goes_on = level_ns[-1] - level_ns[-2] > 0.15 * np.ptp(level_ns)
         few = max(len(parts[0]) // 4, _LEAST_ROWS)
         first, last = parts[0][:few], parts[-1][-few:]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profmagic._analysis import plain_python
-from profmagic._analysis.findings import recording
+from profmagic._analysis.findings import recording, savings
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WORK, Costs
 from profmagic._analysis.findings.evidence import ran_no_operator
 from profmagic._trace.ledger import Activity
@@ -42,7 +42,10 @@ def python_bound(costs: Costs) -> Iterator[Note]:
     blamed = is_own & ticks.on(busy_ns > 0)
     # What the cell waited for a core, its busy lines waited.
     time_ns = min(busy_ns.sum() / costs.share_with_a_core, own_ns[busy_ns > 0].sum())
-    if not (cost := costs.of(min(time_ns, costs.beyond_the_device_ns(blamed)), blamed, WORK)):
+    if time_ns <= 0:
+        return
+    saving = costs.savings.in_every_step(time_ns, blamed, savings.of_sites(seen, busy_ns > 0))
+    if not (cost := costs.of(time_ns, blamed, WORK, saving)):
         return
     site = sites.explaining(busy_ns)
     yield Note(

@@ -46,14 +46,12 @@ def small_batch(seen: Digest) -> Note | None:
     if not (has_loader or (loop and loops.takes_items(loop.node))):
         return None
     setting = code.line_with(seen, rf"batch_size\s*=\s*{batch}\b") if has_loader else None
-    left = 1 - shared * (1 - batch / _BETTER_BATCH)
+    gone_us = scale.total_us * shared * (1 - batch / _BETTER_BATCH)
+    left = max(1 - gone_us / max(scale.total_us - np.nansum(seen.breakdown["data_us"]), 1), 0)
+    change = Change(host=left) | savings.of_work(np.arange(len(slices)), left)
     return Note(
         "small-batch",
-        saving=savings.saved(
-            seen,
-            scale.total_us * (1 - left),
-            Change(host=left) | savings.of_work(np.arange(len(slices)), left),
-        ),
+        saving=savings.saved(seen, gone_us, change),
         place=setting or (loop.place if loop else code.place_of_call(seen, products)),
         slice_name=main_name(trace, products),
         batch=batch,

@@ -78,7 +78,7 @@ def cost_ns(seen: Digest, rows: Ints) -> Ints:
 def saved(seen: Digest, rows: Ints, shares: Floats, with_calls: bool = False) -> Share:
     """If these shares of the operators' work went, and `with_calls` of the host's time in them."""
     change = savings.of_launches(seen, rows, 1 - shares)
-    if with_calls and len(rows):
+    if with_calls and len(rows) and seen.trace.accelerators:
         change |= savings.of_spans(seen, rows, 1 - float(shares.mean()))
     return savings.saved(seen, (cost_ns(seen, rows) * shares).sum() / 1000, change)
 
