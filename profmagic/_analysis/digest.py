@@ -133,10 +133,11 @@ class Digest:
             return timed.replay
         cell, trace = self.cell, self._as_the_hosts_steps
         pace = cell.history.pace if cell and len(recorded_steps(cell, trace)) else None
-        loaders = cell.ledger.loaders if cell else []
-        ahead = max((each.prefetched for each in loaders if not each.mostly_restarts), default=0)
+        workers_us = None
+        if cell and cell.workers and (pace or not self.is_stepped):
+            workers_us = cell.workers.least_ns / 1000 / (cell.history.steps if pace else 1)
         try:
-            return Replay(trace, self.breakdown, self.costs, self.category, pace, ahead)
+            return Replay(trace, self.breakdown, self.costs, self.category, pace, workers_us)
         except ProfileError as refusal:
             return refusal.with_traceback(None)
 

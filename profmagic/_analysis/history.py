@@ -10,7 +10,7 @@ import numpy as np
 
 from profmagic._analysis.sites import Sites
 from profmagic._analysis.ticks import Ticks
-from profmagic._trace.ledger import Activity, Ledger, StepRow
+from profmagic._trace.ledger import Activity, Ledger, Loader, StepRow
 from profmagic._trace.model import NONE, Floats, Ints, Mask
 
 # A shorter wait only takes over a batch that a loader's workers have finished.
@@ -23,6 +23,7 @@ class Pace(NamedTuple):
     step_us: float
     usual_us: float  # This one is the median.
     data_us: float
+    usual_work_us: float  # The median without the wait for data.
     samples_per_s: float | None
     steps: int
     is_disturbed: bool  # No step ran undisturbed, so these hold the profiler's overhead.
@@ -105,21 +106,52 @@ class History:
             total_ns / steps / 1000,
             self.usual_ns / 1000,
             float(self.data_ns[rows].sum()) / steps / 1000,
+            self.usual_work_ns / 1000,
             samples / total_ns * 1e9 if self.samples and total_ns else None,
             steps,
             bool(self.is_disturbed[rows].any()),
             self._host_clock != "true",
         )
 
+    @property
+    def work_ns(self) -> Floats:
+        """Without the wait for data."""
+        return np.maximum(self.duration_ns - self.data_ns, 0)
+
     @cached_property
     def usual_ns(self) -> float:
         """The median step, which neither stalls nor start-up move."""
+        return self.by_round(self.duration_ns)
+
+    @cached_property
+    def usual_work_ns(self) -> float:
+        return self._median_ns(self.work_ns, 1)
+
+    def by_round(self, time_ns: Floats) -> float:
+        """The median for a step. With several workers, one step in so many does all the waiting,
+        so that many neighbours count together."""
+        loader = self.loader
+        return self._median_ns(time_ns, max(loader.workers, 1) if loader else 1)
+
+    def _median_ns(self, time_ns: Floats, neighbours: int) -> float:
         rows = self.counts_for_pace
         if not rows.any():
             return 0
-        order = np.argsort(self.mean_ns[rows])
-        below = np.cumsum(self.count[rows][order])
-        return float(self.mean_ns[rows][order][np.searchsorted(below, below[-1] / 2)])
+        firsts = np.arange(0, max(rows.sum() - neighbours + 1, 1), neighbours)
+        time_ns, count = (np.add.reduceat(each[rows], firsts) for each in (time_ns, self.count))
+        order = np.argsort(time_ns / count)
+        below = np.cumsum(count[order])
+        return float((time_ns / count)[order][np.searchsorted(below, below[-1] / 2)])
+
+    @cached_property
+    def loader(self) -> Loader | None:
+        """The one that feeds the steps: it is in their loop, and has a batch for each."""
+        in_the_loop = np.append(self.in_the_loop, True)
+        found = [each for each in self._ledger.loaders if in_the_loop[each.site]]
+        if not len(self):
+            return max(found, key=lambda each: each.wait_ns, default=None)
+        found = [each for each in found if each.batches >= self.steps - each.passes]
+        return min(found, key=lambda each: each.batches, default=None)
 
     @cached_property
     def loops(self) -> list[int]:

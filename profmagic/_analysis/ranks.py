@@ -91,7 +91,8 @@ def _savings(digest: Digest) -> list[Share]:
 def _saving(rank: RankFigures, left: float) -> Share:
     """If its collectives took that share of their time."""
     part_us = np.interp(left, _LEFT, [each.part_us for each in rank.savings])
-    return rank.savings[0]._replace(part_us=float(part_us), later_us=None)
+    later_us = np.interp(left, _LEFT, [each.later_us or 0 for each in rank.savings])
+    return rank.savings[0]._replace(part_us=float(part_us), later_us=float(later_us) or None)
 
 
 def _in_the_cell(digest: Digest) -> InTheCell | None:

@@ -12,6 +12,7 @@ from profmagic._analysis.history import History
 from profmagic._analysis.sites import Sites
 from profmagic._analysis.tables import Table
 from profmagic._analysis.ticks import Ticks
+from profmagic._analysis.workers import Workers
 from profmagic._trace.ledger import Activity, Ledger
 from profmagic._trace.ledger import Ticks as StoredTicks
 from profmagic._trace.model import Ints, Mask, Trace
@@ -37,6 +38,14 @@ class WholeCell:
             return self.history
         ledger = structs.replace(self.ledger, steps=structs.replace(log, host_clock="true"))
         return History(ledger, self.sites, self.ticks)
+
+    @cached_property
+    def workers(self) -> Workers | None:
+        """Of the loader that feeds the steps."""
+        loader = self.history.loader
+        if loader is None or not loader.workers:
+            return None
+        return Workers(loader, self.history, self.own_ns - self.time_ns(Activity.DATA))
 
     @cached_property
     def importing(self) -> Mask:

@@ -143,12 +143,7 @@ class Loader(Struct, frozen=True):
     batches: _Int
     wait_ns: _Int
     first_wait_ns: _Int  # Of that, the wait for each pass's first batch.
-
-    @property
-    def mostly_restarts(self) -> bool:
-        """Whether most of the wait is for workers that start anew in each pass."""
-        restarts = self.workers > 0 and not self.are_persistent and self.passes > 1
-        return restarts and self.first_wait_ns >= self.wait_ns / 2
+    making_ns: _Int | None = None  # What a worker takes for a mean batch. Known if it was forked.
 
 
 class Compilation(Struct, frozen=True, array_like=True):

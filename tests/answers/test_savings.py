@@ -1,5 +1,7 @@
 """A finding's saving, against the same program acted out again with the fix."""
 
+import re
+
 import pytest
 from ledgers import MS, Cell
 from machine import A100, Machine, lasting_step_us
@@ -17,26 +19,27 @@ def saving_ms(profile, id):
     return next((each.cell_saving_us / 1000 for each in profile.findings if each.id == id), None)
 
 
-def with_workers(batch_ms, python_ms=0, saving_ms=0, start_ms=0, epoch=STEPS, work_ms=lambda n: 10):
-    """The workers make a batch in `batch_ms`, as long as their queue has room."""
+def with_workers(batch_ms, python_ms=0, saving_ms=0, start_ms=0, epoch=STEPS, **more):
+    """Two workers take turns, and so deliver a batch in `batch_ms` while their queue has room."""
     cell = Cell("for x in loader:\n    learn(x)\n    measure(x)\n    if due: save()")
-    taken_ns, ready_ns, waits_ns = [], 0, []
+    waits_ns = []
     for n in cell.loop(1, STEPS):
         if n % epoch == 0:
-            ready_ns = cell.now_ns + start_ms * MS
-        ready_ns = max(ready_ns, taken_ns[n - QUEUE] if n >= QUEUE else 0) + batch_ms * MS
-        waits_ns.append(max(ready_ns - cell.now_ns, 0))
+            asked_ns, free_ns = [cell.now_ns] * QUEUE, [cell.now_ns + start_ms * MS] * 2
+        free_ns[n % 2] = max(free_ns[n % 2], asked_ns.pop(0)) + 2 * batch_ms * MS
+        free_ns[n % 2] += more.get("pause_ms", 0) * MS * (n % 60 == 50)
+        waits_ns.append(max(free_ns[n % 2] - cell.now_ns, 0) + more.get("handover_ms", 0) * MS)
         cell.fetch(1, waits_ns[-1] / MS)
-        taken_ns.append(cell.now_ns)
-        cell.run(2, work_ms(n))
+        asked_ns.append(cell.now_ns)
+        cell.run(2, 10 + n * more.get("growth_ms", 0))
         cell.run(3, python_ms, "python")
-        if saving_ms and n % 20 == 9:
+        if saving_ms and n % 20 == more.get("saving_at", 9):
             cell.run(4, saving_ms, "idle")
         cell.step(by_a_statement=False)
     firsts_ns = waits_ns[::epoch]
-    cell.loaders = [
-        Loader(0, 2, False, QUEUE, len(firsts_ns), STEPS, *map(sum, (waits_ns, firsts_ns)))
-    ]
+    making_ns = round((2 * batch_ms + more.get("pause_ms", 0) / 60) * MS)
+    counts = len(firsts_ns), STEPS, sum(waits_ns), sum(firsts_ns)
+    cell.loaders = [Loader(0, 2, False, QUEUE, *counts, more.get("making_ns", making_ns))]
     return cell
 
 
@@ -46,6 +49,14 @@ def with_workers(batch_ms, python_ms=0, saving_ms=0, start_ms=0, epoch=STEPS, wo
         ("python-bound", {"batch_ms": 5}, {"python_ms": 30}),
         ("python-bound", {"batch_ms": 100}, {"python_ms": 30}),
         ("python-bound", {"batch_ms": 1, "start_ms": 600, "epoch": 20}, {"python_ms": 30}),
+        ("python-bound", {"batch_ms": 30}, {"python_ms": 40}),
+        ("python-bound", {"batch_ms": 1, "handover_ms": 8}, {"python_ms": 30}),
+        ("python-bound", {"batch_ms": 48, "epoch": 8}, {"python_ms": 50}),
+        ("python-bound", {"batch_ms": 100, "making_ns": None}, {"python_ms": 30}),
+        ("python-bound", {"batch_ms": 1, "pause_ms": 3000}, {"python_ms": 30}),
+        ("slowing-down", {"batch_ms": 5}, {"growth_ms": 0.5}),
+        ("slowing-down", {"batch_ms": 100}, {"growth_ms": 0.5}),
+        ("stalls", {"batch_ms": 100, "epoch": 20, "saving_at": 19}, {"saving_ms": 900}),
         ("stalls", {"batch_ms": 5}, {"saving_ms": 900}),
         ("stalls", {"batch_ms": 100}, {"saving_ms": 900}),
         ("stalls", {"batch_ms": 100}, {"saving_ms": 300}),
@@ -66,14 +77,43 @@ def test_a_fix_that_pays_only_after_the_loaders_says_so(tmp_path):
         ("python-bound", "info"),
     ]
     text = finding(summary, "python-bound")
-    assert "would save nothing, because the step would still wait for its data" in text
+    assert re.search(
+        r"save only about \d\d\.\d ms, because the step would still wait for its", text
+    )
     assert "this would save about 3.6" in text
 
 
-@pytest.mark.parametrize(("batch_ms", "is_found"), [(5, True), (100, False)])
-def test_work_that_grows_slows_nothing_while_workers_set_the_pace(tmp_path, batch_ms, is_found):
-    profile = with_workers(batch_ms, work_ms=lambda n: 10 + n / 2).profile(tmp_path)
-    assert (saving_ms(profile, "slowing-down") is not None) == is_found
+def test_a_saving_is_a_best_case_where_the_pace_of_workers_is_unknown(tmp_path):
+    summary = with_workers(30, python_ms=40, making_ns=None).profile(tmp_path).summary()
+    assert "If nothing else then held the step up" in finding(summary, "python-bound")
+
+
+def test_the_workers_of_another_loader_hide_nothing(tmp_path):
+    cell = with_workers(100, python_ms=30)
+    of_the_steps = structs.replace(cell.loaders[0], workers=0, prefetched=0, making_ns=None)
+    cell.loaders = [of_the_steps, structs.replace(cell.loaders[0], batches=4)]
+    assert saving_ms(cell.profile(tmp_path), "python-bound") == pytest.approx(3600, rel=0.02)
+
+
+def test_slow_first_batches_are_not_taken_for_workers_that_start(tmp_path):
+    summary = with_workers(100, start_ms=20, epoch=3).profile(tmp_path).summary()
+    assert "cannot keep up" in finding(summary, "input-bound")
+
+
+@pytest.mark.parametrize(
+    ("row", "before", "after"),
+    [
+        ("No loader", {"batch_ms": 100, "saving_ms": 900}, {"batch_ms": 0}),
+        ("No time between operators", {"batch_ms": 30, "python_ms": 40}, {"python_ms": 0}),
+        ("No time between operators", {"batch_ms": 1, "python_ms": 40}, {"python_ms": 0}),
+    ],
+)
+def test_the_panel_knows_the_pace_of_workers(tmp_path, row, before, after):
+    text = repr(with_workers(**before).profile(tmp_path))
+    really_ms = with_workers(**before | after).now_ns / MS / STEPS
+    assert float(re.search(rf"  {row}  +([\d.]+) ms", text)[1]) == pytest.approx(
+        really_ms, rel=0.07
+    )
 
 
 @pytest.mark.parametrize("saving", [0, 700])

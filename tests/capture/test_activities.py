@@ -124,6 +124,37 @@ def test_workers_that_start_slowly(are_persistent):
     assert facts.wait_ns == totals_ns(activities)[Activity.DATA]
 
 
+class Slow:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        time.sleep(0.01)
+        return list(DataLoader(TEN))[index]
+
+
+@pytest.mark.parametrize("are_persistent", [False, True])
+def test_workers_tell_how_long_a_batch_takes_them(are_persistent):
+    options = {"persistent_workers": are_persistent, "multiprocessing_context": "fork"}
+    loader = DataLoader(Slow(), 4, num_workers=2, **options)
+    for _ in range(2):
+        with following() as activities:
+            assert len(list(loader)) == 2
+        assert 40e6 <= activities.loaders()[0].making_ns < 2e9
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="raising again puts the frame back")
+def test_the_error_of_a_worker_is_as_it_would_be():
+    def failure():
+        with pytest.raises(IndexError) as raised:
+            list(DataLoader(Slow(), sampler=[99], num_workers=1, multiprocessing_context="fork"))
+        return str(raised.value)
+
+    expected = failure()
+    with following():
+        assert failure() == expected
+
+
 def test_a_pass_that_began_earlier():
     batches = iter(DataLoader(TEN, 4, num_workers=1))
     next(batches)

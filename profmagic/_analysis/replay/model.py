@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from profmagic._analysis import kinds
-from profmagic._analysis.history import LEAST_WAIT_FOR_WORKERS_NS, Pace
+from profmagic._analysis.history import Pace
 from profmagic._analysis.operators import Costs
 from profmagic._analysis.replay.change import Change
 from profmagic._analysis.replay.on_a_cpu import CpuReplay
@@ -35,21 +35,15 @@ class Replay:
         costs: Costs,
         category: Ints,
         pace: Pace | None,
-        prefetched: int,
+        workers_us: float | None,
     ) -> None:
         """The trace has steps. `pace` is that of the same steps without the profiler, and
-        `prefetched` is the most batches that a loader's workers make ahead.
+        `workers_us` the quickest step that their loader's workers allow, if it has any.
 
         Raises ProfileError with the reason if it cannot be replayed.
         """
         self._trace, self._category, self._pace = trace, category, pace
-        self._prefetched = prefetched
-        self.waits_for_workers = bool(
-            pace
-            and prefetched
-            and pace.data_us > _NOTABLE_WAIT_SHARE * pace.step_us
-            and pace.data_us * 1000 > LEAST_WAIT_FOR_WORKERS_NS
-        )
+        self._workers_us = workers_us
         if not len(trace.steps) or not steps["duration_us"].sum():
             raise _refusal("it has no work")
         self.recorded_us = float(steps["duration_us"].mean())
@@ -88,16 +82,8 @@ class Replay:
 
     def estimate_us(self, change: Change) -> float:
         """From the steps as they run without the profiler, as far as the ledger tells."""
-        step_us, pace = self.step_us(change | self._without_the_profiler), self._pace
-        if pace is None or self.is_as_recorded:
-            return step_us
-        # Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
-        if self.waits_for_workers:
-            return max(step_us * min(pace.step_us / self._alone_us, 1), pace.step_us * change.data)
-        # The recorded steps stand for a usual one. A stall changes only if it is the loader's.
-        loading_us, stalls_us = self._unseen_us
-        scale = (pace.step_us - loading_us - stalls_us) / self._alone_us
-        return step_us * scale + loading_us * change.data + stalls_us
+        workers_us = min(self._workers_us or 0, self.usual_us)
+        return max(self._with_quick_workers_us(change), workers_us * change.data)
 
     def gain_us(self, change: Change, given: Change | None = None) -> float:
         """In a step. With `given`, once that other change has been made."""
@@ -105,39 +91,47 @@ class Replay:
             return max(self.usual_us - self.estimate_us(change), 0)
         return max(self.estimate_us(given) - self.estimate_us(given | change), 0)
 
-    def taken_out_us(self, change: Change) -> float:
-        """The host's time in a step that the change takes out, with its waits for the device.
+    def on_the_host_us(self, change: Change, given: Change) -> tuple[float, float]:
+        """The host's time in a step that the change takes out, with its waits for the device, and
+        what that gains after the `given` change. The pace of workers does not count here."""
 
-        What passes beside the work of a device or of a loader's workers is not gained.
-        """
-        data, device = self.limits["data"], self.limits["device"]
+        def gain_us(before: Change) -> float:
+            after_us = self._with_quick_workers_us(before | change)
+            return max(self._with_quick_workers_us(before) - after_us, 0)
+
         spans = self._loading if change.data < 1 else self._loading.without(self._loading)
         for each, _ in change.spans:
             spans |= each
-        working_us = max(self.gain_us(change, each) for each in (data, device, data | device))
-        return working_us + self._machine.waited_ns(self._without_the_profiler, spans) / 1000
+        waited_us = self._machine.waited_ns(self._without_the_profiler, spans) / 1000
+        return gain_us(given | self.limits["device"]) + waited_us, gain_us(given)
 
-    def stall_gain_us(self, stall_us: float) -> float:
-        """Without one such stall. Workers that set the pace go on until their queue is full."""
-        if self._pace is None or not self.waits_for_workers:
-            return stall_us
-        batch_us = self._pace.data_us + self.estimate_us(self.limits["data"])
-        return max(stall_us - self._prefetched * batch_us, 0)
+    def _with_quick_workers_us(self, change: Change) -> float:
+        step_us, pace = self.step_us(change | self._without_the_profiler), self._pace
+        if pace is None or self.is_as_recorded:
+            return step_us
+        # The recorded steps stand for a usual one. A stall changes only if it is the loader's.
+        loading_us, stalls_us = self._unseen_us
+        scale = (pace.step_us - loading_us - stalls_us) / self._alone_us
+        return step_us * scale + loading_us * change.data + stalls_us
 
     @cached_property
     def _unseen_us(self) -> tuple[float, float]:
-        """What a mean step has and the recorded ones lack: waiting for data, and other stalls."""
-        pace = self._pace
-        if pace is None or self.waits_for_workers:
+        """What a mean step has and the recorded ones lack: waiting for data, and other stalls.
+
+        Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
+        """
+        if (pace := self._pace) is None:
             return 0, 0
+        loading_us = max(pace.data_us - self._recorded_data_us, 0)
+        if not (self._trace.accelerators or pace.runs_ahead):
+            return loading_us, max(pace.step_us - pace.data_us - pace.usual_work_us, 0)
         # Loading that the host does while it runs ahead takes none of the step's time.
-        beyond_us = max(pace.step_us - min(pace.usual_us, self.recorded_us), 0)
-        loading_us = float(np.clip(pace.data_us - self._recorded_data_us, 0, beyond_us))
+        loading_us = min(loading_us, max(pace.step_us - min(pace.usual_us, self.recorded_us), 0))
         return loading_us, max(pace.step_us - pace.usual_us - loading_us, 0)
 
     @cached_property
     def usual_us(self) -> float:
-        return self._unchanged_us if self.is_as_recorded else self.estimate_us(Change())
+        return self._unchanged_us if self.is_as_recorded else self._with_quick_workers_us(Change())
 
     @cached_property
     def _unchanged_us(self) -> float:
@@ -145,7 +139,7 @@ class Replay:
 
     @property
     def is_as_recorded(self) -> bool:
-        return self._pace is None or (self._pace.is_disturbed and not self.waits_for_workers)
+        return self._pace is None or self._pace.is_disturbed
 
     @cached_property
     def _alone_us(self) -> float:
@@ -189,6 +183,8 @@ class Replay:
         start_ns = slices.start_ns[slices.of_kind(Kind.OPERATOR)]
         if not self._recorded_data_us or not len(start_ns):
             return 1
+        if self._workers_us is not None:
+            return min(pace.data_us / self._recorded_data_us, 1)
         its_share = self._loading.within(start_ns, start_ns + 1).mean()
         alone_us = self._recorded_data_us - (self.recorded_us - usual_us) * its_share
         return float(np.clip(max(alone_us, pace.data_us) / self._recorded_data_us, 0, 1))

@@ -39,7 +39,7 @@ def recompiling(costs: Costs) -> Iterator[Note]:
     blamed = ticks.during(start_ns, np.maximum.accumulate(start_ns + duration_ns)) | is_unlisted
     time_ns = duration_ns.sum() + is_unlisted.sum() * ticks.every_ns
     time_ns = min(time_ns, cell.time_ns(Activity.COMPILING))
-    if not (cost := costs.of(time_ns, blamed, WASTE, costs.savings.of_stalls(time_ns, len(again)))):
+    if not (cost := costs.of(time_ns, blamed, WASTE, costs.savings.of_added_time(time_ns, blamed))):
         return
     main = max(repeats, key=lambda group: sum(each.duration_ns for each in group))
     reason = next((each.reason for each in reversed(main) if each.reason), None)

@@ -9,6 +9,7 @@ import numpy as np
 from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
 from profmagic._analysis.replay import Change
+from profmagic._analysis.workers import LONGEST_HANDOVER_NS
 from profmagic._trace import scopes
 from profmagic._trace.ledger import FETCHING_CALL, Activity, Loader
 from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
@@ -17,7 +18,7 @@ from profmagic._trace.notes import Note
 _MANY_WORKERS = 8
 # Collating a batch, or taking a finished one from a worker, can take this long. Beside a small
 # model, that is a large share of the step and still no fault.
-_LONGEST_COLLATING_NS, _LONGEST_HANDOVER_NS = 3_000_000, 5_000_000
+_LONGEST_COLLATING_NS = 3_000_000
 _LONGEST_COLLATING_A_SAMPLE_NS = 60_000  # For large batches.
 _QUICK_BATCHES = 0.6
 _MOST_OF_THE_WAIT, _NOTABLY_OUTSIDE = 0.6, 0.1
@@ -35,10 +36,12 @@ def input_bound(costs: Costs) -> Iterator[Note]:
         loader = None  # It is mostly a generator's, or a function's.
     blamed = (by_a_loader | by_hand) & costs.repeating
     workers = loader.workers if loader else None
-    restarts = loader is not None and loader.mostly_restarts
+    starts_ns = _starts_ns(loader) if loader else 0
+    restarts = loader is not None and starts_ns >= loader.wait_ns / 2 > 0
     is_quick = not restarts and _is_quick(costs, loader, waited_ns)
     bar = _QUICK_BATCHES if is_quick else WASTE if workers else WORK
-    saving = costs.savings.in_every_step(waited_ns, blamed, Change(data=0))
+    fixed_ns = starts_ns * (1 - 1 / loader.passes) if loader and restarts else waited_ns
+    saving = costs.savings.in_every_step(min(fixed_ns, waited_ns), blamed, Change(data=0))
     if not (cost := costs.of(waited_ns, blamed, bar, saving)):
         return
     by_site_ns = ticks.by_site_ns(blamed)
@@ -84,7 +87,7 @@ def _is_quick(costs: Costs, loader: Loader | None, waited_ns: float) -> bool:
     if loader:
         batch_ns = loader.wait_ns / max(loader.batches, 1)
         rows = (history.samples or 0) / max(loader.batches, 1)
-    longest_ns = _LONGEST_HANDOVER_NS if loader and loader.workers else _LONGEST_COLLATING_NS
+    longest_ns = LONGEST_HANDOVER_NS if loader and loader.workers else _LONGEST_COLLATING_NS
     return batch_ns * costs.share_with_a_core < max(
         longest_ns, rows * _LONGEST_COLLATING_A_SAMPLE_NS
     )
@@ -111,6 +114,13 @@ def _first_start_ns(costs: Costs, loader: Loader) -> float:
     until_ns = end_ns[end_ns > waits_ns[0]].min(initial=cell.ledger.wall_ns)
     until_a_step_ns = (waits_ns < until_ns).sum() * ticks.every_ns
     return float(np.clip(until_a_step_ns, mean_ns, loader.first_wait_ns))
+
+
+def _starts_ns(loader: Loader) -> float:
+    """The wait for workers that start anew in each pass. A first batch must be made in any case."""
+    if not loader.workers or loader.are_persistent or loader.passes < 2:
+        return 0
+    return loader.first_wait_ns - loader.passes * (loader.making_ns or 0)
 
 
 def _fetching(costs: Costs) -> Mask:

@@ -130,7 +130,7 @@ def _accounts(costs: Costs, in_steps: bool) -> Iterator[_Account]:
         if when == "after" and _was_stopped(costs):  # It is the rest of the last iteration.
             continue
         time_ns = costs.savings.added_ns(detour)
-        saving = costs.savings.of_stalls(time_ns, len(detour.rows) if in_steps else 0)
+        saving = costs.savings.of_added_time(time_ns, detour.ticks)
         large_once_ns = [_LARGE_SET_UP_NS] if when == "before" and _is_calls(costs, detour) else []
         if not (cost := costs.of(time_ns, detour.ticks, WORK, saving, *large_once_ns)):
             continue

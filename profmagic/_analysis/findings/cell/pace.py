@@ -26,7 +26,7 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     history, ticks = costs.cell.host_history, costs.cell.ticks
     if not (parts := _parts(history)):
         return
-    on_the_host_ns, least_ns = _levels_ns(history, parts), costs.savings.least_step_ns(parts[0])
+    on_the_host_ns, least_ns = _levels_ns(history, parts), costs.savings.awaited_step_ns
     level_ns = np.maximum(on_the_host_ns, least_ns)
     if not level_ns[-1] >= _LEAST_FACTOR * level_ns[0] > 0:
         return
@@ -48,7 +48,7 @@ def slowing_down(costs: Costs) -> Iterator[Note]:
     ):
         return
     blamed = in_rows(np.concatenate(parts[1:])) & ticks.on(late_ns >= _LEAST_FACTOR * early_ns)
-    if cost := costs.of(time_ns, blamed, WASTE, costs.savings.in_full(time_ns)):
+    if cost := costs.of(time_ns, blamed, WASTE, costs.savings.of_added_time(time_ns, blamed)):
         goes_on = level_ns[-1] - level_ns[-2] > 0.15 * np.ptp(level_ns)
         few = max(len(parts[0]) // 4, _LEAST_ROWS)
         first, last = parts[0][:few], parts[-1][-few:]
@@ -79,7 +79,7 @@ def _levels_ns(history: History, parts: list[Ints]) -> Floats:
 
 def _work_ns(history: History) -> Floats:
     """Of each row's mean step. The wait for data comes in bursts, so it is left out."""
-    return np.maximum(history.duration_ns - history.data_ns, 0) / history.count
+    return history.work_ns / history.count
 
 
 def _added_ns(history: History, parts: list[Ints], level_ns: Floats, least_ns: float) -> float:

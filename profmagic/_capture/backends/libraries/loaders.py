@@ -5,12 +5,14 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from profmagic._capture.backends.libraries.batches import Rows
 from profmagic._capture.backends.libraries.marker import RAISED, Marker
+from profmagic._capture.backends.libraries.workers import WorkerClock
 from profmagic._capture.process.frames import callers
 from profmagic._trace.ledger import Activity, Loader
 
@@ -29,6 +31,7 @@ class _Settings(NamedTuple):
 @dataclass
 class _Totals:
     settings: _Settings
+    clock: WorkerClock | None
     passes: int = 0
     batches: int = 0
     wait_ns: int = 0
@@ -61,6 +64,9 @@ class _ByIdentity(Generic[Value]):
         return value
 
 
+_CLOCKS = _ByIdentity[WorkerClock]()  # By iterator. Persistent workers outlive a recording.
+
+
 def follow(marker: Marker) -> None:
     log = _LoaderLog(marker)
     marker.when_loaded("torch.utils.data.dataloader", log.patch_torch)
@@ -71,6 +77,7 @@ class _LoaderLog:
     def __init__(self, marker: Marker) -> None:
         self._marker, self._activities = marker, marker.activities
         self._loaders, self._passes = _ByIdentity[_Totals](), _ByIdentity[_Pass]()
+        self._clocks = _ByIdentity[WorkerClock]()  # By loader.
         self._totals: dict[object, _Totals] = {}
         earlier = self._activities.loaders()  # Under a back end that this one replaces.
         self._activities.loaders = lambda: earlier + list(map(_fact, self._totals.values()))
@@ -80,6 +87,7 @@ class _LoaderLog:
         self._mark(module.DataLoader, "__iter__", self._began)
         self._mark(base, "__next__", self._fetched)
         self._mark(module._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
+        self._marker.patch(module._MultiProcessingDataLoaderIter, "__init__", self._timing_workers)
         self._marker.patch(base, "_next_index", self._marker.noting(self._note_size))
 
     def patch_paddle(self, module: Any) -> None:
@@ -89,6 +97,21 @@ class _LoaderLog:
 
     def _mark(self, owner: type, name: str, then: Callable[..., None]) -> None:
         self._marker.patch(owner, name, self._marker.marking(Activity.DATA, then))
+
+    def _timing_workers(self, original: Any) -> Any:
+        def clock_of(iterator: Any, loader: Any) -> WorkerClock:
+            clock = self._clocks.get(loader) or self._clocks.put(loader, WorkerClock())
+            return _CLOCKS.put(iterator, clock)
+
+        clock_safely = self._marker.safely(clock_of)
+
+        def start(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+            __tracebackhide__ = True
+            clock = clock_safely(iterator, loader)
+            with clock.starting_workers() if clock else nullcontext():
+                original(iterator, loader, *args, **kwargs)
+
+        return self._marker.in_place_of(original, start)
 
     def _began(self, args: tuple[Any, ...], iterator: Any) -> None:
         if iterator is not RAISED:
@@ -157,7 +180,7 @@ class _LoaderLog:
             workers * (getattr(iterator, "_prefetch_factor", None) or 0),
         )
         key = len(self._totals) if len(self._totals) < _MOST_LOADERS else settings
-        return self._totals.setdefault(key, _Totals(settings))
+        return self._totals.setdefault(key, _Totals(settings, _CLOCKS.get(iterator)))
 
 
 def _reads_ahead(frame: FrameType) -> bool:
@@ -168,7 +191,7 @@ def _reads_ahead(frame: FrameType) -> bool:
 
 def _fact(totals: _Totals) -> Loader:
     counts = totals.passes, totals.batches, totals.wait_ns, totals.first_wait_ns
-    return Loader(*totals.settings, *counts)
+    return Loader(*totals.settings, *counts, totals.clock.making_ns if totals.clock else None)
 
 
 def _count(indices: Any, is_collated: bool) -> int | None:

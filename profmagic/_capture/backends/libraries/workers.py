@@ -1,0 +1,72 @@
+"""Times the batches that the forked workers of torch's DataLoader make.
+
+The program's waits cannot tell that: workers that only just keep up look like idle ones.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter_ns
+from typing import Any
+
+_MOST_WORKERS = 256
+_starting = threading.local()
+
+
+class WorkerClock:
+    """Of one loader. Its workers write into memory that they share with the program."""
+
+    def __init__(self) -> None:
+        self._totals = memoryview(mmap.mmap(-1, 16 * _MOST_WORKERS)).cast("q")  # Time, batches, ...
+
+    @property
+    def making_ns(self) -> int | None:
+        """For a mean batch."""
+        batches = sum(self._totals[1::2])
+        return sum(self._totals[::2]) // batches if batches else None
+
+    @contextmanager
+    def starting_workers(self) -> Iterator[None]:
+        try:
+            _starting.clock = self
+            yield
+        finally:
+            _starting.clock = None
+
+    def timed(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+        get_worker_info = sys.modules["torch.utils.data"].get_worker_info
+
+        def timed_fetch(*args: Any, **kwargs: Any) -> Any:
+            began_ns = perf_counter_ns()
+            try:
+                batch = fetch(*args, **kwargs)
+            except Exception as error:  # The worker sends its traceback, which is not about us.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            # A dataset may read from a loader of its own.
+            if sys._getframe(1).f_code.co_name == "_worker_loop":
+                at = 2 * (get_worker_info().id % _MOST_WORKERS)
+                self._totals[at] += perf_counter_ns() - began_ns
+                self._totals[at + 1] += 1
+            return batch
+
+        return timed_fetch
+
+
+def _after_a_fork() -> None:
+    clock, _starting.clock = getattr(_starting, "clock", None), None
+    fetchers = getattr(
+        sys.modules.get("torch.utils.data._utils.fetch"), "_BaseDatasetFetcher", None
+    )
+    if clock and fetchers:
+        for each in fetchers.__subclasses__():
+            each.fetch = clock.timed(each.fetch)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_a_fork)
