@@ -6,6 +6,7 @@ import numpy as np
 
 from profmagic._analysis.operators import counted_operators
 from profmagic._analysis.whole_cell import WholeCell
+from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask, Trace
 
@@ -43,9 +44,16 @@ def without_framework(trace: Trace, cell: WholeCell) -> Mask:
         )
 
     is_framework = counted_operators(trace) | slices.of_kind(Kind.RUNTIME, Kind.OTHER)
-    is_framework |= slices.flagged(Flag.FRAMING) & ~slices.flagged(Flag.STEP)
+    framework = Intervals.of(slices, is_framework & ~scopes.beside_the_program(trace))
+    # A range such as an optimizer's step may call the user's code, so it counts for its first line.
+    ranges = np.flatnonzero(slices.flagged(Flag.FRAMING) & ~slices.flagged(Flag.STEP))
+    start_ns = slices.start_ns[ranges]
+    line_ends_ns = np.append(stays.since_ns, 2**62)[
+        np.searchsorted(stays.since_ns, start_ns + scopes.CLOCK_ERROR_NS)
+    ]
+    framework |= Intervals.covering(start_ns, np.minimum(slices.end_ns[ranges], line_ends_ns))
     seen_ns = time_ns(Intervals.covering(trace.steps.start_ns, trace.steps.end_ns))
-    is_plain = time_ns(Intervals.of(slices, is_framework)) < _MOST_FRAMEWORK_SHARE * seen_ns
+    is_plain = time_ns(framework) < _MOST_FRAMEWORK_SHARE * seen_ns
     # A line may do other things at other times, as a call that saves in every 100th step does.
     steps, total_ns = cell.history.steps, sites.column("self_ns")
     is_like_the_rest = total_ns * len(trace.steps) <= 20 * seen_ns * max(steps, 1)

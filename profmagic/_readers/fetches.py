@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import FETCHING_CALL, NO_SITE, Activity, Ledger
 from profmagic._trace.model import Ints, Mask, Slices, Steps, Trace
@@ -32,7 +33,7 @@ def loading(trace: Trace, start_ns: Ints, end_ns: Ints, modules: Slices, steps: 
         or fetches.within(modules.start_ns, modules.end_ns).any()
     ):
         return np.zeros_like(is_slow)
-    computing = Intervals.of(trace.slices, trace.are_products)
+    computing = Intervals.of(trace.slices, trace.are_products & ~scopes.beside_the_program(trace))
     computing_ns = fetches.within(computing.start_ns, computing.end_ns).sum()
     return is_slow & bool(computing_ns < fetches.total_ns / 2)
 

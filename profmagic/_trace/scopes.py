@@ -8,7 +8,7 @@ from profmagic._trace.interning import follow
 from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import enclosing, nearest, nearest_of
 
-_CLOCK_ERROR_NS = 10_000
+CLOCK_ERROR_NS = 10_000
 
 
 def line_at(trace: Trace, time_ns: Ints) -> Ints:
@@ -46,6 +46,16 @@ def host_side(trace: Trace, rows: Ints) -> Ints:
     return np.where(slices.of_kind(*ON_DEVICE)[rows], cause, rows)
 
 
+def beside_the_program(trace: Trace) -> Mask:
+    """For each slice: whether it is on a thread that computes while the program goes on, as XLA's
+    do on a CPU. Such threads call nothing."""
+    slices = trace.slices
+    if trace.shows_waits or trace.accelerators:
+        return np.zeros(len(slices), bool)
+    calling = slices.lane[slices.of_kind(Kind.LABEL, Kind.PYTHON, Kind.LINE)]
+    return np.asarray(~np.isin(slices.lane, calling) & ~slices.flagged(Flag.DATA_LOADING))
+
+
 def middle_ns(trace: Trace, rows: Ints) -> Ints:
     """Lines and modules are timed by another clock, so a slice's edges may stick out of them."""
     return (follow(trace.slices.start_ns, rows) + follow(trace.slices.end_ns, rows)) // 2
@@ -58,7 +68,7 @@ def module_of(trace: Trace, rows: Ints) -> Ints:
     rows = np.where(is_backward | (from_forward != NONE), from_forward, rows)
     # An operator can have modules inside it, as a checkpoint does, so all of it must fit.
     slices, middle = trace.slices, middle_ns(trace, rows)
-    reach_ns = np.maximum(follow(slices.duration_ns, rows) // 2 - _CLOCK_ERROR_NS, 0)
+    reach_ns = np.maximum(follow(slices.duration_ns, rows) // 2 - CLOCK_ERROR_NS, 0)
     found = around(
         trace, Kind.MODULE, follow(slices.lane, rows), middle - reach_ns, middle + reach_ns
     )

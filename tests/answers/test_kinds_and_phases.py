@@ -4,7 +4,7 @@ from textwrap import indent
 
 import pytest
 from machine import A100, Machine
-from support import ids, need_packages, recording
+from support import finding, ids, need_packages, recording
 
 import profmagic
 from profmagic._readers.kinds import category_of
@@ -183,6 +183,16 @@ def test_a_call_that_runs_the_model_is_no_fetch_whatever_its_name(kernel):
     kernel.run("def get_batch(n):\n    time.sleep(0.01)\n    return model(batch(n)).sum()")
     kernel.profile("for n in range(9):\n    loss = get_batch(n)\n    loss.backward(); opt.step()")
     assert phases_ms(kernel)["data"] == 0
+
+
+def test_a_closures_python_is_not_taken_for_the_frameworks(kernel):
+    kernel.run("""
+        def closure():
+            total = sum(range(3_000_000))
+            model(batch(0)).sum().backward()
+    """)
+    kernel.profile("for n in range(12): opt.step(closure)")
+    assert "sum(range(" in finding(kernel.value("p.summary()"), "python-bound")
 
 
 def test_a_closures_own_work_is_not_the_optimizers(kernel):

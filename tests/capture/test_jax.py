@@ -92,6 +92,26 @@ def test_steps_that_run_ahead_of_their_work_are_not_timed_by_the_host(kernel):
     assert stored["unrecorded_steps_us"] == []
 
 
+@pytest.mark.parametrize(
+    ("line", "id"), [("b = get_batch()", "input-bound"), ("metric()", "python-bound")]
+)
+def test_host_work_beside_the_operators_saves_only_what_they_leave(kernel, line, id):
+    kernel.run("""
+        large = jnp.ones((1000, 1000))
+        product(large, large).block_until_ready()
+        def get_batch():
+            time.sleep(0.15)
+        def metric():
+            return sum(range(8_000_000))
+    """)
+    kernel.profile(f"for n in range(14):\n    y = product(large, large)\n    {line}")
+    summary = kernel.value("p.summary()")
+    computing_us = kernel.value("p.steps().compute_us.mean()")
+    assert summary["findings"][0]["id"] == id
+    assert 0 < summary["findings"][0]["saving_us"] < summary["cell"]["mean_step_us"] - 1000
+    assert kernel.value("p.what_if(data=0, host=0)") >= max(0.99 * computing_us, 1000)
+
+
 def test_a_reloaded_run_equals_the_live_one(kernel):
     summary = kernel.profile("for n in range(10):\n    work(n)", "--repeat 2 --active 2")
     assert kernel.value("profmagic.load(p.path).summary()") == summary

@@ -491,6 +491,17 @@ def test_a_model_is_copied_and_compiled_as_usual_while_its_calls_are_heard(kerne
     assert kernel.value("[len(graphs), b'profmagic' in saved]") == [1, False]
 
 
+def test_a_comprehension_is_seldom_traced(kernel):
+    """Tracing would halve its speed."""
+    kernel.profile("""
+        traced = []
+        for n in range(40):
+            traced += [sys.gettrace() is not None for _ in range(1)]
+            time.sleep(0.002)
+    """)
+    assert kernel.value("sum(traced)") <= 6
+
+
 def test_a_debugger_keeps_its_lines(kernel):
     kernel.run("""
         seen = []

@@ -134,5 +134,8 @@ def test_a_gloo_job_yields_a_folder_of_ranks(tmp_path, delay, monkeypatch):
     if delay:
         assert "wait for rank 1" in finding(summary, "straggler")
         assert rows.communication_us[0] > 1e5
+        waiting = profmagic.load(tmp_path / "runs")
+        assert waiting.what_if(communication=0) < waiting.what_if() - 1e5
+        assert waiting.what_if(host=0) > 1e5
     else:
         assert "straggler" not in ids(summary)

@@ -126,8 +126,11 @@ class Replay:
         if not (self._trace.accelerators or pace.runs_ahead):
             return loading_us, max(pace.step_us - pace.data_us - pace.usual_work_us, 0)
         # Loading that the host does while it runs ahead takes none of the step's time.
-        loading_us = min(loading_us, max(pace.step_us - min(pace.usual_us, self.recorded_us), 0))
-        return loading_us, max(pace.step_us - pace.usual_us - loading_us, 0)
+        quickest_us = min(pace.usual_us, self.recorded_us)
+        loading_us = min(loading_us, max(pace.step_us - quickest_us, 0))
+        # Without a device's clock only the steps' sum is known, in which no stall stands out.
+        usual_us = quickest_us if pace.runs_ahead else pace.usual_us
+        return loading_us, max(pace.step_us - usual_us - loading_us, 0)
 
     @cached_property
     def usual_us(self) -> float:

@@ -22,7 +22,7 @@ from profmagic._capture.ledger.listening import Listening
 from profmagic._capture.ledger.log import ENTERED, LEFT, Log
 from profmagic._capture.ledger.replay import Replay
 from profmagic._capture.ledger.stack import CAN_AWAIT, Stack
-from profmagic._capture.ledger.user_code import OUR_FOLDER, UserCode
+from profmagic._capture.ledger.user_code import COMPREHENSIONS, OUR_FOLDER, UserCode
 from profmagic._capture.process.uninterrupted import THREAD, uninterrupted
 from profmagic._capture.source import hooks
 from profmagic._capture.source.probes import CELL_CODE, report_hit
@@ -222,7 +222,12 @@ class Tracing(Listening):
                 return self._switch()
             return None
         self._calls_ahead, self._last_chain = self._calls_ahead - 1, chain
-        if self._calls_ahead < 0 or code.co_filename == _IMPORTING:
+        # A comprehension is one call however long it runs, so it is heard ever more rarely.
+        if (
+            self._calls_ahead < 0
+            or code.co_filename == _IMPORTING
+            or code.co_name in COMPREHENSIONS
+        ):
             return self._passing_over(frame, chain)
         return None
 
@@ -253,7 +258,8 @@ class Tracing(Listening):
             back = frame.f_back
             if count > _CALLS_OF_A_HOT_LOOP and back and self._has_left_the_loop_in(back):
                 return None
-            if count <= _CALLS_TO_LEARN_FROM or not self._is_plain(frame):
+            is_heard_again = self._calls_ahead >= 0 and count.bit_count() == 1
+            if count <= _CALLS_TO_LEARN_FROM or is_heard_again or not self._is_plain(frame):
                 return None
             if back and not self._is_plain(back):
                 self._passed_over.add(chain)

@@ -35,7 +35,7 @@ _OF_A_LIBRARY = re.compile(
 )
 _OF_A_CELL = re.compile(r"ipython-input-(?:(\d+)-)?|[/\\]ipykernel_\d+[/\\]")
 # They count toward the line that holds them, as they must from Python 3.12.
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _REST_AFTER_A_GRAPH_BREAK = "torch_dynamo_resume_in_"
 
 
@@ -68,7 +68,7 @@ class UserCode:
 
     def is_followed(self, code: CodeType) -> bool:
         """The cell's top level is not, since it has probes. Nor is the body of a class."""
-        if not self.is_users_file[code.co_filename] or code.co_name in _COMPREHENSIONS:
+        if not self.is_users_file[code.co_filename] or code.co_name in COMPREHENSIONS:
             return False
         if code.co_name == TOP_LEVEL:
             return code.co_filename != self.cell_file

@@ -129,6 +129,7 @@ def _fetching(costs: Costs) -> Mask:
     cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
     is_fetch = sites.matching(FETCHING_CALL) & cell.history.in_the_loop
     is_model = trace.are_products | (trace.slices.kind == Kind.MODULE)
+    is_model &= ~scopes.beside_the_program(trace)
     at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))
     is_fetch &= sites.with_callees(sites.sums(at)) == 0
     is_fetch &= sites.with_callees(np.nan_to_num(costs.seen.by_site["window_us"])) > 0
