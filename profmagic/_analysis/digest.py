@@ -141,6 +141,12 @@ class Digest:
         except ProfileError as refusal:
             return refusal.with_traceback(None)
 
+    @property
+    def has_unknown_limits(self) -> bool:
+        """Whether a loader's workers, or a rank with other work, could set the pace after a fix."""
+        workers = self.cell and self.cell.workers
+        return bool(workers and not workers.is_known) or self.trace.is_noted("straggler")
+
     @cached_property
     def outcomes(self) -> list[Outcome]:
         return outcomes(self.replay) if isinstance(self.replay, Replay) else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -101,11 +102,15 @@ class History:
         steps, total_ns = int(self.count[rows].sum()), float(self.duration_ns[rows].sum())
         if not steps:
             return None
-        samples = float(self.row_samples[rows].sum())
+        samples, data_ns = float(self.row_samples[rows].sum()), float(self.data_ns[rows].sum())
+        # A few steps may all have found their batches ready, which cannot last.
+        if self.loader and (steps <= self.loader.prefetched or self._is_prefetched()[rows].all()):
+            wait_ns = max(self.loader.least_ns * steps / self.steps - total_ns, 0)
+            total_ns, data_ns = total_ns + wait_ns, data_ns + wait_ns
         return Pace(
             total_ns / steps / 1000,
             self.usual_ns / 1000,
-            float(self.data_ns[rows].sum()) / steps / 1000,
+            data_ns / steps / 1000,
             self.usual_work_ns / 1000,
             samples / total_ns * 1e9 if self.samples and total_ns else None,
             steps,
@@ -144,14 +149,24 @@ class History:
         return float((time_ns / count)[order][np.searchsorted(below, below[-1] / 2)])
 
     @cached_property
+    def loaders(self) -> list[Loader]:
+        """Those that one line makes anew for each pass count as one."""
+        groups: dict[object, list[Loader]] = defaultdict(list)
+        for at, each in enumerate(self._ledger.loaders):
+            is_a_part = each.batches < self.steps - each.passes
+            groups[(each.site, each.workers) if is_a_part else at].append(each)
+        return [Loader.of(group) for group in groups.values()]
+
+    @cached_property
     def loader(self) -> Loader | None:
-        """The one that feeds the steps: it is in their loop, and has a batch for each."""
+        """The slowest that feeds the steps: it is in their loop, and has a batch for each."""
         in_the_loop = np.append(self.in_the_loop, True)
-        found = [each for each in self._ledger.loaders if in_the_loop[each.site]]
-        if not len(self):
-            return max(found, key=lambda each: each.wait_ns, default=None)
-        found = [each for each in found if each.batches >= self.steps - each.passes]
-        return min(found, key=lambda each: each.batches, default=None)
+        found = [each for each in self.loaders if in_the_loop[each.site]]
+        if len(self):  # One with more batches than another is an evaluation's.
+            found = [each for each in found if each.batches >= self.steps - each.passes]
+            fewest = min((each.batches for each in found), default=0)
+            found = [each for each in found if each.batches <= fewest + each.passes]
+        return max(found, key=lambda each: (each.least_ns, each.wait_ns), default=None)
 
     @cached_property
     def loops(self) -> list[int]:

@@ -45,7 +45,16 @@ class WholeCell:
         loader = self.history.loader
         if loader is None or not loader.workers:
             return None
-        return Workers(loader, self.history, self.own_ns - self.time_ns(Activity.DATA))
+        history, work_ns = (
+            self.history,
+            np.array([self.own_ns - self.time_ns(Activity.DATA)], float),
+        )
+        if len(history):
+            compiling = self.ticks.doing(Activity.COMPILING)
+            work_ns = history.work_ns + self.ticks.by_span_ns(
+                compiling, history.start_ns, history.end_ns
+            )
+        return Workers(loader, history, work_ns)
 
     @cached_property
     def importing(self) -> Mask:

@@ -15,19 +15,29 @@ LONGEST_HANDOVER_NS = 5_000_000
 class Workers:
     """Arrays have a value for each row of the history. A cell without steps is one row."""
 
-    def __init__(self, loader: Loader, history: History, cell_work_ns: float) -> None:
+    def __init__(self, loader: Loader, history: History, work_ns: Floats) -> None:
+        """`work_ns` is the time in which the program does not wait for data."""
         self._loader, self._history = loader, history
         making_ns = loader.making_ns or _making_by_the_waits_ns(loader, history)
         self.is_known = making_ns > 0
-        self._work_ns = history.work_ns if len(history) else np.array([cell_work_ns])
+        self._work_ns = work_ns
         self._count = count = history.count if len(history) else np.ones(1)
         passes = (np.cumsum(count) - count) * loader.passes // count.sum()
         self._begins_a_pass = (np.diff(passes, prepend=-1) > 0) & (count == 1) & bool(len(history))
-        # Waits that an even pace does not explain, as for a few slow batches, stay as they are.
         self._batch_ns = making_ns / loader.workers
-        later_ns = loader.wait_ns - loader.first_wait_ns
-        self._uneven_ns = max(later_ns - self._waits_ns(self._work_ns), 0)
-        self._batch_ns = max(self._batch_ns - self._uneven_ns / max(loader.batches, 1), 0)
+        self._fit_to_the_waits()
+
+    def _fit_to_the_waits(self) -> None:
+        """A few slow batches are no pace. The wait for them stays as it is."""
+        loader, history, between_ns = self._loader, self._history, self._work_ns
+        if len(history):  # The workers also went on while profmagic held the program up.
+            between_ns = np.diff(history.end_ns, prepend=history.start_ns[0]) - history.data_ns
+        seen_ns = loader.wait_ns - loader.first_wait_ns
+        uneven_ns = max(seen_ns - self._waits_ns(between_ns), 0)
+        self._batch_ns = max(self._batch_ns - uneven_ns / max(loader.batches, 1), 0)
+        # Or the program did not have to wait for them, as when it had work meanwhile.
+        while self._waits_ns(between_ns) > seen_ns + loader.prefetched * self._batch_ns:
+            self._batch_ns *= 0.97
 
     def hidden_ns(self, less_ns: Floats) -> float:
         """How much longer the steps would wait for data, if they had so much less to do."""
@@ -40,11 +50,11 @@ class Workers:
         """What all the steps would take if they had nothing to do but their stalls."""
         loader, history = self._loader, self._history
         if not len(history):
-            return self._batch_ns * loader.batches + self._uneven_ns
+            return self._batch_ns * loader.batches
         stalls_ns = np.maximum(self._work_ns - history.usual_work_ns * history.count, 0)
         stalls_ns *= history.counts_for_pace
         starts_ns = loader.first_wait_ns * (1 - 1 / max(loader.passes, 1))
-        return float(stalls_ns.sum() + self._waits_ns(stalls_ns) + self._uneven_ns + starts_ns)
+        return float(stalls_ns.sum() + self._waits_ns(stalls_ns) + starts_ns)
 
     def _waits_ns(self, work_ns: Floats) -> float:
         """Without that for the first batch of a pass, for which no worker can get ahead."""

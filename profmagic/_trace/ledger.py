@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 LEDGER = "ledger.json.gz"
 
@@ -143,7 +143,24 @@ class Loader(Struct, frozen=True):
     batches: _Int
     wait_ns: _Int
     first_wait_ns: _Int  # Of that, the wait for each pass's first batch.
-    making_ns: _Int | None = None  # What a worker takes for a mean batch. Known if it was forked.
+    making_ns: _Int | None = None  # What a forked worker takes for a mean batch, after its first.
+
+    @property
+    def least_ns(self) -> float:
+        """What its workers need for all its batches, or 0 if that is unknown."""
+        return (self.making_ns or 0) * self.batches / max(self.workers, 1)
+
+    @classmethod
+    def of(cls, loaders: Sequence[Loader]) -> Loader:
+        """One for several that follow each other."""
+        timed_ns = [each.making_ns for each in loaders if each.making_ns]
+        names = ("passes", "batches", "wait_ns", "first_wait_ns")
+        return structs.replace(
+            loaders[0],
+            are_persistent=len(loaders) == 1 and loaders[0].are_persistent,
+            making_ns=sum(timed_ns) // len(timed_ns) if timed_ns else None,
+            **{name: sum(getattr(each, name) for each in loaders) for name in names},
+        )
 
 
 class Compilation(Struct, frozen=True, array_like=True):

@@ -95,6 +95,41 @@ def test_the_workers_of_another_loader_hide_nothing(tmp_path):
     assert saving_ms(cell.profile(tmp_path), "python-bound") == pytest.approx(3600, rel=0.02)
 
 
+def as_one_loader_a_pass(loader):
+    names = ("passes", "batches", "wait_ns", "first_wait_ns")
+    parts = {name: getattr(loader, name) // loader.passes for name in names}
+    return [structs.replace(loader, **parts)] * loader.passes
+
+
+@pytest.mark.parametrize(
+    "split",
+    [as_one_loader_a_pass, lambda slow: [structs.replace(slow, making_ns=1, wait_ns=0), slow]],
+    ids=["a new one in each epoch", "zipped with a quick one"],
+)
+def test_of_several_loaders_the_slow_workers_count(tmp_path, split):
+    cell = with_workers(100, python_ms=30, epoch=20)
+    alone = cell.profile(tmp_path / "alone")
+    cell.loaders = split(cell.loaders[0])
+    for id in ("python-bound", "input-bound"):
+        expected_ms = pytest.approx(saving_ms(alone, id), abs=250)
+        assert saving_ms(cell.profile(tmp_path / id), id) == expected_ms
+
+
+def test_workers_that_were_not_waited_for_cannot_have_been_that_slow(tmp_path):
+    cell = with_workers(1, python_ms=30, making_ns=400 * MS)
+    assert cell.profile(tmp_path)._report.digest.cell.workers.least_ns < 1.05 * cell.now_ns
+
+
+def test_a_short_run_on_prefetched_batches_has_the_pace_of_its_workers(tmp_path):
+    cell = Cell("for x in loader:\n    learn(x)")
+    for n in cell.loop(1, 8):
+        cell.fetch(1, 400 * (n % 2 == 0))
+        cell.run(2, 20)
+        cell.step()
+    cell.loaders = [Loader(0, 2, False, QUEUE, 1, 8, 1600 * MS, 400 * MS, 400 * MS)]
+    assert cell.profile(tmp_path).summary()["cell"]["mean_step_us"] == pytest.approx(200_000)
+
+
 def test_slow_first_batches_are_not_taken_for_workers_that_start(tmp_path):
     summary = with_workers(100, start_ms=20, epoch=3).profile(tmp_path).summary()
     assert "cannot keep up" in finding(summary, "input-bound")

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections import Counter, UserDict
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -124,30 +125,60 @@ def test_workers_that_start_slowly(are_persistent):
     assert facts.wait_ns == totals_ns(activities)[Activity.DATA]
 
 
-class Slow:
+class Cached:
+    """Its first sample takes long, and each is slow only once."""
+
+    def __init__(self):
+        self.seen = set()
+
     def __len__(self):
         return 8
 
     def __getitem__(self, index):
-        time.sleep(0.01)
+        time.sleep(0 if index in self.seen else 0.02 if self.seen else 1)
+        self.seen.add(index)
         return list(DataLoader(TEN))[index]
 
 
-@pytest.mark.parametrize("are_persistent", [False, True])
-def test_workers_tell_how_long_a_batch_takes_them(are_persistent):
-    options = {"persistent_workers": are_persistent, "multiprocessing_context": "fork"}
-    loader = DataLoader(Slow(), 4, num_workers=2, **options)
+def test_workers_tell_how_long_a_batch_takes_them_in_this_recording():
+    loader = DataLoader(
+        Cached(), 4, num_workers=1, persistent_workers=True, multiprocessing_context="fork"
+    )
+    making_ns = []
     for _ in range(2):
         with following() as activities:
             assert len(list(loader)) == 2
-        assert 40e6 <= activities.loaders()[0].making_ns < 2e9
+        making_ns.append(activities.loaders()[0].making_ns)
+    assert 0 < making_ns[1] < 40e6 < 80e6 <= making_ns[0] < 500e6
+
+
+def test_a_loaders_line_is_the_first_that_fetches():
+    with following() as activities:
+        activities.site = lambda: 1
+        batches = iter(DataLoader(TEN, 4))
+        activities.site = lambda: 2
+        next(batches)
+    assert activities.loaders()[0].site == 2
+
+
+@dataclass(frozen=True)
+class BadSample(Exception):
+    text: str
+
+
+def test_an_error_that_cannot_be_changed_stays_what_it_is():
+    def fail(_):
+        raise BadSample("bad")
+
+    with following(), pytest.raises(BadSample):
+        list(DataLoader(TEN, collate_fn=fail, num_workers=1, multiprocessing_context="fork"))
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="raising again puts the frame back")
 def test_the_error_of_a_worker_is_as_it_would_be():
     def failure():
         with pytest.raises(IndexError) as raised:
-            list(DataLoader(Slow(), sampler=[99], num_workers=1, multiprocessing_context="fork"))
+            list(DataLoader([1], sampler=[99], num_workers=1, multiprocessing_context="fork"))
         return str(raised.value)
 
     expected = failure()

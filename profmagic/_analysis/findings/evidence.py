@@ -43,7 +43,7 @@ class Share(NamedTuple):
     is_stepped: bool
     # The rest is for a saving.
     is_unrecorded: bool = False  # Of the step as it runs without the profiler.
-    is_a_guess: bool = False  # There is no replay, or the pace of a loader's workers is unknown.
+    is_a_guess: bool = False  # There is no replay, or it lacks what could set the pace.
     later_us: float | None = None  # The saving once what holds the step up is out of the way.
     held_up_by: str | None = None  # A key of `Replay.limits`, or "profiled host".
 

@@ -24,8 +24,7 @@ def saved(seen: Digest, total_us: float, change: Change) -> Share:
         return spent._replace(is_a_guess=True)
     now_us = replay.gain_us(change)
     found = Share(now_us, replay.usual_us, seen.is_stepped, not replay.is_as_recorded)
-    if seen.cell and seen.cell.workers and not seen.cell.workers.is_known:
-        found = found._replace(is_a_guess=True)
+    found = found._replace(is_a_guess=seen.has_unknown_limits)
     if now_us * _MUCH_MORE >= spent.part_us:
         return found
     notable_us = min(spent.part_us / _MUCH_MORE, replay.usual_us * _NOTABLE_SHARE)

@@ -119,7 +119,8 @@ ENTRIES: Entries = {
         "The DataLoader starts its workers anew in each epoch",
         "Each of {passes:,} epochs waits {start_us:duration} for its first batch. In all, waiting "
         "for data takes {cost:cost}[ {place:place}].",
-        "Give the DataLoader persistent_workers=True. If samples are cheap, try num_workers=0.",
+        "Make the DataLoader once, with persistent_workers=True. If samples are cheap, try "
+        "num_workers=0.",
     ),
     ("memory-growth", "cell"): Entry(
         "warning",

@@ -28,11 +28,11 @@ def input_bound(costs: Costs) -> Iterator[Note]:
     cell, ticks, trace = costs.cell, costs.cell.ticks, costs.seen.trace
     by_a_loader = ticks.doing(Activity.DATA)
     by_hand = ticks.doing(Activity.OTHER) & ticks.on(_fetching(costs)) & costs.repeating
-    loader = max(cell.ledger.loaders, key=lambda each: each.wait_ns, default=None)
+    loader = max(cell.history.loaders, key=lambda each: each.wait_ns, default=None)
     # Workers have to start once, whatever the user does.
-    start_ns = sum(_first_start_ns(costs, each) for each in cell.ledger.loaders)
+    start_ns = sum(_first_start_ns(costs, each) for each in cell.history.loaders)
     waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0) + by_hand.sum() * ticks.every_ns
-    if sum(each.wait_ns for each in cell.ledger.loaders) < waited_ns / 2:
+    if sum(each.wait_ns for each in cell.history.loaders) < waited_ns / 2:
         loader = None  # It is mostly a generator's, or a function's.
     blamed = (by_a_loader | by_hand) & costs.repeating
     workers = loader.workers if loader else None
@@ -61,7 +61,7 @@ def input_bound(costs: Costs) -> Iterator[Note]:
     is_in_steps = pace and pace.data_us * cell.history.steps >= cost.part_us / 2
     saved_share = float(saving.part_us * 1000 / waited_ns)  # A device may have work meanwhile.
     is_outside = blamed & ~cell.history.in_steps
-    outside_us = is_outside.sum() * ticks.every_ns / 1000 if pace else 0
+    outside_us = min(is_outside.sum() * ticks.every_ns / 1000, cost.part_us) if pace else 0
     yield Note(
         "input-bound",
         "cell",

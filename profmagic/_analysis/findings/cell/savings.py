@@ -56,12 +56,14 @@ class CellSavings:
         """`later_ns` is the saving once no step waits for its data, if that is more."""
         cell, history, workers = self._cell, self._cell.history, self._cell.workers
         now_ns, own_us = time_ns, cell.own_ns / 1000
-        is_a_guess = bool(workers and blamed is not None and not workers.is_known)
+        is_a_guess = blamed is not None and self._seen.has_unknown_limits
         if workers and blamed is not None:
             shares: Floats = np.ones(1)
             if len(history):
                 in_rows_ns = cell.ticks.by_span_ns(
-                    blamed & history.in_steps, history.start_ns, history.end_ns
+                    blamed & (history.in_steps | cell.ticks.doing(Activity.COMPILING)),
+                    history.start_ns,
+                    history.end_ns,
                 )
                 shares = in_rows_ns / max(blamed.sum() * cell.ticks.every_ns, 1)
             now_ns = max(time_ns - workers.hidden_ns(time_ns * shares), 0)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from operator import sub
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -36,6 +37,14 @@ class _Totals:
     batches: int = 0
     wait_ns: int = 0
     first_wait_ns: int = 0
+
+    def __post_init__(self) -> None:
+        self._clock_before = self.clock.read() if self.clock else (0, 0)
+
+    @property
+    def making_ns(self) -> int | None:
+        time_ns, batches = map(sub, self.clock.read() if self.clock else (0, 0), self._clock_before)
+        return int(time_ns // batches) if batches else None
 
 
 @dataclass
@@ -135,6 +144,8 @@ class _LoaderLog:
             if current.is_read_ahead:
                 self._add_samples(current, 0)
             return
+        if not totals.batches:  # Its iterator may have been made on another line.
+            totals.settings = totals.settings._replace(site=self._activities.site())
         totals.batches += 1
         if self._activities.on_batch:
             self._activities.on_batch(batch)
@@ -191,7 +202,7 @@ def _reads_ahead(frame: FrameType) -> bool:
 
 def _fact(totals: _Totals) -> Loader:
     counts = totals.passes, totals.batches, totals.wait_ns, totals.first_wait_ns
-    return Loader(*totals.settings, *counts, totals.clock.making_ns if totals.clock else None)
+    return Loader(*totals.settings, *counts, totals.making_ns)
 
 
 def _count(indices: Any, is_collated: bool) -> int | None:

@@ -24,11 +24,9 @@ class WorkerClock:
     def __init__(self) -> None:
         self._totals = memoryview(mmap.mmap(-1, 16 * _MOST_WORKERS)).cast("q")  # Time, batches, ...
 
-    @property
-    def making_ns(self) -> int | None:
-        """For a mean batch."""
-        batches = sum(self._totals[1::2])
-        return sum(self._totals[::2]) // batches if batches else None
+    def read(self) -> tuple[int, int]:
+        """The time so far, and the batches."""
+        return sum(self._totals[::2]), sum(self._totals[1::2])
 
     @contextmanager
     def starting_workers(self) -> Iterator[None]:
@@ -40,19 +38,23 @@ class WorkerClock:
 
     def timed(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
         get_worker_info = sys.modules["torch.utils.data"].get_worker_info
+        is_warm = False  # A first batch may open files or fill a buffer.
 
         def timed_fetch(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_warm
             began_ns = perf_counter_ns()
             try:
                 batch = fetch(*args, **kwargs)
             except Exception as error:  # The worker sends its traceback, which is not about us.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                theirs = error.__traceback__ and error.__traceback__.tb_next
+                BaseException.with_traceback(error, theirs)
                 raise
             # A dataset may read from a loader of its own.
             if sys._getframe(1).f_code.co_name == "_worker_loop":
                 at = 2 * (get_worker_info().id % _MOST_WORKERS)
-                self._totals[at] += perf_counter_ns() - began_ns
-                self._totals[at + 1] += 1
+                self._totals[at] += (perf_counter_ns() - began_ns) * is_warm
+                self._totals[at + 1] += is_warm
+                is_warm = True
             return batch
 
         return timed_fetch
