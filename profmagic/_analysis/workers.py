@@ -10,6 +10,7 @@ from profmagic._trace.model import Floats
 
 # Taking over a finished batch can take this long.
 LONGEST_HANDOVER_NS = 5_000_000
+_HALVINGS = 12
 
 
 class Workers:
@@ -35,15 +36,21 @@ class Workers:
         seen_ns = loader.wait_ns - loader.first_wait_ns
         uneven_ns = max(seen_ns - self._waits_ns(between_ns), 0)
         self._batch_ns = max(self._batch_ns - uneven_ns / max(loader.batches, 1), 0)
-        # Or the program did not have to wait for them, as when it had work meanwhile.
-        while self._waits_ns(between_ns) > seen_ns + loader.prefetched * self._batch_ns:
-            self._batch_ns *= 0.97
+        # Nor can they have been so slow that it would have waited far longer than it did.
+        low_ns, high_ns = 0.0, self._batch_ns
+        for _ in range(_HALVINGS):
+            if self._waits_ns(between_ns) <= seen_ns + loader.prefetched * self._batch_ns:
+                low_ns = self._batch_ns
+            else:
+                high_ns = self._batch_ns
+            if low_ns == high_ns:
+                break
+            self._batch_ns = (low_ns + high_ns) / 2
 
     def hidden_ns(self, less_ns: Floats) -> float:
         """How much longer the steps would wait for data, if they had so much less to do."""
-        return self._waits_ns(np.maximum(self._work_ns - less_ns, 0)) - self._waits_ns(
-            self._work_ns
-        )
+        left_ns = np.maximum(self._work_ns - less_ns, 0)
+        return self._waits_ns(left_ns) - self._waits_ns(self._work_ns)
 
     @property
     def least_ns(self) -> float:
