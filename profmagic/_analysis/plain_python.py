@@ -44,7 +44,8 @@ def without_framework(trace: Trace, cell: WholeCell) -> Mask:
         )
 
     is_framework = counted_operators(trace) | slices.of_kind(Kind.RUNTIME, Kind.OTHER)
-    framework = Intervals.of(slices, is_framework & ~scopes.beside_the_program(trace))
+    beside = Intervals.of(slices, is_framework & scopes.beside_the_program(trace))
+    framework = Intervals.of(slices, is_framework).without(scopes.while_lines_go_on(trace, beside))
     # A range such as an optimizer's step may call the user's code, so it counts for its first line.
     ranges = np.flatnonzero(slices.flagged(Flag.FRAMING) & ~slices.flagged(Flag.STEP))
     start_ns = slices.start_ns[ranges]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from profmagic._trace.interning import follow
+from profmagic._trace.intervals import Intervals
 from profmagic._trace.model import NONE, ON_DEVICE, Flag, Ints, Kind, Mask, Trace
 from profmagic._trace.nesting import enclosing, nearest, nearest_of
 
@@ -54,6 +55,15 @@ def beside_the_program(trace: Trace) -> Mask:
         return np.zeros(len(slices), bool)
     calling = slices.lane[slices.of_kind(Kind.LABEL, Kind.PYTHON, Kind.LINE)]
     return np.asarray(~np.isin(slices.lane, calling) & ~slices.flagged(Flag.DATA_LOADING))
+
+
+def while_lines_go_on(trace: Trace, beside: Intervals) -> Intervals:
+    """The part of such threads' time in which a line of the user's does work of its own. A line
+    that has them beside it for most of its time may only be waiting for them."""
+    site, since_ns = trace.stays.site[:-1] + 1, trace.stays.since_ns
+    beside_ns = np.bincount(site, beside.within(since_ns[:-1], since_ns[1:]))
+    goes_on = (beside_ns < np.bincount(site, np.diff(since_ns)) / 2)[site] & (site > 0)
+    return beside.without(Intervals.covering(since_ns[:-1][goes_on], since_ns[1:][goes_on]).gaps())
 
 
 def middle_ns(trace: Trace, rows: Ints) -> Ints:

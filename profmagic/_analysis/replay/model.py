@@ -168,7 +168,8 @@ class Replay:
             return Change()
         if (usual_us := pace.step_us - sum(self._unseen_us)) >= self.recorded_us:
             return Change()
-        if pace.runs_ahead and not self._trace.accelerators:  # Only recorded steps were awaited.
+        is_beside = pace.runs_ahead or scopes.beside_the_program(self._trace).any()
+        if is_beside and not self._trace.accelerators:  # Only recorded steps were awaited.
             hidden_us = max(self._unchanged_us - self.step_us(Change(overlap=1)), 1e-9)
             return Change(overlap=min((self.recorded_us - usual_us) / hidden_us, 1))
         data, low, high = self._loader_alone(pace, usual_us), _LEAST_HOST_FACTOR, 1.0

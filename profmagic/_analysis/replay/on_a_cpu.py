@@ -26,7 +26,7 @@ class CpuReplay:
         beside = Intervals.of(slices, is_beside & (costs.is_call | goes_on))
         # These hold the host up.
         self._operators = computing.without(self._loading | self._compiling).without(
-            beside.without(_on_busy_lines(trace).gaps())
+            scopes.while_lines_go_on(trace, beside)
         )
         self._collectives = np.flatnonzero(slices.flagged(Flag.COMMUNICATION))
         self._exchanging = Intervals.of(slices, self._collectives).without(
@@ -50,7 +50,7 @@ class CpuReplay:
         factors = change.factors(self._count)
         computing_ns = self._own_ns @ factors[self._rows] + self._rest_ns
         both_ns = (end_ns - start_ns).sum(), computing_ns * change.left_of(self._operators)
-        step_ns = sum(both_ns) - max(change.overlap, self._overlap) * min(both_ns)
+        step_ns = sum(both_ns) - (1 - (1 - change.overlap) * (1 - self._overlap)) * min(both_ns)
         if len(self._collectives):
             exchanging_ns = self._exchanging.within(self._steps.start_ns, self._steps.end_ns).sum()
             factor = max(factors[self._collectives], key=lambda each: abs(each - 1))
@@ -60,11 +60,3 @@ class CpuReplay:
     def waited_ns(self, change: Change, spans: Intervals) -> float:
         """There is no device to wait for."""
         return 0
-
-
-def _on_busy_lines(trace: Trace) -> Intervals:
-    """The time on those of the user's lines that mostly work, and do not wait."""
-    sites, stays = trace.ledger.sites if trace.ledger else [], trace.stays
-    is_busy = np.array([each.idle_ns < each.self_ns / 2 for each in sites] + [False])
-    rows = np.flatnonzero(is_busy[stays.site[:-1]])
-    return Intervals.covering(stays.since_ns[rows], stays.since_ns[rows + 1])
