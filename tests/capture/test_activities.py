@@ -161,6 +161,14 @@ def test_a_loaders_line_is_the_first_that_fetches():
     assert activities.loaders()[0].site == 2
 
 
+def failure_in_a_worker(kind, dataset, **options):
+    batches = iter(DataLoader(dataset, num_workers=1, multiprocessing_context="fork", **options))
+    with pytest.raises(kind) as raised:
+        next(batches)
+    batches._shutdown_workers()  # Left to the garbage collector, that takes 5 s of a later test.
+    return str(raised.value)
+
+
 @dataclass(frozen=True)
 class BadSample(Exception):
     text: str
@@ -170,20 +178,15 @@ def test_an_error_that_cannot_be_changed_stays_what_it_is():
     def fail(_):
         raise BadSample("bad")
 
-    with following(), pytest.raises(BadSample):
-        list(DataLoader(TEN, collate_fn=fail, num_workers=1, multiprocessing_context="fork"))
+    with following():
+        assert "BadSample" in failure_in_a_worker(BadSample, TEN, collate_fn=fail)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="raising again puts the frame back")
 def test_the_error_of_a_worker_is_as_it_would_be():
-    def failure():
-        with pytest.raises(IndexError) as raised:
-            list(DataLoader([1], sampler=[99], num_workers=1, multiprocessing_context="fork"))
-        return str(raised.value)
-
-    expected = failure()
+    expected = failure_in_a_worker(IndexError, [1], sampler=[99])
     with following():
-        assert failure() == expected
+        assert failure_in_a_worker(IndexError, [1], sampler=[99]) == expected
 
 
 def test_a_pass_that_began_earlier():
