@@ -144,21 +144,28 @@ class Loader(Struct, frozen=True):
     wait_ns: _Int
     first_wait_ns: _Int  # Of that, the wait for each pass's first batch.
     making_ns: _Int | None = None  # What a forked worker takes for a mean batch, after its first.
+    idle_ns: _Int | None = None  # Of that, sleep and I/O.
 
     @property
     def least_ns(self) -> float:
         """What its workers need for all its batches, or 0 if that is unknown."""
         return (self.making_ns or 0) * self.batches / max(self.workers, 1)
 
+    @property
+    def idle_wait_ns(self) -> float:
+        """The part of the wait that is known to go to its workers' sleep and I/O."""
+        return (self.wait_ns - self.first_wait_ns) * (self.idle_ns or 0) / (self.making_ns or 1)
+
     @classmethod
     def of(cls, loaders: Sequence[Loader]) -> Loader:
         """One for several that follow each other."""
-        timed_ns = [each.making_ns for each in loaders if each.making_ns]
+        timed = [each for each in loaders if each.making_ns]
         names = ("passes", "batches", "wait_ns", "first_wait_ns")
         return structs.replace(
             loaders[0],
             are_persistent=len(loaders) == 1 and loaders[0].are_persistent,
-            making_ns=sum(timed_ns) // len(timed_ns) if timed_ns else None,
+            making_ns=sum(each.making_ns or 0 for each in timed) // len(timed) if timed else None,
+            idle_ns=sum(each.idle_ns or 0 for each in timed) // len(timed) if timed else None,
             **{name: sum(getattr(each, name) for each in loaders) for name in names},
         )
 

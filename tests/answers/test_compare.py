@@ -9,6 +9,7 @@ from traces import gpu_events, span, write
 
 import profmagic
 from profmagic._analysis.comparison.code import pieces
+from profmagic._trace.ledger import Loader
 
 BEFORE = "cuda_v100_resnet50_train_2021-06_slow_loader.json.gz"
 AFTER = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
@@ -163,6 +164,22 @@ def test_the_same_operators_all_slower_are_the_machine(compared):
 
 def test_a_machines_speed_does_not_bear_on_sleep(compared):
     assert compared({"ms": 1, "idle_ms": 19}, {"ms": 1.5, "idle_ms": 24}).verdict == "slower"
+
+
+@pytest.mark.parametrize(("idle_share", "verdict"), [(1, "faster"), (0, "unclear")])
+def test_nor_does_it_bear_on_the_sleep_of_workers(tmp_path, idle_share, verdict):
+    def run(name, ms):
+        cell = Cell("for x in loader:\n    learn(x)")
+        for _ in cell.loop(1, 60):
+            cell.fetch(1, 30 * ms)
+            cell.run(2, ms)
+            cell.step(by_a_statement=False)
+        making_ns = 62 * ms * 10**6
+        waits = 60 * 30 * ms * 10**6, 0
+        cell.loaders = [Loader(0, 2, False, 4, 1, 60, *waits, making_ns, making_ns * idle_share)]
+        return cell.profile(tmp_path / name)
+
+    assert profmagic.compare(run("a", 2), run("b", 1)).verdict == verdict
 
 
 def test_more_steps_alone_are_not_slower(compared):

@@ -152,6 +152,21 @@ def test_workers_tell_how_long_a_batch_takes_them_in_this_recording():
     assert 0 < making_ns[1] < 40e6 < 80e6 <= making_ns[0] < 500e6
 
 
+def compute(seconds):
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        pass
+
+
+@pytest.mark.parametrize(("spend", "idle_share"), [(time.sleep, 1), (compute, 0)])
+def test_workers_tell_sleep_from_computing(spend, idle_share):
+    options = {"collate_fn": lambda _: spend(0.1), "multiprocessing_context": "fork"}
+    with following() as activities:
+        assert len(list(DataLoader(TEN, 2, num_workers=1, **options))) == 5
+    (facts,) = activities.loaders()
+    assert facts.idle_ns / facts.making_ns == pytest.approx(idle_share, abs=0.3)
+
+
 def test_a_loaders_line_is_the_first_that_fetches():
     with following() as activities:
         activities.site = lambda: 1

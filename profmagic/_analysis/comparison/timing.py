@@ -116,7 +116,7 @@ class Timing:
             return 1
         among = cell.history.in_the_loop | (self.basis == "cell")
         idle_ns = cell.sites.column("idle_ns")[among].sum() - self.seen.core_wait_ns
-        idle_ns -= sum(each.wait_ns for each in cell.ledger.loaders if each.workers)
+        idle_ns -= sum(e.wait_ns - e.idle_wait_ns for e in cell.ledger.loaders if e.workers)
         return float(np.clip(1 - idle_ns / max(cell.sites.column("self_ns")[among].sum(), 1), 0, 1))
 
     def draws_us(self, random: np.random.Generator) -> Floats:

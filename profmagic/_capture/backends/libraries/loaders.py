@@ -39,12 +39,15 @@ class _Totals:
     first_wait_ns: int = 0
 
     def __post_init__(self) -> None:
-        self._clock_before = self.clock.read() if self.clock else (0, 0)
+        self._clock_before = self.clock.read() if self.clock else []
 
-    @property
-    def making_ns(self) -> int | None:
-        time_ns, batches = map(sub, self.clock.read() if self.clock else (0, 0), self._clock_before)
-        return int(time_ns // batches) if batches else None
+    def of_a_batch_ns(self) -> tuple[int | None, int | None]:
+        """What a worker takes for it, and how much of that is sleep or I/O."""
+        if self.clock:
+            time_ns, awake_ns, batches = map(sub, self.clock.read(), self._clock_before)
+            if batches:
+                return time_ns // batches, max(time_ns - awake_ns, 0) // batches
+        return None, None
 
 
 @dataclass
@@ -202,7 +205,7 @@ def _reads_ahead(frame: FrameType) -> bool:
 
 def _fact(totals: _Totals) -> Loader:
     counts = totals.passes, totals.batches, totals.wait_ns, totals.first_wait_ns
-    return Loader(*totals.settings, *counts, totals.making_ns)
+    return Loader(*totals.settings, *counts, *totals.of_a_batch_ns())
 
 
 def _count(indices: Any, is_collated: bool) -> int | None:

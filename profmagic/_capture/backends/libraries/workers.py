@@ -11,8 +11,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time_ns
 from typing import Any
+
+from profmagic._capture.process.contention import core_wait_ns
 
 _MOST_WORKERS = 256
 _starting = threading.local()
@@ -22,11 +24,12 @@ class WorkerClock:
     """Of one loader. Its workers write into memory that they share with the program."""
 
     def __init__(self) -> None:
-        self._totals = memoryview(mmap.mmap(-1, 16 * _MOST_WORKERS)).cast("q")  # Time, batches, ...
+        # For each worker: its time, the part of that in which it was awake, and its batches.
+        self._totals = memoryview(mmap.mmap(-1, 3 * 8 * _MOST_WORKERS)).cast("q")
 
-    def read(self) -> tuple[int, int]:
-        """The time so far, and the batches."""
-        return sum(self._totals[::2]), sum(self._totals[1::2])
+    def read(self) -> list[int]:
+        """Those three, of all workers so far."""
+        return [sum(self._totals[column::3]) for column in range(3)]
 
     @contextmanager
     def starting_workers(self) -> Iterator[None]:
@@ -42,7 +45,7 @@ class WorkerClock:
 
         def timed_fetch(*args: Any, **kwargs: Any) -> Any:
             nonlocal is_warm
-            began_ns = perf_counter_ns()
+            awake_ns, began_ns = _awake_ns(), perf_counter_ns()
             try:
                 batch = fetch(*args, **kwargs)
             except Exception as error:  # The worker sends its traceback, which is not about us.
@@ -51,13 +54,19 @@ class WorkerClock:
                 raise
             # A dataset may read from a loader of its own.
             if sys._getframe(1).f_code.co_name == "_worker_loop":
-                at = 2 * (get_worker_info().id % _MOST_WORKERS)
-                self._totals[at] += (perf_counter_ns() - began_ns) * is_warm
-                self._totals[at + 1] += is_warm
+                at = 3 * (get_worker_info().id % _MOST_WORKERS)
+                gains = perf_counter_ns() - began_ns, _awake_ns() - awake_ns, 1
+                for column, gain in enumerate(gains):
+                    self._totals[at + column] += gain * is_warm
                 is_warm = True
             return batch
 
         return timed_fetch
+
+
+def _awake_ns() -> int:
+    """Computing, or waiting for a core to compute on."""
+    return process_time_ns() + core_wait_ns()
 
 
 def _after_a_fork() -> None:
