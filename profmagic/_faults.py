@@ -30,7 +30,14 @@ class Faults:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
-        if not isinstance(error, Exception) or handler_traceback(error):
+        return isinstance(error, Exception) and self.keep(error)
+
+    def keep(self, error: Exception) -> bool:
+        """For code that runs in every step, where `try` costs nothing and `with` two calls.
+
+        Returns False if the error must be raised again.
+        """
+        if handler_traceback(error):
             return False
         self.caught.append(_described(error))
         is_debugging = os.environ.get("PROFMAGIC_DEBUG", "0") not in ("", "0")

@@ -69,12 +69,15 @@ class Intake:
             or (hooks and hooks.reported < len(hooks.running))
         ):
             return False
-        with self.faults:
+        try:
             is_noted = self._controller.defer(event)
-            self.activities.own_spans += began_ns, perf_counter_ns()
-            return is_noted
-        gate.guarded(gate.give_up)
-        return False
+        except Exception as error:
+            if not self.faults.keep(error):
+                raise
+            gate.guarded(gate.give_up)
+            return False
+        self.activities.own_spans += began_ns, perf_counter_ns()
+        return is_noted
 
     def _from_the_cell(self, *happened: events.Event) -> None:
         __tracebackhide__ = True

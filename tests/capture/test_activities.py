@@ -34,7 +34,7 @@ TEN = TensorDataset(torch.ones(10, 3), torch.ones(10))
 @contextmanager
 def following():
     listener = SimpleNamespace(activities=Activities(), faults=Faults())
-    with followed(listener, compiler.opaque, compiler.never_compile):
+    with followed(listener, compiler.opaque, compiler.never_compile, compiler.is_traced):
         yield listener.activities
     assert listener.activities.present is Activity.OTHER
 
@@ -222,15 +222,15 @@ def test_the_notes_about_a_batch_are_our_own_time_and_the_fetch_is_not():
     assert not [each for each in fetching_ns for start, end in spans if start < each < end]
 
 
-def test_the_wait_leaves_out_our_own_pauses():
+def test_the_wait_leaves_out_compiling():
     def pause():
-        activities.begin(Activity.RECORDING)
+        activities.switch(Activity.COMPILING)
         time.sleep(0.001)
-        activities.end(Activity.DATA)
+        activities.switch(Activity.DATA)
 
     with following() as activities:
         list(DataLoader(Calling(pause), 2))
-    assert totals_ns(activities)[Activity.RECORDING] > 4e6
+    assert totals_ns(activities)[Activity.COMPILING] > 4e6
     assert activities.loaders()[0].wait_ns == totals_ns(activities)[Activity.DATA]
 
 
@@ -313,7 +313,7 @@ def noted(kernel, cell, options="--backend torch"):
 def test_a_library_that_is_half_imported_is_patched_when_it_is_whole(tmp_path, monkeypatch):
     (tmp_path / "half_made.py").write_text("import sys\nsys.meanwhile()\nwhole = True")
     listener = SimpleNamespace(activities=Activities(), faults=Faults())
-    marker, found = Marker(listener, lambda it: it, lambda it: it), []
+    marker, found = Marker(listener, lambda it: it, lambda it: it, lambda: False), []
     meanwhile = partial(marker.when_loaded, "half_made", lambda module: found.append(module.whole))
     monkeypatch.setattr(sys, "meanwhile", meanwhile, raising=False)
     monkeypatch.syspath_prepend(tmp_path)

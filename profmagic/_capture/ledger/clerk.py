@@ -20,7 +20,6 @@ from profmagic._capture.steps.candidates import Candidate
 from profmagic._trace.ledger import NO_SITE, Activity, Ledger
 
 _MOST_UNRECORDED_STEPS = 200
-_MOST_UNREAD_SWITCHES = 4000
 
 
 class Clerk:
@@ -30,10 +29,10 @@ class Clerk:
         self.load = LoadLog(lambda: self.steps.devices.allocated_bytes())
         self.follower = Follower(cell, frame, self.activities, guarded)
         self.steps: StepTimes = StepTimes(self.follower, self.load)
-        self.activities.on_samples, self._guarded = self._note_batch, guarded
         self.activities.site = lambda: (
             site if (site := guarded(self._site)) is not None else NO_SITE
         )
+        self.activities.on_samples = self.steps.note_batch
         self.activities.on_input = self.steps.note_input
         self._end: Reading | None = None
 
@@ -95,12 +94,6 @@ class Clerk:
             ],
             cores=self.load.cores,
         )
-
-    def _note_batch(self, samples: int) -> None:
-        """A library may fetch for ever without a step or a line of the user's."""
-        self.steps.note_batch(samples)
-        if len(self.activities.switches) > _MOST_UNREAD_SWITCHES:
-            self._guarded(self.follower.catch_up)
 
     def _site(self) -> int:
         self.follower.note_event()

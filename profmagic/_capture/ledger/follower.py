@@ -74,7 +74,7 @@ class Follower:
     def start(self, watchdog: Watchdog, faults: Faults) -> None:
         """Call while paused, as all that follows unless it says otherwise."""
         self._is_open, self._watchdog, self._faults = True, watchdog, faults
-        self._activities.on_switch = self._on_switch
+        self._activities.on_switch, self._activities.on_full = self._on_switch, self._on_full
         self._sound_probes()
         self._listening.start()
         if not self._probes and self.follows_functions:
@@ -97,6 +97,7 @@ class Follower:
             never_compile(each)
         self.log.attend = opaque(self._attend)
         self._activities.on_switch = opaque(self._on_switch)
+        self._activities.on_full = opaque(self._on_full)
 
     def give_up_slot(self) -> None:
         if self._listening.is_deaf_in_gaps:
@@ -278,6 +279,10 @@ class Follower:
         __tracebackhide__ = True
         if Activity.COMPILING in (before, after) or self._listening.is_passing_over_a_library():
             self._guarded(self._rest, after is Activity.COMPILING)
+
+    def _on_full(self) -> None:
+        __tracebackhide__ = True
+        self._guarded(self.catch_up)
 
     def _rest(self, rests: bool) -> None:
         self._listening.rest(rests)

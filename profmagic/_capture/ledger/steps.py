@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from time import perf_counter_ns
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class StepTimes:
         self._follower, self._load = follower, load
         self.devices = Devices()
         self._readings = Readings(follower.book)
+        self.note_input = partial(follower.log.add, self._readings.samples.note_input)
+        self.note_batch = partial(follower.log.add, self._readings.samples.note_batch)
         self._rows: dict[Candidate, StepRows] = {}
         self._waiting: deque[_Ended] = deque()
         self._next_batch = _BATCH
@@ -44,29 +47,25 @@ class StepTimes:
         self._awaited_ns: dict[Candidate, list[int]] = {}  # In each recorded step.
         self._final_wait_ns: dict[Candidate, int | None] = {}
 
-    def read(self, signal: StepSignal | None = None) -> Reading:
-        """With a signal, the program has called a model or an optimizer, or has marked a step."""
+    def read(self, signal: StepSignal | None = None, asks_the_device: bool = False) -> Reading:
+        """With a signal, the program has called a model or an optimizer, or has marked a step.
+
+        The device is asked where a step may end, if that is safe.
+        """
         reading, now_ns = Reading(), perf_counter_ns()
         if now_ns > self._next_memory_ns:
-            hundredth_ns = (now_ns - self._follower.book.zero_ns) // 100
-            pause_ns = min(max(hundredth_ns, _MEMORY_EVERY_NS), _MEMORY_AT_LEAST_EVERY_NS)
-            self._next_memory_ns = now_ns + pause_ns
-            self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
+            self._read_memory(now_ns)
         reading.taken_ns, reading.memory, reading.signal = now_ns, self._memory, signal
         self._follower.log.add(self._readings.fill_in, reading)
+        if asks_the_device:
+            reading.device_stamp = self.devices.stamp()
         return reading
 
-    def read_at_an_edge(self, signal: StepSignal | None) -> Reading:
-        """Of a step, perhaps. Call where it is safe to ask the device."""
-        reading = self.read(signal)
-        reading.device_stamp = self.devices.stamp()
-        return reading
-
-    def note_input(self, call: tuple[int | None, bool]) -> None:
-        self._follower.log.add(self._readings.samples.note_input, call)
-
-    def note_batch(self, samples: int) -> None:
-        self._follower.log.add(self._readings.samples.note_batch, samples)
+    def _read_memory(self, now_ns: int) -> None:
+        hundredth_ns = (now_ns - self._follower.book.zero_ns) // 100
+        pause_ns = min(max(hundredth_ns, _MEMORY_EVERY_NS), _MEMORY_AT_LEAST_EVERY_NS)
+        self._next_memory_ns = now_ns + pause_ns
+        self._memory = self.devices.allocated_bytes(), self._load.process_bytes()
 
     def add(self, step: Step, is_disturbed: bool) -> None:
         self._waiting.append(_Ended(step, is_disturbed))

@@ -10,9 +10,10 @@ from time import perf_counter_ns
 from profmagic._trace.ledger import NO_SITE, Activity, Compilation, Loader
 
 _MOST_COMPILATIONS = 1000
-_OVERRIDING = (Activity.COMPILING, Activity.RECORDING)
+_MOST_UNREAD = 4000
 _SAVING_THE_BEST = (Activity.EVALUATION, Activity.SAVING)  # A callback saves as evaluation ends.
-_OTHER, _DATA = Activity.OTHER, Activity.DATA  # Looking up an enum's member is slow.
+# Looking up an enum's member is slow.
+_OTHER, _DATA, _COMPILING = Activity.OTHER, Activity.DATA, Activity.COMPILING
 _FETCHING = (_OTHER, _DATA)
 
 
@@ -33,10 +34,12 @@ class Activities:
         self.on_input: Callable[[tuple[int | None, bool]], None] = lambda _: None
         # Is given the former activity and the new one, except around a plain fetch.
         self.on_switch: Callable[[Activity, Activity], None] = lambda *_: None
+        # A library may fetch for ever without a step or a line of the user's.
+        self.on_full: Callable[[], object] = lambda: None
         self.loaders: Callable[[], list[Loader]] = list
         self.compilations: list[Compilation] = []
-        self.began_ns: dict[Activity, int] = {}  # When each last began.
-        self.last_wait_ns = 0  # For data, without the compiling and recording inside it.
+        self.compiling_began_ns = 0
+        self.last_wait_ns = 0  # For data, without the compiling inside it.
         self._switched_ns = 0
 
     def is_on_its_thread(self) -> bool:
@@ -53,37 +56,31 @@ class Activities:
             if is_awaited:
                 self.thread = thread
 
-    def is_fetching(self) -> bool:
-        return self.present is _DATA and threading.get_ident() == self.thread
-
     def counts(self, activity: Activity) -> bool:
         """False if it would be only a part of another, or on another thread."""
         outer = self.present
         if threading.get_ident() != self.thread or outer is activity:
             return False
-        return outer is _OTHER or activity in _OVERRIDING or (outer, activity) == _SAVING_THE_BEST
+        return outer is _OTHER or activity is _COMPILING or (outer, activity) == _SAVING_THE_BEST
 
-    def begin(self, activity: Activity) -> None:
-        """Call if it `counts`, and give what was `present` before to `end`."""
-        if activity is _DATA:
-            self.last_wait_ns = 0
-        self.began_ns[activity] = self._switch(activity)
-
-    def end(self, outer: Activity) -> None:
-        """It may be called twice."""
-        if outer is not self.present:
-            self._switch(outer)
-
-    def _switch(self, activity: Activity) -> int:
+    def switch(self, activity: Activity) -> None:
+        """To one that `counts`, and then back to what was `present`. That may be done twice."""
         now_ns, before = perf_counter_ns(), self.present
+        if activity is before:
+            return
         # No call comes between these lines, so no signal handler can run half way.
-        if self.present is _DATA:
+        if before is _DATA:
             self.last_wait_ns += now_ns - self._switched_ns
+        elif before is _OTHER:
+            self.last_wait_ns = 0
+        if activity is _COMPILING:
+            self.compiling_began_ns = now_ns
         self.present, self._switched_ns = activity, now_ns
         self.switches += now_ns, activity
         if before not in _FETCHING or activity not in _FETCHING:
             self.on_switch(before, activity)
-        return now_ns
+        elif activity is _OTHER and len(self.switches) > _MOST_UNREAD:
+            self.on_full()
 
     def add_samples(self, count: int | None) -> None:
         self.samples = None if count is None or self.samples is None else self.samples + count

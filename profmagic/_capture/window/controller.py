@@ -133,7 +133,7 @@ class Controller:
         """
         if len(self._deferred) >= self._most_deferred or not self.can_switch():
             return False
-        reading = self._times.read_at_an_edge(_SIGNALS.get(type(event)))
+        reading = self._times.read(_SIGNALS.get(type(event)), True)
         self._deferred.append((event, reading, self.recorder.mark()))
         return True
 
@@ -154,8 +154,7 @@ class Controller:
         if self.recorder.live and (wait_ns := self.recorder.finish_step()) is not None:
             for step in ended:
                 self._times.note_wait(step.candidate, wait_ns)
-        read = self._times.read_at_an_edge if can_switch else self._times.read
-        boundary.reading, mark = read(signal), self._mark()
+        boundary.reading, mark = self._times.read(signal, can_switch), self._mark()
         boundary.marks = Marks(mark, mark)
 
     def _mark(self) -> Mark | None:

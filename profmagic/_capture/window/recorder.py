@@ -62,7 +62,7 @@ class Recorder:
         self.own_ns = 0  # Time that the program spent waiting for us.
         self.place_in_job: tuple[int, int] | None = None  # Rank and world size.
         self.while_stopping: Callable[[], AbstractContextManager[None]] = nullcontext
-        self._stretch = 0
+        self._unnamed = Mark(0)  # It has the present stretch.
         self._anchors: list[tuple[str, int]] = []
         self._names = map(str, count())
         self._first_mark = self._last_mark = ""
@@ -74,10 +74,10 @@ class Recorder:
     def mark(self) -> Mark:
         """While recording, call `finish_step` first."""
         if self.backend is None or not self.live:
-            return Mark(self._stretch)
+            return self._unnamed
         if perf_counter_ns() - self._anchors[-1][1] > _ANCHOR_EVERY_NS:
             self._put_anchor(self.backend)
-        return Mark(self._stretch, self._put_mark(self.backend), len(self.segments))
+        return Mark(self._unnamed.stretch, self._put_mark(self.backend), len(self.segments))
 
     @property
     def awaits_steps(self) -> bool:
@@ -114,7 +114,7 @@ class Recorder:
         backend.profiler.start(continues)
         self.live, self._continues = True, continues
         backend.calls.log_modules(True)
-        self._stretch = self.segments[-1].stretch if continues else self._stretch + 1
+        self._unnamed = Mark(self.segments[-1].stretch if continues else self._unnamed.stretch + 1)
         self.place_in_job = backend.place_in_job() or self.place_in_job
         self.budget.watch(spent_bytes)
         self._put_anchor(backend)
@@ -124,12 +124,12 @@ class Recorder:
     def stop(self) -> None:
         backend = self.backend
         assert backend is not None
-        stretch, index = self._stretch, len(self.segments)
+        stretch, index = self._unnamed.stretch, len(self.segments)
         self.budget.rest()
         try:
             self.drain()
         finally:
-            self.live, self._stretch = False, stretch + 1
+            self.live, self._unnamed = False, Mark(stretch + 1)
         notes = self.clerk.follower.take_notes()
         self._put_anchor(backend)
         anchors, self._anchors = self._anchors, []

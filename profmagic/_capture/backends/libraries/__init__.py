@@ -20,9 +20,10 @@ def followed(
     listener: Listener,
     opaque: Callable[[Any], Any] = lambda function: function,
     never_compile: Callable[[Any], Any] = lambda function: function,
+    is_traced: Callable[[], bool] = lambda: False,
 ) -> Iterator[None]:
-    """The two functions hide our code from the framework's compiler."""
-    with closing(Marker(listener, opaque, never_compile)) as marker:
+    """The functions hide our code from the framework's compiler, and tell when that is tracing."""
+    with closing(Marker(listener, opaque, never_compile, is_traced)) as marker:
         for library in (loaders, compilers, trainers):
             library.follow(marker)
         yield

@@ -51,7 +51,7 @@ class _TorchCompiler:
     def _done(self, args: tuple[Any, ...], result: Any) -> None:
         reason, self._reason = self._reason, None
         if result is not RAISED:
-            began_ns = self._activities.began_ns[Activity.COMPILING]
+            began_ns = self._activities.compiling_began_ns
             self._activities.note_compilation("torch", _name_of(args[0]), began_ns, reason)
 
     def _around_backward(self, original: Any) -> Any:
@@ -119,12 +119,12 @@ def _compiling(marker: Marker) -> Iterator[int | None]:
     outer = activities.present
     try:
         try:
-            activities.begin(Activity.COMPILING)
+            activities.switch(Activity.COMPILING)
             yield perf_counter_ns()
         finally:
-            activities.end(outer)
+            activities.switch(outer)
     except BaseException:
-        activities.end(outer)  # An interrupt may have kept the line above from running.
+        activities.switch(outer)  # An interrupt may have kept the line above from running.
         raise
 
 

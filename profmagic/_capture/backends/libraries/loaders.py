@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from operator import sub
+from threading import get_ident
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from profmagic._capture.process.frames import callers
 from profmagic._trace.ledger import Activity, Loader
 
 _MOST_LOADERS = 1000  # Later ones share a row if they have the same line and settings.
+_DATA = Activity.DATA
 
 Value = TypeVar("Value")
 
@@ -108,7 +110,7 @@ class _LoaderLog:
             self._mark(kind, "__next__", self._fetched)
 
     def _mark(self, owner: type, name: str, then: Callable[..., None]) -> None:
-        self._marker.patch(owner, name, self._marker.marking(Activity.DATA, then))
+        self._marker.patch(owner, name, self._marker.marking(_DATA, then))
 
     def _timing_workers(self, original: Any) -> Any:
         def clock_of(iterator: Any, loader: Any) -> WorkerClock:
@@ -172,10 +174,11 @@ class _LoaderLog:
 
     def _note_size(self, args: tuple[Any, ...], indices: Any) -> None:
         """A sampler's indices tell a batch's size, whatever is made of the samples."""
-        iterator = args[0]
+        iterator, activities = args[0], self._activities
         if (
-            self._activities.is_fetching()
-            and self._activities.samples is not None
+            activities.present is _DATA
+            and get_ident() == activities.thread
+            and activities.samples is not None
             and iterator._dataset_kind == 0  # An iterable dataset may end short of its indices.
             and getattr(iterator, "_in_order", True)
             and (size := _count(indices, iterator._auto_collation)) is not None

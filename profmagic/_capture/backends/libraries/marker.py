@@ -14,6 +14,7 @@ from typing import Any
 from profmagic._capture.backends.patches import patched
 from profmagic._capture.backends.protocol import Listener
 from profmagic._capture.process.imports import when_imported
+from profmagic._capture.source.activities import Activities
 from profmagic._trace.ledger import Activity
 
 Wrap = Callable[[Any], Any]
@@ -24,17 +25,21 @@ RAISED = object()
 
 
 class Marker:
-    def __init__(self, listener: Listener, opaque: Wrap, never_compile: Wrap) -> None:
+    def __init__(
+        self, listener: Listener, opaque: Wrap, never_compile: Wrap, is_traced: Callable[[], bool]
+    ) -> None:
         self.activities, self.faults, self._opaque = listener.activities, listener.faults, opaque
         self.undo, self.is_open = ExitStack(), True
         # It gives None to a tracing compiler.
         self.label = opaque(lambda name: listener.label(name) if self.is_open else None)
-        self._never_compile = never_compile
+        self._never_compile, self._is_traced = never_compile, is_traced
+        for each in (Activities.counts, Activities.switch):
+            never_compile(each)
 
     def close(self) -> None:
         """A wrapper that the program has kept does nothing from now on."""
         self.is_open = False
-        self.activities.end(Activity.OTHER)
+        self.activities.switch(Activity.OTHER)
         self.undo.close()
 
     def when_loaded(self, name: str, callback: Callable[[Any], None]) -> None:
@@ -63,8 +68,11 @@ class Marker:
             __tracebackhide__ = True
             began_ns, result = perf_counter_ns(), None
             if self.is_open:
-                with self.faults:
+                try:
                     result = function(*args)
+                except Exception as error:
+                    if not self.faults.keep(error):
+                        raise
                 if get_ident() == activities.thread:
                     activities.own_spans += began_ns, perf_counter_ns()
             return result
@@ -91,34 +99,25 @@ class Marker:
 
     def marking(self, activity: Activity, then: Then | None = None) -> Wrap:
         """`then` is given the arguments and the result of each call that counted."""
-        activities = self.activities
-
-        def outer_if_counted() -> Activity | None:
-            return activities.present if self.is_open and activities.counts(activity) else None
-
-        def finish(outer: Activity, args: tuple[Any, ...], result: Any) -> None:
-            __tracebackhide__ = True
-            activities.end(outer)
-            if then is not None:
-                then(args, result)
-
-        ask, end = self._opaque(outer_if_counted), self._opaque(activities.end)
-        begin, finish_unseen = self.safely(activities.begin), self.safely(finish)
+        activities, is_traced = self.activities, self._is_traced
+        then_safely = then and self.safely(then)
 
         def wrap(original: Any) -> Any:
             def marked(*args: Any, **kwargs: Any) -> Any:
                 __tracebackhide__ = True
-                outer, result = ask(), RAISED
-                if outer is None:
+                if is_traced() or not (self.is_open and activities.counts(activity)):
                     return original(*args, **kwargs)
+                outer, result = activities.present, RAISED
                 try:
                     try:
-                        begin(activity)
+                        activities.switch(activity)
                         result = original(*args, **kwargs)
                     finally:
-                        finish_unseen(outer, args, result)
+                        activities.switch(outer)
+                        if then_safely:
+                            then_safely(args, result)
                 except BaseException:
-                    end(outer)  # An interrupt may have kept the line above from running.
+                    activities.switch(outer)  # An interrupt may have kept that from happening.
                     raise
                 return result
 

@@ -62,7 +62,9 @@ class TorchCalls(Calls):
             undo.enter_context(patched(torch.amp.GradScaler, "step", self._counting_skips))
             undo.enter_context(patched(modules, "_has_any_global_hook", self._ignoring_ours))
             undo.enter_context(compiler.hiding_hooks(self._set_hidden))
-            undo.enter_context(followed(listener, compiler.opaque, compiler.never_compile))
+            undo.enter_context(
+                followed(listener, compiler.opaque, compiler.never_compile, compiler.is_traced)
+            )
             undo.callback(self.watch, models=False, optimizers=False)
             undo.callback(self.log_modules, False)
             yield

@@ -16,6 +16,7 @@ from profmagic._capture.process.imports import when_imported
 
 _EVAL_FRAME: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
 _set_eval_frame = getattr(_EVAL_FRAME, "set_eval_frame", lambda _: None)
+is_traced = torch.compiler.is_dynamo_compiling
 # Older releases recompile a graph that was made without global hooks and is called with them.
 _GUARDS_SEE_HOOKS = torch.__version__ < "2.11"
 # These trace a model whole, without the callbacks that say when dynamo is compiling.
@@ -42,7 +43,7 @@ def opaque(function: Function) -> Function:
 
     def unseen(*args: Any) -> Any:
         __tracebackhide__ = True
-        if torch.compiler.is_dynamo_compiling():
+        if is_traced():
             return None
         before = _set_eval_frame(None)
         try:
