@@ -105,7 +105,7 @@ def _percent(text: str) -> float:
 
 def _run(arguments: argparse.Namespace) -> int:
     from profmagic._capture.options import checked_options
-    from profmagic._scripts.running import prepare_with_summary
+    from profmagic._scripts.numpy_threads import load_numpy_for
 
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     module, script, is_quiet = given.pop("module", None), given.pop("script"), given.pop("quiet")
@@ -116,6 +116,9 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         if not words:
             raise OptionError("There is nothing to run. Name a script, or a module after -m.")
+        load_numpy_for(words)
+        from profmagic._scripts.running import prepare_with_summary  # This imports NumPy.
+
         run = prepare_with_summary(words, checked_options(**given), is_quiet)
     except ProfileError as error:
         print(f"profmagic: {error}", file=sys.stderr)

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 from scripts import BIN, SLOW_LINE, TRAIN, loopback, python, write
-from support import finding, ids, numbers
+from support import finding, ids, need_packages, numbers
 
 import profmagic
 
@@ -25,6 +25,13 @@ SELF_PORTRAIT = """
         sys.stdin.read(), "torch" in sys.modules,
     ]))
     sys.exit(7)
+"""
+FIRST_VARIABLES = "import os\nprint([name for name in os.environ if 'NUM_THREADS' in name])\n"
+BLAS_THREADS = """
+import numpy, threadpoolctl
+print([each["num_threads"] for each in threadpoolctl.threadpool_info()])
+if False:
+    import torch.optim
 """
 
 
@@ -82,6 +89,35 @@ def test_the_users_modules_and_threads_are_their_own(tmp_path):
     write(tmp_path, go=script, secrets="TOKEN = 'abc'", statistics="def mean(x): return 'mine'")
     done = python(tmp_path, BIN / "profmagic", "run", "--stop", "go.py")
     assert done.stdout == "abc mine 1\n" and "late went on" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("opening", "target"),
+    [
+        ("import sys, os\nos.environ['OMP_NUM_THREADS'] = '1'", ["blas.py"]),
+        ("from os import environ\nenviron.setdefault('OMP_NUM_THREADS', '1')", ["-m", "blas"]),
+        (
+            "import os\nn = 1\nprint('once \\d')\nfor name in ('MKL', 'OPENBLAS'):\n"
+            "    os.environ[f'{name}_NUM_THREADS'] = str(n)",
+            ["blas.py"],
+        ),
+        ("import os\nos.environ.update(OMP_NUM_THREADS='1')", ["parent.py"]),
+        ("import os, numpy\nos.environ['OMP_NUM_THREADS'] = '1'", ["blas.py"]),
+        (
+            "import os\nif 'ABSENT' in os.environ:\n    os.environ['OMP_NUM_THREADS'] = '1'",
+            ["blas.py"],
+        ),
+    ],
+)
+def test_numpy_has_the_threads_that_the_script_asks_for(tmp_path, monkeypatch, opening, target):
+    need_packages("threadpoolctl")
+    write(tmp_path, parent="import subprocess, sys\nsubprocess.run([sys.executable, 'blas.py'])")
+    for name in ("OMP", "OPENBLAS", "MKL"):
+        monkeypatch.delenv(f"{name}_NUM_THREADS", raising=False)
+    write(tmp_path, blas=FIRST_VARIABLES + opening + BLAS_THREADS)
+    plain, recorded = python(tmp_path, *target), python(tmp_path, *RUN, "--quiet", *target)
+    assert plain.returncode == 0, plain.stderr
+    assert (recorded.stdout, recorded.stderr) == (plain.stdout, plain.stderr)
 
 
 def test_a_script_gets_all_that_a_cell_gets(tmp_path):

@@ -12,6 +12,9 @@ if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
 try:
+    from profmagic._scripts.numpy_threads import load_numpy_for
+
+    load_numpy_for(words)
     from profmagic._scripts.running import prepare_as_a_member
 
     run = prepare_as_a_member(words)
