@@ -61,8 +61,13 @@ def while_lines_go_on(trace: Trace, beside: Intervals) -> Intervals:
     """The part of such threads' time in which a line of the user's does work of its own. A line
     that has them beside it for most of its time may only be waiting for them."""
     site, since_ns = trace.stays.site[:-1] + 1, trace.stays.since_ns
-    beside_ns = np.bincount(site, beside.within(since_ns[:-1], since_ns[1:]))
-    goes_on = (beside_ns < np.bincount(site, np.diff(since_ns)) / 2)[site] & (site > 0)
+    steps = Intervals.covering(trace.steps.start_ns, trace.steps.end_ns)
+    # Lines are also followed in the warm-up, of which the trace has no operators.
+    beside_ns, seen_ns = (
+        np.bincount(site, each.within(since_ns[:-1], since_ns[1:]))
+        for each in (beside.without(steps.gaps()), steps)
+    )
+    goes_on = (beside_ns < seen_ns / 2)[site] & (site > 0)
     return beside.without(Intervals.covering(since_ns[:-1][goes_on], since_ns[1:][goes_on]).gaps())
 
 

@@ -112,11 +112,12 @@ def test_host_work_beside_the_operators_saves_only_what_they_leave(kernel, line,
     assert kernel.value("p.what_if(data=0, host=0)") >= max(0.99 * computing_us, 1000)
 
 
-def test_a_line_that_waits_for_the_operators_is_no_work_of_the_host(kernel):
+@pytest.mark.parametrize("options", ["", "--warmup 12"])
+def test_a_line_that_waits_for_the_operators_is_no_work_of_the_host(kernel, options):
     kernel.run(
         "large = jnp.ones((1000, 1000)); total = jax.jit(lambda x: (x @ x).sum()); total(large)"
     )
-    kernel.profile("for n in range(40):\n    y = total(large)\n    y.item()")
+    kernel.profile("for n in range(40):\n    y = total(large)\n    y.item()", options)
     assert "python-bound" not in ids(kernel.value("p.summary()"))
     assert kernel.value("p.what_if(matmul=0, reduction=0, other=0) / p.what_if()") < 0.5
 
