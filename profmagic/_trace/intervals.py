@@ -8,6 +8,8 @@ import numpy as np
 
 from profmagic._trace.model import Ints, Mask, Slices
 
+_EARLIEST_NS, _LATEST_NS = -(2**61), 2**62  # Their difference fits 64 bits.
+
 
 @dataclass(frozen=True)
 class Intervals:
@@ -41,8 +43,8 @@ class Intervals:
         return Intervals(kept.start_ns[is_some], kept.end_ns[is_some])
 
     def gaps(self) -> Intervals:
-        """All time from 0 on that this set leaves out."""
-        return Intervals(np.append(0, self.end_ns), np.append(self.start_ns, 2**62))
+        """All time that this set leaves out, also before 0, where the warm-up lies."""
+        return Intervals(np.append(_EARLIEST_NS, self.end_ns), np.append(self.start_ns, _LATEST_NS))
 
     @property
     def total_ns(self) -> int:
