@@ -148,11 +148,13 @@ def test_varying_shapes_are_harmless_in_eager_code(run, cell, expected):
     [("min(max(n, 2), 5)", {"varying-shapes", "compile-in-window"}), ("n", {"recompiling"})],
     ids=["for a while", "in every step"],
 )
-def test_varying_shapes_warn_when_they_recompile(run, size, expected):
+def test_varying_shapes_warn_when_they_recompile(kernel, run, size, expected):
+    # The products must outweigh the compiler's wrappers, which are slow in their first call.
+    kernel.run("wide = torch.ones(110, 2**16)")
     summary = run(f"""
         compiled = torch.compile(lambda x: (x @ x.T).cos(), backend="aot_eager", dynamic=False)
         for n in range(7):
-            compiled(x[: 100 + {size}])
+            compiled(wide[: 100 + {size}])
     """)
     assert set(ids(summary)) & {"varying-shapes", "compile-in-window", "recompiling"} == expected
     assert set(ids(summary, "warning")) == expected
