@@ -285,6 +285,28 @@ def test_an_operator_that_goes_on_in_the_thread_pool_is_pointed_out(load):
     assert profile.events().name.tolist() == ["add", "dot", "dot, continued"]
 
 
+@pytest.mark.parametrize(
+    ("markers_us", "run_ids", "expected_us"),
+    [
+        ([120, 190], False, [110, 80]),  # The first comes after the second call has begun.
+        ([120, 190], True, [85, 80]),
+        ([90], True, [80, 85]),  # The second comes after the recording.
+        ([], True, []),  # This version marks no ends, so any operator may have ended at once.
+    ],
+)
+def test_a_late_marker_ends_its_own_call(load, markers_us, run_ids, expected_us):
+    calls = []
+    for n in range(2):
+        run = {"run_id": n + 1} if run_ids else {}
+        calls += [
+            event("dot", 100 * n, 10, hlo_op="dot", **run),
+            event("ThunkExecutor::Execute (wait for completion)", 100 * n + 11, 84, **run),
+        ]
+    markers = [event("end: dot", each, 1) for each in markers_us]
+    events = load(on_host(tf_client=calls, tf_pool=markers)).events()
+    assert events.query("name == 'dot, continued'").duration_us.tolist() == expected_us
+
+
 def test_steps_that_do_not_wait_are_pointed_out(load):
     steps = [event("train", 10 * n, 5, step_num=n) for n in range(2)]
     epoch = event("epoch", 0, 20, step_num=9)

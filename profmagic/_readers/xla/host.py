@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -21,6 +21,7 @@ WAITING = "Waiting for the step's work"
 
 _NOISE = "ThreadpoolListener::"
 _END = "end: "
+_RUN_WAIT = "ThunkExecutor::Execute (wait for completion)"
 _CALL = "PjitFunction("
 _MEMORY = ("MemoryAllocation", "MemoryDeallocation")
 _COMPILING = re.compile(
@@ -53,6 +54,8 @@ class Host:
         self._numbers: dict[str, Interner[str]] = defaultdict(Interner)
         self._numbered: list[tuple[int, Event, int]] = []  # Step number, range and lane.
         self._unended: list[tuple[Event, int]] = []  # Operators with lanes; end markers with NONE.
+        self._marks_ends = False  # Older versions do not.
+        self._run_ends_ns: dict[tuple[object, object], int] = {}
         self.launches: dict[int, Launch] = {}  # By correlation id.
         self.enqueued: dict[tuple[int | None, int | None], int] = {}  # By run and TPU.
         self.program_starts_ns: dict[str, list[int]] = defaultdict(list)  # By thread.
@@ -92,7 +95,10 @@ class Host:
             while around and (around[-1][0].end_ns < end_ns or around[-1][0].end_ns <= start_ns):
                 around.pop()
             parent, parent_kind = around[-1] if around else (None, None)
+            if name == _RUN_WAIT and "run_id" in stats:
+                self._run_ends_ns[_run(event)] = end_ns
             if name.startswith(_END):
+                self._marks_ends = True
                 if parent and _END + parent.name == name and unended.pop(id(parent), None):
                     self._add_operator(parent, lane)
                 else:
@@ -163,30 +169,34 @@ class Host:
     def _add_unended(self) -> None:
         """An operator that passes its work to the thread pool is timed only until it has done so.
 
-        The marker of its end is an upper bound: it can wait for the operators that follow.
+        The marker of its end is an upper bound: it can wait for the operators that follow. On a
+        busy machine it can come after the operator's next call has begun, or after the recording.
         """
-        running: dict[str, list[tuple[Event, int]]] = defaultdict(list)
+        running: dict[str, deque[tuple[Event, int]]] = defaultdict(deque)
         for event, lane in sorted(self._unended, key=lambda each: each[0].start_ns):
             if lane != NONE:
                 running[event.name].append((event, lane))
             elif begun := running[event.name.removeprefix(_END)]:
-                operator, lane = begun.pop()
-                goes_on = operator.end_ns < event.start_ns
-                inputs = self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
-                if goes_on:
-                    span = operator.end_ns, event.start_ns
-                    pool = self._draft.lane(_POOL)
-                    self._draft.add(
-                        f"{operator.name}, continued",
-                        Kind.OTHER,
-                        pool,
-                        *span,
-                        operation=operator.name,
-                        inputs=inputs,
-                    )
-                    self.handed_off.append(span)
-        for operator, lane in chain(*running.values()):  # Older versions mark no ends.
-            self._add_operator(operator, lane)
+                operator, lane = begun.popleft()
+                end_ns = min(event.start_ns, self._run_ends_ns.get(_run(operator), event.start_ns))
+                self._add_continued(operator, lane, end_ns)
+        for operator, lane in chain(*running.values()):
+            end_ns = self._run_ends_ns.get(_run(operator), operator.end_ns)
+            self._add_continued(operator, lane, end_ns if self._marks_ends else operator.end_ns)
+
+    def _add_continued(self, operator: Event, lane: int, end_ns: int) -> None:
+        goes_on = operator.end_ns < end_ns
+        inputs = self._add_operator(operator, lane, Flag.CLIPPED if goes_on else _NO_FLAGS)
+        if goes_on:
+            span, name = (operator.end_ns, end_ns), f"{operator.name}, continued"
+            pool = self._draft.lane(_POOL)
+            self._draft.add(name, Kind.OTHER, pool, *span, operation=operator.name, inputs=inputs)
+            self.handed_off.append(span)
+
+
+def _run(event: Event) -> tuple[object, object]:
+    """One call of a program on one device."""
+    return event.stats.get("run_id"), event.stats.get("device_ordinal")
 
 
 def _is_xla(event: Event, kind: Kind | None) -> bool:
