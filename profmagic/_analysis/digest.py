@@ -132,12 +132,13 @@ class Digest:
         if (timed := self.of_timed_steps or self) is not self:
             return timed.replay
         cell, trace = self.cell, self._as_the_hosts_steps
-        pace = cell.history.pace if cell and len(recorded_steps(cell, trace)) else None
+        history = cell.history if cell and len(recorded_steps(cell, trace)) else None
+        pace = history.pace if history else None
         workers_us = None
         if cell and cell.workers and (pace or not self.is_stepped):
             workers_us = cell.workers.least_ns / 1000 / (cell.history.steps if pace else 1)
         try:
-            return Replay(trace, self.breakdown, self.costs, self.category, pace, workers_us)
+            return Replay(trace, self.breakdown, self.costs, self.category, history, workers_us)
         except ProfileError as refusal:
             return refusal.with_traceback(None)
 

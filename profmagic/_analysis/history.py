@@ -118,6 +118,16 @@ class History:
             self._host_clock != "true",
         )
 
+    def lost_to_data_us(self, loaded_us: float) -> float:
+        """How much of the mean wait for data made steps longer than one that has its batch at once.
+        The rest passed beside a device's work."""
+        rows = self.counts_for_pace
+        loaded_ns, data_ns = loaded_us * 1000 * self.count[rows], self.data_ns[rows]
+        beyond_ns = self.duration_ns[rows] - loaded_ns
+        is_a_stall = beyond_ns - data_ns > loaded_ns
+        lost_ns = np.clip(np.where(is_a_stall, data_ns, beyond_ns).sum(), 0, data_ns.sum())
+        return float(lost_ns / self.count[rows].sum() / 1000)
+
     @property
     def work_ns(self) -> Floats:
         """Without the wait for data."""

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from gpu_loop import GpuLoop
 from ledgers import MS, Cell
 from machine import A100, Machine, lasting_step_us
 from msgspec import structs
@@ -149,6 +150,46 @@ def test_the_panel_knows_the_pace_of_workers(tmp_path, row, before, after):
     assert float(re.search(rf"  {row}  +([\d.]+) ms", text)[1]) == pytest.approx(
         really_ms, rel=0.07
     )
+
+
+@pytest.mark.parametrize("reads_every", [1, 10, 120])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        {"device_ms": 4, "batch_ms": 30, "saving_ms": 900},
+        {"device_ms": 40, "batch_ms": 30, "saving_ms": 900},
+        {"device_ms": 40, "batch_ms": 100, "saving_ms": 900},
+        {"device_ms": 40, "batch_ms": 100, "saving_ms": 900, "host_ms": 50, "unevenness": 0.4},
+        {"device_ms": 80, "batch_ms": 100, "saving_ms": 900, "python_ms": 50},
+        {"device_ms": 80, "batch_ms": 100, "workers": 0},
+        {"device_ms": 80, "batch_ms": 100, "workers": 0, "python_ms": 50},
+    ],
+    ids=str,
+)
+def test_savings_beside_both_a_gpu_and_a_loader(tmp_path, loop, reads_every):
+    """A cause goes unmentioned only if little is to be gained."""
+    loop = loop | {"reads_every": reads_every}
+    before = GpuLoop(**loop)
+    profile = before.profile(tmp_path)
+    causes = {"input-bound": "batch_ms", "python-bound": "python_ms", "stalls": "saving_ms"}
+    for id, cause in causes.items():
+        gain_ms = before.total_ms - GpuLoop(**loop | {cause: 0}).total_ms
+        if (said_ms := saving_ms(profile, id)) is None:
+            assert gain_ms < 0.1 * before.total_ms, id
+        else:
+            assert said_ms == pytest.approx(gain_ms, abs=0.04 * before.total_ms), id
+
+
+@pytest.mark.parametrize("reads_every", [1, 10])
+def test_a_quicker_gpu_does_not_shorten_the_stalls(tmp_path, reads_every):
+    loop = {"device_ms": 40, "batch_ms": 100, "saving_ms": 900, "reads_every": reads_every}
+    text = repr(GpuLoop(**loop).profile(tmp_path))
+    for row, change in [
+        ("No loader", {"batch_ms": 0}),
+        ("No loader and products twice as fast", {"batch_ms": 0, "device_ms": 20}),
+    ]:
+        said_ms = float(re.search(rf"  {row}  +([\d.]+) ms", text)[1])
+        assert said_ms == pytest.approx(GpuLoop(**loop | change).step_ms, rel=0.06)
 
 
 @pytest.mark.parametrize("saving", [0, 700])

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from profmagic._analysis import kinds
-from profmagic._analysis.history import Pace
+from profmagic._analysis.history import History, Pace
 from profmagic._analysis.operators import Costs
 from profmagic._analysis.replay.change import Change
 from profmagic._analysis.replay.on_a_cpu import CpuReplay
@@ -34,15 +34,16 @@ class Replay:
         steps: Table,
         costs: Costs,
         category: Ints,
-        pace: Pace | None,
+        history: History | None,
         workers_us: float | None,
     ) -> None:
-        """The trace has steps. `pace` is that of the same steps without the profiler, and
+        """The trace has steps. `history` has all the cell's steps of the same kind, and
         `workers_us` the quickest step that their loader's workers allow, if it has any.
 
         Raises ProfileError with the reason if it cannot be replayed.
         """
-        self._trace, self._category, self._pace = trace, category, pace
+        self._trace, self._category, self._history = trace, category, history
+        self._pace = history.pace if history else None
         self._workers_us = workers_us
         if not len(trace.steps) or not steps["duration_us"].sum():
             raise _refusal("it has no work")
@@ -103,34 +104,48 @@ class Replay:
         for each, _ in change.spans:
             spans |= each
         waited_us = self._machine.waited_ns(self._without_the_profiler, spans) / 1000
-        return gain_us(given | self.limits["device"]) + waited_us, gain_us(given)
+        out_us = gain_us(given | self.limits["device"]) + waited_us
+        if self._pace and self._trace.accelerators:  # Also waits that passed beside the device.
+            out_us = max(out_us, self._pace.data_us * (1 - change.data))
+        return out_us, gain_us(given)
 
     def _with_quick_workers_us(self, change: Change) -> float:
-        step_us, pace = self.step_us(change | self._without_the_profiler), self._pace
-        if pace is None or self.is_as_recorded:
-            return step_us
+        if self._pace is None or self.is_as_recorded:
+            return self.step_us(change)
         # The recorded steps stand for a usual one. A stall changes only if it is the loader's.
-        loading_us, stalls_us = self._unseen_us
-        scale = (pace.step_us - loading_us - stalls_us) / self._alone_us
-        return step_us * scale + loading_us * change.data + stalls_us
+        stalls_us = self._pace.step_us - self._plain_us - self._unseen_loading_us
+        return self._as_plain_us(change) + self._unseen_loading_us * change.data + stalls_us
+
+    def _as_plain_us(self, change: Change) -> float:
+        return self.step_us(change | self._without_the_profiler) * self._plain_us / self._alone_us
 
     @cached_property
-    def _unseen_us(self) -> tuple[float, float]:
-        """What a mean step has and the recorded ones lack: waiting for data, and other stalls.
-
-        Workers get ahead while the profiler starts, so the recorded steps may not wait at all.
-        """
+    def _plain_us(self) -> float:
+        """A step that does what the recorded ones did, without the profiler. A mean step may also
+        have stalls, and wait longer for data: workers get ahead while the profiler starts."""
         if (pace := self._pace) is None:
-            return 0, 0
-        loading_us = max(pace.data_us - self._recorded_data_us, 0)
-        if not (self._trace.accelerators or pace.runs_ahead):
-            return loading_us, max(pace.step_us - pace.data_us - pace.usual_work_us, 0)
-        # Loading that the host does while it runs ahead takes none of the step's time.
-        quickest_us = min(pace.usual_us, self.recorded_us)
-        loading_us = min(loading_us, max(pace.step_us - quickest_us, 0))
-        # Without a device's clock only the steps' sum is known, in which no stall stands out.
-        usual_us = quickest_us if pace.runs_ahead else pace.usual_us
-        return loading_us, max(pace.step_us - usual_us - loading_us, 0)
+            return self.recorded_us
+        most_us = min(pace.step_us, pace.usual_us)
+        if pace.runs_ahead:  # Only the steps' sum is known.
+            return min(most_us, self.recorded_us)
+        work_us = min(pace.usual_work_us, pace.step_us - pace.data_us)
+        if isinstance(self._machine, CpuReplay):
+            return work_us + min(self._recorded_data_us, pace.data_us)
+        # The device goes on with its backlog while the host waits for data.
+        least_us = work_us + min(self._unchanged_us - self.step_us(Change(data=0)), pace.data_us)
+        backlog_us = self._machine.backlog_ns / 1000
+        return min(most_us, float(np.clip(self.recorded_us, least_us, least_us + backlog_us)))
+
+    @cached_property
+    def _unseen_loading_us(self) -> float:
+        """How much more than a plain step a mean one loses to its loader."""
+        if not (history := self._history) or not (pace := self._pace):
+            return 0
+        if pace.runs_ahead or not self._trace.accelerators:
+            more_us = max(pace.data_us - self._recorded_data_us, 0)
+            return min(more_us, pace.step_us - self._plain_us)
+        loaded_us = self._as_plain_us(Change(data=0))
+        return history.lost_to_data_us(loaded_us) - (self._plain_us - loaded_us)
 
     @cached_property
     def usual_us(self) -> float:
@@ -166,7 +181,7 @@ class Replay:
         pace = self._pace
         if pace is None or pace.is_disturbed:
             return Change()
-        if (usual_us := pace.step_us - sum(self._unseen_us)) >= self.recorded_us:
+        if (usual_us := self._plain_us) >= self.recorded_us:
             return Change()
         is_beside = pace.runs_ahead or scopes.beside_the_program(self._trace).any()
         if is_beside and not self._trace.accelerators:  # Only recorded steps were awaited.

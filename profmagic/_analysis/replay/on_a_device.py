@@ -9,6 +9,9 @@ before it and had ended when it began, which errs toward too small a gain.
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from profmagic._analysis.history import LEAST_WAIT_FOR_WORKERS_NS
@@ -33,6 +36,12 @@ def waiting_calls(trace: Trace) -> Mask:
     copying = slices.launch[slices.flagged(Flag.TO_HOST | Flag.PAGEABLE)]
     waits[copying[copying != NONE]] = True
     return waits
+
+
+class _Replayed(NamedTuple):
+    step_ns: float  # The mean.
+    waited_ns: np.ndarray  # How long the host has waited before each call.
+    backlogs_ns: np.ndarray  # The device's work that is left when the host ends each step.
 
 
 class DeviceReplay:
@@ -149,16 +158,32 @@ class DeviceReplay:
         self._return_lag_ns = np.where(self._is_for_workers, 0, self._returned_ns - done_ns)
 
     def step_ns(self, change: Change) -> float:
-        return self._replayed(change)[0]
+        return self._replayed(change).step_ns
+
+    @property
+    def backlog_ns(self) -> float:
+        """The most that the device had left to do when the host ended a step."""
+        return float(self._unchanged.backlogs_ns.max())
 
     def waited_ns(self, change: Change, spans: Intervals) -> float:
         """In a mean step, for the device, in the calls that were made in these spans."""
         is_inside = spans.within(self._called_ns, self._called_ns + 1) > 0
-        waits_ns = np.diff(self._replayed(change)[1])[:-1]
+        waits_ns = np.diff(self._replayed(change).waited_ns)[:-1]
         return float(waits_ns[is_inside & ~self._is_for_workers].sum()) / len(self._steps)
 
-    def _replayed(self, change: Change) -> tuple[float, np.ndarray]:
-        """The mean step, and how long the host has waited before each call."""
+    def _replayed(self, change: Change) -> _Replayed:
+        """A loop goes round, so if the change leaves the device more to do at the end of the last
+        step, it does so at the start of the first."""
+        once = self._once(change, 0)
+        more_ns = once.backlogs_ns[-1] - self._unchanged.backlogs_ns[-1]
+        return self._once(change, more_ns) if more_ns > _CLOCK_ERROR_NS else once
+
+    @cached_property
+    def _unchanged(self) -> _Replayed:
+        return self._once(Change(), 0)
+
+    def _once(self, change: Change, backlog_ns: float) -> _Replayed:
+        """The device is busy for so much longer before the first step."""
         steps = self._steps
         instants = (self._asked_ns, self._called_ns, steps.start_ns, steps.end_ns)
         clock_ns = change.host_clock(self._loading, self._left_out, np.concatenate(instants))
@@ -168,22 +193,24 @@ class DeviceReplay:
             clock_ns, np.cumsum([len(each) for each in instants[:-1]])
         )
         busy_ns = float((end_ns - start_ns).mean())
-        ended_ns, waited_ns = self._run(change, asked_ns, called_ns)
+        ended_ns, waited_ns = self._run(change, asked_ns, called_ns, backlog_ns)
         start_ns += waited_ns[np.searchsorted(self._called_ns, steps.start_ns)]
         end_ns += waited_ns[np.searchsorted(self._called_ns, steps.end_ns)]
+        hosts_end_ns = end_ns.copy()
         np.maximum.at(end_ns, self._step, ended_ns)
         end_ns = np.maximum.accumulate(end_ns)
-        begin_ns = np.maximum(start_ns, np.append(self._first_begin_ns, end_ns[:-1]))
-        step_ns = float((end_ns - begin_ns).mean())
+        begin_ns = np.maximum(start_ns, np.append(self._first_begin_ns + backlog_ns, end_ns[:-1]))
         # The host's head start in the first step does not last, so its own work is a limit.
-        return max(step_ns, busy_ns * self._host_share), waited_ns
+        step_ns = max(float((end_ns - begin_ns).mean()), busy_ns * self._host_share)
+        return _Replayed(step_ns, waited_ns, end_ns - hosts_end_ns)
 
     def _run(
-        self, change: Change, asked_ns: np.ndarray, called_ns: np.ndarray
+        self, change: Change, asked_ns: np.ndarray, called_ns: np.ndarray, backlog_ns: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """When each piece of work ends, and how long the host has waited before each call."""
         length_ns = (self._end_ns - self._start_ns) * change.factors(self._count)[self._work]
-        columns = asked_ns + self._launch_lag_ns, self._queue_lag_ns, self._floor_ns, length_ns
+        floor_ns, wait_floor_ns = self._floor_ns + backlog_ns, self._wait_floor_ns + backlog_ns
+        columns = asked_ns + self._launch_lag_ns, self._queue_lag_ns, floor_ns, length_ns
         work = zip(
             *(each.astype(float).data for each in columns),
             self._on_its_stream.data,
@@ -196,7 +223,7 @@ class DeviceReplay:
         waits = zip(
             [*self._ahead.tolist(), len(length_ns)],
             [*called_ns.tolist(), 0],
-            [*np.where(self._is_for_workers, arrival_ns, self._wait_floor_ns).tolist(), 0],
+            [*np.where(self._is_for_workers, arrival_ns, wait_floor_ns).tolist(), 0],
             [*self._awaited.tolist(), []],
             [*self._return_lag_ns.tolist(), 0],
             [*still_waits.tolist(), False],
