@@ -138,7 +138,15 @@ class Digest:
         if cell and cell.workers and (pace or not self.is_stepped):
             workers_us = cell.workers.least_ns / 1000 / (cell.history.steps if pace else 1)
         try:
-            return Replay(trace, self.breakdown, self.costs, self.category, history, workers_us)
+            return Replay(
+                trace,
+                self.breakdown,
+                self.costs,
+                self.category,
+                history,
+                workers_us,
+                self.is_stepped,
+            )
         except ProfileError as refusal:
             return refusal.with_traceback(None)
 

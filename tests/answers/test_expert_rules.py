@@ -37,6 +37,7 @@ def loading_modules(in_steps):
 def test_a_cold_start_is_named_and_not_blamed_on_the_syncs(said):
     summary = said(loading_modules({0}))
     assert ids(summary, "warning") == ["cold-start"]
+    assert "host-sync" not in ids(summary)
     assert "300 ms" in finding(summary, "cold-start")
     assert "cold-start" not in ids(said(loading_modules(range(5))))
     assert ids(said(loading_modules(()))) == []

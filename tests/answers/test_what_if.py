@@ -93,6 +93,14 @@ def saving_us(profile, id):
     return next(each.saving_us for each in profile.findings if each.id == id)
 
 
+def preparing_before(step):
+    def with_preparing(machine):
+        machine.host(10_000)
+        step(machine)
+
+    return with_preparing
+
+
 def logging_after(step):
     def with_logging(machine):
         step(machine)
@@ -107,12 +115,24 @@ def logging_after(step):
         ("input-bound", training(15_000, reads=True), training(reads=True)),
         ("input-bound", training(60_000), training()),
         ("host-sync", logging_after(training(reads=True)), logging_after(training())),
+        ("host-sync", preparing_before(training(reads=True)), preparing_before(training())),
     ],
 )
-def test_a_saving_is_what_the_fix_gains(tmp_path, id, before, after):
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_a_saving_is_what_the_fix_gains(tmp_path, id, before, after, steps):
     gain_us = lasting_step_us(before) - lasting_step_us(after)
-    profile = Machine().run(before).profile(tmp_path)
+    profile = Machine().run(before, steps).profile(tmp_path)
     assert saving_us(profile, id) == pytest.approx(gain_us, rel=0.05)
+
+
+def test_work_that_is_done_only_once_cannot_hide_its_own_beginning(tmp_path):
+    """In a loop without the read, the device's work would pass beside the next step's host."""
+    machine = Machine()
+    with machine.operator("aten::add"):
+        machine.host(400_000)
+    machine.product(400_000)
+    machine.read()
+    assert re.search(r"No syncs +800 ms \(no gain\)", repr(machine.profile(tmp_path)))
 
 
 @pytest.mark.parametrize(

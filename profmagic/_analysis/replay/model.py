@@ -36,9 +36,11 @@ class Replay:
         category: Ints,
         history: History | None,
         workers_us: float | None,
+        is_a_loop: bool,
     ) -> None:
         """The trace has steps. `history` has all the cell's steps of the same kind, and
         `workers_us` the quickest step that their loader's workers allow, if it has any.
+        Without `is_a_loop`, its one step is the whole recording.
 
         Raises ProfileError with the reason if it cannot be replayed.
         """
@@ -67,7 +69,7 @@ class Replay:
             raise _refusal("it does not show all of the host's waits for the device")
         if np.all(trace.step_rows(work[scopes.host_side(trace, work) != NONE]) == NONE):
             raise _refusal("its steps launch no work on the device")
-        self._machine = machine = DeviceReplay(trace, self.recorded_us * 1000)
+        self._machine = machine = DeviceReplay(trace, self.recorded_us * 1000, is_a_loop)
         replayed_us = self._unchanged_us
         most = _ERROR_ON_ONE_STREAM if machine.streams == 1 else _ERROR_ON_SEVERAL
         if abs(replayed_us / self.recorded_us - 1) > most:

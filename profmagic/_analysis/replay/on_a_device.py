@@ -40,13 +40,15 @@ def waiting_calls(trace: Trace) -> Mask:
 
 class _Replayed(NamedTuple):
     step_ns: float  # The mean.
+    steps_ns: np.ndarray
     waited_ns: np.ndarray  # How long the host has waited before each call.
     backlogs_ns: np.ndarray  # The device's work that is left when the host ends each step.
 
 
 class DeviceReplay:
-    def __init__(self, trace: Trace, recorded_ns: float) -> None:
+    def __init__(self, trace: Trace, recorded_ns: float, is_a_loop: bool) -> None:
         """The trace has steps, and says what launched their work."""
+        self._is_a_loop = is_a_loop
         slices, self._steps, self._count = trace.slices, trace.steps, len(trace.slices)
         self._loading = Intervals.of(slices, slices.flagged(Flag.DATA_LOADING))
         self._compiling = Intervals.of(slices, slices.flagged(Flag.COMPILING))
@@ -172,10 +174,13 @@ class DeviceReplay:
         return float(waits_ns[is_inside & ~self._is_for_workers].sum()) / len(self._steps)
 
     def _replayed(self, change: Change) -> _Replayed:
-        """A loop goes round, so if the change leaves the device more to do at the end of the last
-        step, it does so at the start of the first."""
-        once = self._once(change, 0)
-        more_ns = once.backlogs_ns[-1] - self._unchanged.backlogs_ns[-1]
+        """If the change leaves the device more to do at the end of the first step, so it does at
+        the end of the one before, which the trace lacks."""
+        once, unchanged = self._once(change, 0), self._unchanged
+        more_ns = once.backlogs_ns[0] - unchanged.backlogs_ns[0] if self._is_a_loop else 0
+        first_ns, *later_ns = unchanged.steps_ns - once.steps_ns
+        if later_ns:  # That must not make it gain more than they do: it may be a cold start.
+            more_ns = min(more_ns, max(later_ns) - first_ns)
         return self._once(change, more_ns) if more_ns > _CLOCK_ERROR_NS else once
 
     @cached_property
@@ -202,7 +207,7 @@ class DeviceReplay:
         begin_ns = np.maximum(start_ns, np.append(self._first_begin_ns + backlog_ns, end_ns[:-1]))
         # The host's head start in the first step does not last, so its own work is a limit.
         step_ns = max(float((end_ns - begin_ns).mean()), busy_ns * self._host_share)
-        return _Replayed(step_ns, waited_ns, end_ns - hosts_end_ns)
+        return _Replayed(step_ns, end_ns - begin_ns, waited_ns, end_ns - hosts_end_ns)
 
     def _run(
         self, change: Change, asked_ns: np.ndarray, called_ns: np.ndarray, backlog_ns: float
