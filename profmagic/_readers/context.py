@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
@@ -57,7 +57,8 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
         rows = np.flatnonzero(line == number)
         is_loading = fetches.loading(trace, start_ns[rows], end_ns[rows], modules, steps)
         lines.flags[rows[is_loading]] |= Flag.DATA_LOADING
-    others = _other_fetches(trace, lines, modules, steps, lambda: offset + names[_FETCH])
+    by_site = fetches.by_the_ledger(trace, modules, steps)
+    others = _other_fetches(trace, lines, by_site.values(), lambda: offset + names[_FETCH])
 
     added = Slices.concatenate([lines, *others, modules])
     added = nested(added.take(nesting_order(added.lane, added.start_ns, added.end_ns)))
@@ -72,6 +73,7 @@ def with_scopes(trace: Trace, facts: RunFacts, context: Context, steps: Steps) -
         names=[*trace.names, *names],
         locations=[*trace.locations, *locations],
         lanes=[*_LANES, *trace.lanes],
+        ledger=fetches.corrected_ledger(trace, by_site),
     )
 
 
@@ -142,12 +144,12 @@ def _within(steps: Steps, line: Ints, since_ns: Ints) -> tuple[Ints, Ints, Ints]
 
 
 def _other_fetches(
-    trace: Trace, lines: Slices, modules: Slices, steps: Steps, name: Callable[[], int]
+    trace: Trace, lines: Slices, found: Iterable[Intervals], name: Callable[[], int]
 ) -> Iterator[Slices]:
     """Labels below the cell's lines, for those that neither a line nor a DataLoader marks."""
     known = Intervals.of(lines, lines.flagged(Flag.DATA_LOADING))
     known |= Intervals.of(trace.slices, trace.slices.flagged(Flag.DATA_LOADING))
-    for each in fetches.by_the_ledger(trace, modules, steps):
+    for each in found:
         is_new = known.within(each.start_ns, each.end_ns) == 0
         if count := np.count_nonzero(is_new):
             spans = each.start_ns[is_new], each.end_ns[is_new]

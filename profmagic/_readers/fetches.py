@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.ledger import FETCHING_CALL, NO_SITE, Activity, Ledger
+from profmagic._trace.ledger import NO_SITE, Activity, Ledger
 from profmagic._trace.model import Ints, Mask, Slices, Steps, Trace
 
+_FETCHING_CALL = re.compile(  # Such as `x, y = get_batch()`.
+    r"=\s*([\w.]+\.)?_?(get|next|load|read|fetch|make)\w*(batch|data)(es)?\("
+)
 _TAKES = re.compile(r"^(async )?for |=\s*next\(")
 # Below this, a fetch is Python's own work or a progress bar's.
 _LEAST_FETCH_NS = 200_000
@@ -46,17 +49,60 @@ def cell_lines(trace: Trace, lines: list[int]) -> set[int]:
     return set(lines) & {each.line for each in seen if each.caller == NO_SITE}
 
 
-def by_the_ledger(trace: Trace, modules: Slices, steps: Steps) -> Iterator[Intervals]:
-    """For each statement that loads data, in any of the user's functions."""
+def by_the_ledger(trace: Trace, modules: Slices, steps: Steps) -> dict[int, Intervals]:
+    """By the site of each statement that loads data, in any of the user's functions."""
     if trace.ledger is None:
-        return
-    stays = trace.stays
+        return {}
+    found, stays = {}, trace.stays
     fetch = _fetch_around(trace.ledger)[stays.site[:-1]]
     for each in set(fetch.tolist()) - {NO_SITE}:
         rows = np.flatnonzero(fetch == each)
         runs = Intervals.covering(stays.since_ns[rows], stays.since_ns[rows + 1])
-        kept = loading(trace, runs.start_ns, runs.end_ns, modules, steps)
-        yield Intervals(runs.start_ns[kept], runs.end_ns[kept])
+        if (kept := loading(trace, runs.start_ns, runs.end_ns, modules, steps)).any():
+            found[each] = Intervals(runs.start_ns[kept], runs.end_ns[kept])
+    return found
+
+
+def corrected_ledger(trace: Trace, by_site: dict[int, Intervals]) -> Ledger | None:
+    """Only the window tells that a call such as `get_batch()` runs no model, and what share of a
+    fetch is a wait for the device, as in `.to(device)`."""
+    if (ledger := trace.ledger) is None or not by_site:
+        return ledger
+    waits = Intervals.of(trace.slices, scopes.waiting_calls(trace))
+    fetch, before = _fetch_around(ledger)[ledger.ticks.sites], np.array(ledger.ticks.activities)
+    after = before.copy()
+    for site, spans in by_site.items():
+        is_a_call = _FETCHING_CALL.search(ledger.source_of(ledger.sites[site]))
+        kinds = [Activity.DATA, Activity.OTHER] if is_a_call else [Activity.DATA]
+        its = np.flatnonzero((fetch == site) & np.isin(before, kinds))
+        share = spans.without(waits).total_ns / spans.total_ns
+        is_data = np.diff(np.floor(np.arange(len(its) + 1) * share)) > 0
+        after[its] = np.where(is_data, Activity.DATA, Activity.OTHER)
+    return _with_activities(ledger, before, after)
+
+
+def _with_activities(ledger: Ledger, before: Ints, after: Ints) -> Ledger:
+    """The waits for data change as much as their ticks do."""
+    log, every_ns = ledger.steps, ledger.ticks.every_ns
+    more = (after == Activity.DATA).astype(np.int64) - (before == Activity.DATA)
+    if not more.any():
+        return ledger
+    more_until_ns = np.append(0, np.cumsum(more)) * every_ns
+    if log:
+        edges_ns = np.array([(row.start_ns, row.end_ns) for row in log.rows]).reshape(-1, 2)
+        edges = np.searchsorted(np.arange(len(more)) * every_ns, edges_ns)
+        rows = [
+            replace(row, data_ns=min(max(row.data_ns + end_ns - start_ns, 0), row.duration_ns))
+            for row, (start_ns, end_ns) in zip(log.rows, more_until_ns[edges].tolist(), strict=True)
+        ]
+        log = replace(log, rows=rows)
+    data_ns = max(ledger.activity_ns.get(Activity.DATA, 0) + int(more_until_ns[-1]), 0)
+    return replace(
+        ledger,
+        steps=log,
+        activity_ns=ledger.activity_ns | {Activity.DATA: data_ns},
+        ticks=replace(ledger.ticks, activities=after.tolist()),
+    )
 
 
 def _fetch_around(ledger: Ledger) -> Ints:
@@ -65,7 +111,7 @@ def _fetch_around(ledger: Ledger) -> Ints:
     found = [NO_SITE] * (len(ledger.sites) + 1)
     for at, each in enumerate(ledger.sites):
         source = ledger.source_of(each)
-        is_fetch = FETCHING_CALL.search(source) or (at in has_fetched and _TAKES.search(source))
+        is_fetch = _FETCHING_CALL.search(source) or (at in has_fetched and _TAKES.search(source))
         found[at] = at if is_fetch and found[each.caller] == NO_SITE else found[each.caller]
     return np.array(found)
 

@@ -6,7 +6,6 @@ from the cell's start. What is unknown is None.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Annotated, Literal
@@ -19,11 +18,6 @@ MOST_STEP_ROWS = 10_000
 """Past this, neighbouring steps share a row."""
 
 NO_SITE = -1
-
-FETCHING_CALL = re.compile(
-    r"=\s*([\w.]+\.)?_?(get|next|load|read|fetch|make)\w*(batch|data)(es)?\("
-)
-"""A statement such as `x, y = get_batch()`. The ledger does not count its time as DATA."""
 
 _Int = Annotated[int, Meta(ge=-(2**53), le=2**53)]  # Exact as a float, too.
 

@@ -47,6 +47,15 @@ def host_side(trace: Trace, rows: Ints) -> Ints:
     return np.where(slices.of_kind(*ON_DEVICE)[rows], cause, rows)
 
 
+def waiting_calls(trace: Trace) -> Mask:
+    """A copy to the host, or from memory that is not pinned, holds up its caller too."""
+    slices = trace.slices
+    waits = slices.flagged(Flag.WAITS_FOR_DEVICE)
+    copying = slices.launch[slices.flagged(Flag.TO_HOST | Flag.PAGEABLE)]
+    waits[copying[copying != NONE]] = True
+    return waits
+
+
 def beside_the_program(trace: Trace) -> Mask:
     """For each slice: whether it is on a thread that computes while the program goes on, as XLA's
     do on a CPU. Such threads call nothing."""

@@ -177,6 +177,7 @@ def test_fetching_without_a_loader_is_the_data_phase(kernel, loop, is_in_a_funct
     assert 30 <= phases_ms(kernel)["data"] < 45
     assert kernel.value("p.what_if() - p.what_if(data=0)") >= 30_000
     assert "No loader" in kernel.value("repr(p)")
+    assert 29_000 <= kernel.value("p.history().data_us[1:].median()") < 45_000
 
 
 def test_a_call_that_runs_the_model_is_no_fetch_whatever_its_name(kernel):

@@ -7,6 +7,7 @@ import pytest
 from ledgers import MS, Cell, function, training
 from msgspec import structs
 from support import finding, ids
+from traces import span
 
 from profmagic._trace.ledger import Activity, Loader, StepRow
 
@@ -450,6 +451,27 @@ def test_a_line_that_only_waits_for_the_steps_work_is_no_stall(judge, extra_ms, 
 def test_a_function_that_gets_batches_is_loading_data(judge):
     summary = judge(loop(lambda cell, n: cell.run(4, 20, "idle"), source="x, y = get_batch('a')"))
     assert first(summary)[:3] == ("input-bound", "warning", 4)
+
+
+@pytest.mark.parametrize("line", ["x = get_batch()", "x = next(on_the_device)"])
+@pytest.mark.parametrize("waiting_ms", [0, 40])
+def test_a_fetch_is_a_wait_for_data_except_while_it_waits_for_the_device(
+    tmp_path, line, waiting_ms
+):
+    cell = Cell(f"for n in range(60):\n    learn()\n    {line}")
+    cell.kernel_ms = 4 + waiting_ms
+    for n in cell.loop(1, 60):
+        cell.run(2, 5)
+        if waiting_ms and n in cell.recorded:
+            span_us = 1000 + cell.now_ns / 1000, waiting_ms * 1000
+            cell.events.append(span("cuda_runtime", "cudaStreamSynchronize", *span_us))
+        with cell.doing(Activity.DATA if "next" in line else Activity.OTHER):
+            cell.run(3, waiting_ms + 10, "python")
+        cell.step(by_a_statement=False)
+    profile = cell.profile(tmp_path)
+    assert profile.history().data_us.tolist() == pytest.approx([10_000] * 60, rel=0.1)
+    said_ms = float(re.search(r"Loading data (\d+) ms", repr(profile))[1])
+    assert said_ms == pytest.approx(600, rel=0.02)
 
 
 def keeping(size, first_step=0):

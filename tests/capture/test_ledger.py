@@ -417,6 +417,22 @@ def test_batches_that_are_kept_for_a_later_turn_are_samples(kernel, use):
     assert summary["cell"]["samples"] == 640
 
 
+@pytest.mark.parametrize(
+    ("first", "samples"), [("ahead = next(batches)", 3 * 90), ("next(batches)", 3 * 82)]
+)
+def test_a_batch_that_is_taken_early_counts_if_it_has_a_step(kernel, first, samples):
+    rest = "while (x := ahead) is not None:" if "ahead" in first else "for x in batches:"
+    summary = kernel.profile(f"""
+        for epoch in range(3):
+            batches = iter(torch.utils.data.DataLoader(torch.ones(90, 7), 8))
+            {first}
+            {rest}
+                ahead = next(batches, None) if {"ahead" in first} else None
+                model(x).sum().backward(); opt.step()
+    """)
+    assert summary["cell"]["samples"] == samples
+
+
 def test_samples_are_unknown_if_a_generator_drops_batches(kernel):
     summary = kernel.profile("""
         def every_other(loader):

@@ -17,8 +17,9 @@ from profmagic._analysis.findings.evidence import (
     main_name,
     place_of,
 )
-from profmagic._analysis.replay import Change, waiting_calls
+from profmagic._analysis.replay import Change
 from profmagic._analysis.tables import Groups
+from profmagic._trace import scopes
 from profmagic._trace.extents import extents_ns
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.meanings import Category, WorkKind
@@ -51,7 +52,7 @@ def _busy(seen: Digest) -> Intervals:
 def _first_calls(seen: Digest) -> Ints:
     """The host's slices that set something up: a context, a module, memory, cuDNN's choice."""
     trace, slices, own_ns = seen.trace, seen.trace.slices, seen.costs.self_ns
-    waits, is_call = waiting_calls(trace), slices.kind == Kind.RUNTIME
+    waits, is_call = scopes.waiting_calls(trace), slices.kind == Kind.RUNTIME
     is_long = (own_ns >= _LEAST_COLD_CALL_NS) & ~slices.flagged(Flag.DATA_LOADING | Flag.COMPILING)
     found = is_call & ~waits & (is_long | slices.flagged(Flag.RESERVES_MEMORY))
     for row in np.flatnonzero(is_long & seen.costs.is_call):

@@ -6,7 +6,7 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings.evidence import Scale, Share
-from profmagic._analysis.replay import Change, Replay, waiting_calls
+from profmagic._analysis.replay import Change, Replay
 from profmagic._analysis.steps import host_causes
 from profmagic._trace import scopes
 from profmagic._trace.interning import follow
@@ -74,7 +74,7 @@ def of_sites(seen: Digest, sites: Mask) -> Change:
     spans = Intervals.covering(stays.since_ns[rows], stays.since_ns[rows + 1])
     work = np.flatnonzero(slices.of_kind(*DEVICE_WORK))
     work = work[is_theirs[stays.at(scopes.middle_ns(trace, scopes.host_side(trace, work)))]]
-    waits = np.flatnonzero(waiting_calls(trace) & is_theirs[stays.at(slices.start_ns)])
+    waits = np.flatnonzero(scopes.waiting_calls(trace) & is_theirs[stays.at(slices.start_ns)])
     return Change(spans=((spans, 0),), unawaited=waits) | of_work(work)
 
 

@@ -2,7 +2,6 @@
 
 from profmagic._analysis.replay.change import Change
 from profmagic._analysis.replay.model import FACTORS, Replay
-from profmagic._analysis.replay.on_a_device import waiting_calls
 from profmagic._analysis.replay.usual_changes import Outcome, outcomes
 
-__all__ = ["FACTORS", "Change", "Outcome", "Replay", "outcomes", "waiting_calls"]
+__all__ = ["FACTORS", "Change", "Outcome", "Replay", "outcomes"]

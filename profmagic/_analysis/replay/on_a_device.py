@@ -29,15 +29,6 @@ _CLOCK_ERROR_NS = 20_000
 _FULL_QUEUE, _LEAST_BLOCKED_NS = 500, 30_000
 
 
-def waiting_calls(trace: Trace) -> Mask:
-    """A copy to the host, or from memory that is not pinned, holds up its caller too."""
-    slices = trace.slices
-    waits = slices.flagged(Flag.WAITS_FOR_DEVICE)
-    copying = slices.launch[slices.flagged(Flag.TO_HOST | Flag.PAGEABLE)]
-    waits[copying[copying != NONE]] = True
-    return waits
-
-
 class _Replayed(NamedTuple):
     step_ns: float  # The mean.
     steps_ns: np.ndarray
@@ -56,7 +47,7 @@ class DeviceReplay:
         work = work[trace.step_rows(work) != NONE]
         call = scopes.host_side(trace, work)
         work, call = work[call != NONE], call[call != NONE]
-        waits = waiting_calls(trace) & ~slices.flagged(Flag.COMPILING)
+        waits = scopes.waiting_calls(trace) & ~slices.flagged(Flag.COMPILING)
         waits[call[self._found_the_queue_full(trace, work, call)]] = True
         is_blocking = waits[call]
         asked_ns = np.minimum(slices.end_ns[call], slices.start_ns[work])
@@ -74,7 +65,7 @@ class DeviceReplay:
         waits &= np.isin(slices.lane, slices.lane[callers[callers != NONE]])
         waits &= trace.step_rows() != NONE
         self._link_waits(trace, np.flatnonzero(waits))
-        self.syncs = self._calls[waiting_calls(trace)[self._calls]]
+        self.syncs = self._calls[scopes.waiting_calls(trace)[self._calls]]
         self._left_out = Intervals(self._called_ns, self._returned_ns) | self._compiling
         # A host that was losing its head start worked for longer than the steps took.
         spans = self._steps.start_ns, self._steps.end_ns

@@ -33,6 +33,7 @@ class Clerk:
             site if (site := guarded(self._site)) is not None else NO_SITE
         )
         self.activities.on_samples = self.steps.note_batch
+        self.activities.on_pass = self.steps.note_pass
         self.activities.on_input = self.steps.note_input
         self._end: Reading | None = None
 

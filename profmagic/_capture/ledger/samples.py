@@ -26,7 +26,7 @@ class _Turn(NamedTuple):
 
 
 class Samples:
-    """`note_batch` and `note_input` are actions for the log."""
+    """`note_pass`, `note_batch` and `note_input` are actions for the log."""
 
     def __init__(self, book: Book, model_lines: Collection[Site]) -> None:
         """`model_lines` grows as lines are heard to call a model."""
@@ -37,14 +37,26 @@ class Samples:
         # An evaluation has batches too, so they count only from a line that has fed a step.
         self._feeding: set[Site] = set()
         self._collecting: set[Site] = set()  # Loops that keep a batch for a later turn.
+        self._batches_in_the_pass = 0  # That began last.
+        # A prefetcher takes its first batch early, and none for its last step. These are the line
+        # that takes the others, and the samples of the first.
+        self._taken_early: tuple[Site, int] | None = None
         # These are since the last step.
         self._unused: dict[Site, int] = {}  # The latest comes last.
         self._skipped = Counter[Site]()  # Of those, the samples of turns without a model.
         self._latest_turns: dict[Site, _Turn] = {}
         self._inputs_before = Inputs()  # With gradients.
 
+    def note_pass(self, _: None) -> None:
+        self._batches_in_the_pass = 0
+
     def note_batch(self, samples: int) -> None:
         site = self._book.site
+        self._batches_in_the_pass += 1
+        if self._batches_in_the_pass == 2:
+            first = next(reversed(self._unused), site)
+            if first is not site and first not in self._feeding:
+                self._taken_early = site, self.last_batch
         self.fetched, self.last_batch = self.fetched + samples, samples
         self._unused[site] = self._unused.pop(site, 0) + samples
         turn = self._latest_turns.get(site)
@@ -67,6 +79,9 @@ class Samples:
             self._inputs_before = self.inputs[True]
             for each in (self._unused, self._skipped, self._latest_turns):
                 each.clear()
+        elif self._taken_early and self._taken_early[0] in self._feeding:
+            self.trained_on += self._taken_early[1]
+            self._taken_early = None
 
     def _skipped_the_model(self, loop: Site, turn: _Turn) -> bool:
         """As by `continue` or `break`. False unless the loop has a known line with a model."""

@@ -39,6 +39,7 @@ class StepTimes:
         self._readings = Readings(follower.book)
         self.note_input = partial(follower.log.add, self._readings.samples.note_input)
         self.note_batch = partial(follower.log.add, self._readings.samples.note_batch)
+        self.note_pass = partial(follower.log.add, self._readings.samples.note_pass, None)
         self._rows: dict[Candidate, StepRows] = {}
         self._waiting: deque[_Ended] = deque()
         self._next_batch = _BATCH

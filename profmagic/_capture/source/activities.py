@@ -30,6 +30,7 @@ class Activities:
         self.samples: int | None = 0
         self.on_batch: Callable[[object], None] | None = None  # Set while recording.
         self.on_samples: Callable[[int], None] = lambda _: None
+        self.on_pass: Callable[[], None] = lambda: None  # A loader begins one.
         # Is given the rows of a model's input, if known, and whether gradients were on.
         self.on_input: Callable[[tuple[int | None, bool]], None] = lambda _: None
         # Is given the former activity and the new one, except around a plain fetch.

@@ -10,9 +10,8 @@ from profmagic._analysis.findings.cell.costs import WASTE, WORK, Costs
 from profmagic._analysis.findings.evidence import main_name
 from profmagic._analysis.replay import Change
 from profmagic._analysis.workers import LONGEST_HANDOVER_NS
-from profmagic._trace import scopes
-from profmagic._trace.ledger import FETCHING_CALL, Activity, Loader
-from profmagic._trace.model import NONE, Flag, Floats, Kind, Mask
+from profmagic._trace.ledger import Activity, Loader
+from profmagic._trace.model import NONE, Flag, Floats
 from profmagic._trace.notes import Note
 
 _MANY_WORKERS = 8
@@ -26,15 +25,13 @@ _MOST_OF_THE_WAIT, _NOTABLY_OUTSIDE = 0.6, 0.1
 
 def input_bound(costs: Costs) -> Iterator[Note]:
     cell, ticks, trace = costs.cell, costs.cell.ticks, costs.seen.trace
-    by_a_loader = ticks.doing(Activity.DATA)
-    by_hand = ticks.doing(Activity.OTHER) & ticks.on(_fetching(costs)) & costs.repeating
     loader = max(cell.history.loaders, key=lambda each: each.wait_ns, default=None)
     # Workers have to start once, whatever the user does.
     start_ns = sum(_first_start_ns(costs, each) for each in cell.history.loaders)
-    waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0) + by_hand.sum() * ticks.every_ns
+    waited_ns = max(cell.time_ns(Activity.DATA) - start_ns, 0)
     if sum(each.wait_ns for each in cell.history.loaders) < waited_ns / 2:
         loader = None  # It is mostly a generator's, or a function's.
-    blamed = (by_a_loader | by_hand) & costs.repeating
+    blamed = ticks.doing(Activity.DATA) & costs.repeating
     workers = loader.workers if loader else None
     starts_ns = _starts_ns(loader) if loader else 0
     restarts = loader is not None and starts_ns >= loader.wait_ns / 2 > 0
@@ -121,16 +118,3 @@ def _starts_ns(loader: Loader) -> float:
     if not loader.workers or loader.are_persistent or loader.passes < 2:
         return 0
     return loader.first_wait_ns - loader.passes * (loader.making_ns or 0)
-
-
-def _fetching(costs: Costs) -> Mask:
-    """For each site: whether it is part of a call such as `get_batch()` that the window saw, and
-    that ran neither the model nor its arithmetic."""
-    cell, trace, sites = costs.cell, costs.seen.trace, costs.cell.sites
-    is_fetch = sites.matching(FETCHING_CALL) & cell.history.in_the_loop
-    is_model = trace.are_products | (trace.slices.kind == Kind.MODULE)
-    is_model &= ~scopes.beside_the_program(trace)
-    at = trace.stays.at(scopes.middle_ns(trace, np.flatnonzero(is_model)))
-    is_fetch &= sites.with_callees(sites.sums(at)) == 0
-    is_fetch &= sites.with_callees(np.nan_to_num(costs.seen.by_site["window_us"])) > 0
-    return sites.and_callees(is_fetch)

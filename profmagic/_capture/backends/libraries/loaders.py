@@ -134,6 +134,7 @@ class _LoaderLog:
             current.totals, current.awaits_first = totals, True
             current.is_read_ahead = any(map(_reads_ahead, callers(sys._getframe())))
             totals.passes += 1
+            self._activities.on_pass()
             self._add_wait(totals, is_first=True)
 
     def _fetched(self, args: tuple[Any, ...], batch: Any) -> None:
