@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from profmagic._trace import scopes
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import NO_SITE, Activity, Ledger
-from profmagic._trace.model import Ints, Mask, Slices, Steps, Trace
+from profmagic._trace.model import Flag, Ints, Mask, Slices, Steps, Trace
 
 _FETCHING_CALL = re.compile(  # Such as `x, y = get_batch()`.
     r"=\s*([\w.]+\.)?_?(get|next|load|read|fetch|make)\w*(batch|data)(es)?\("
@@ -68,7 +68,10 @@ def corrected_ledger(trace: Trace, by_site: dict[int, Intervals]) -> Ledger | No
     fetch is a wait for the device, as in `.to(device)`."""
     if (ledger := trace.ledger) is None or not by_site:
         return ledger
-    waits = Intervals.of(trace.slices, scopes.waiting_calls(trace))
+    # Other threads, such as the one that pins memory, hold nothing up.
+    slices = trace.slices
+    is_the_programs = np.isin(slices.lane, slices.lane[slices.flagged(Flag.LAUNCHES)])
+    waits = Intervals.of(slices, scopes.waiting_calls(trace) & is_the_programs)
     fetch, before = _fetch_around(ledger)[ledger.ticks.sites], np.array(ledger.ticks.activities)
     after = before.copy()
     for site, spans in by_site.items():

@@ -462,9 +462,12 @@ def test_a_fetch_is_a_wait_for_data_except_while_it_waits_for_the_device(
     cell.kernel_ms = 4 + waiting_ms
     for n in cell.loop(1, 60):
         cell.run(2, 5)
-        if waiting_ms and n in cell.recorded:
-            span_us = 1000 + cell.now_ns / 1000, waiting_ms * 1000
-            cell.events.append(span("cuda_runtime", "cudaStreamSynchronize", *span_us))
+        if n in cell.recorded:
+            at_us, waiting_us = 1000 + cell.now_ns / 1000, waiting_ms * 1000
+            cell.events += [
+                span("cuda_runtime", "cudaStreamSynchronize", at_us, waiting_us),
+                span("cuda_runtime", "cudaEventSynchronize", at_us + waiting_us, 9000, tid=2),
+            ]
         with cell.doing(Activity.DATA if "next" in line else Activity.OTHER):
             cell.run(3, waiting_ms + 10, "python")
         cell.step(by_a_statement=False)
