@@ -71,6 +71,17 @@ def test_what_passes_while_workers_set_the_pace_is_not_saved(tmp_path, id, usual
     assert saving_ms(before.profile(tmp_path), id) == pytest.approx(gain_ms, abs=error_ms)
 
 
+def test_a_saving_in_each_step_goes_by_the_same_steps_as_the_step_time(tmp_path):
+    cell = Cell("for n in range(14):\n    learn()\n    measure()")
+    for n in cell.loop(1, 14):
+        cell.run(2, 10)
+        cell.run(3, 170 if n in cell.recorded else 90, "python")
+        cell.step(by_a_statement=False)
+    summary = cell.profile(tmp_path).summary()
+    assert summary["cell"]["mean_step_us"] == pytest.approx(100_000)
+    assert summary["findings"][0]["saving_us"] == pytest.approx(90_000, rel=0.02)
+
+
 def test_a_fix_that_pays_only_after_the_loaders_says_so(tmp_path):
     summary = with_workers(100, python_ms=30).profile(tmp_path).summary()
     assert [(each["id"], each["severity"]) for each in summary["findings"]] == [

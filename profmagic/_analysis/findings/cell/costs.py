@@ -86,5 +86,16 @@ class Costs:
     def per_step_us(self, cost: Cost) -> float:
         return cost.saving.part_us / max(self.cell.history.steps, 1)
 
+    def in_a_mean_step_us(self, cost: Cost) -> float:
+        """For work that each step does. This goes by the steps that the step time does."""
+        history, ticks = self.cell.history, self.cell.ticks
+        if history.pace is None:
+            return self.per_step_us(cost)
+        rows = history.counts_for_pace
+        is_counted = history.in_steps & ticks.during(history.start_ns[rows], history.end_ns[rows])
+        in_a_step = (cost.blamed & is_counted).sum() / history.pace.steps
+        in_a_step += (cost.blamed & ~history.in_steps).sum() / history.steps
+        return float(cost.saving.part_us * in_a_step / max(cost.blamed.sum(), 1))
+
     def place(self, by_site_ns: Floats, without: Mask | None = None) -> Place:
         return place_of_site(self.cell.sites, self.cell.sites.explaining(by_site_ns, without))

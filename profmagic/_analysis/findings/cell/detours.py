@@ -95,7 +95,7 @@ def chores(costs: Costs) -> Iterator[Note]:
             "stalls",
             "every-step",
             cost=cost,
-            saving_us=costs.per_step_us(cost),
+            saving_us=costs.in_a_mean_step_us(cost),
             place=account.place,
             statement=account.statement,
             purpose=account.purpose,

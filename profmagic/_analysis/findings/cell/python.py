@@ -51,7 +51,7 @@ def python_bound(costs: Costs) -> Iterator[Note]:
     yield Note(
         "python-bound",
         cost=cost,
-        saving_us=costs.per_step_us(cost),
+        saving_us=costs.in_a_mean_step_us(cost),
         place=costs.place(busy_ns),
         runs=sites.all[site].calls,
         is_loop=is_hot[site] or is_comprehension[site],
