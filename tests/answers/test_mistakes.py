@@ -177,6 +177,19 @@ def test_a_healthy_twin_is_left_alone(kernel, name):
     assert named(kernel.profile(HEALTHY[name])) == []
 
 
+def test_a_stall_elsewhere_does_not_shrink_the_saving_in_the_cell(kernel):
+    cell = """
+        sgd = torch.optim.SGD(head.parameters())
+        for i, x in enumerate(X.split(200) * 4):
+            head(net(x)).sum().backward()
+            sgd.step()
+            if i == 30: time.sleep(0.05)
+    """
+    (found,) = named(kernel.profile(cell))
+    assert found["saving_us"] > 0
+    assert found["cell_saving_us"] == pytest.approx(40 * found["saving_us"])
+
+
 def test_what_may_be_meant_is_only_noted(kernel):
     target = "for x in X.split(200):\n    learn(x + other(other(x)).detach())"
     uneven = "for batch in padded(200, 5, 200, 5, 5):\n    decoder(batch['attention_mask'])"

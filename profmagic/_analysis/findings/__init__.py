@@ -88,13 +88,17 @@ def _attempted(rule: _Rule, apply: Callable[[_Rule], Iterable[Note]]) -> list[No
 
 
 def _with_cell_saving(note: Note, costs: Costs) -> Note:
-    """A share of the recorded steps is taken to hold for the steps like them, and no others."""
+    """A share of the recorded steps is taken to hold for the steps like them, and no others.
+    A saving in the unrecorded step has been worked out that way already."""
     history, saving = costs.cell.history, note.values.get("saving")
     if saving is None or "cell_saving_us" in note.values:
         return note
     if not saving.is_stepped:
         return note.with_values(cell_saving_us=saving.part_us)
-    saving_us = saving.fraction * min(history.usual_ns / 1000, saving.step_us) * history.steps
+    step_us = saving.step_us
+    if not saving.is_unrecorded:
+        step_us = min(history.usual_ns / 1000, step_us)
+    saving_us = saving.fraction * step_us * history.steps
     share = saving_us * 1000 / max(costs.repeating_ns, 1)
     return note.with_values(cell_saving_us=saving_us, cell_share=share)
 
