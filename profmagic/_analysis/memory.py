@@ -34,6 +34,11 @@ class Curve:
         """As a position in this curve."""
         return int(np.argmax(self.level_bytes))
 
+    def rise_bytes(self, trace: Trace) -> int:
+        """From the level before the first event up to the peak."""
+        start_bytes = self.level_bytes[0] - trace.memory.change_bytes[self.rows[0]]
+        return max(int(self.level_bytes[self.peak] - start_bytes), 0)
+
     def has_addresses(self, trace: Trace) -> bool:
         return bool(np.any(trace.memory.address[self.rows] != NONE))
 

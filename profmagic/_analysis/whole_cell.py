@@ -56,6 +56,11 @@ class WholeCell:
             )
         return Workers(loader, history, work_ns)
 
+    def peak_bytes(self, field: str) -> int:
+        """The highest reading of `allocated_bytes` or `process_bytes`; 0 if there is none."""
+        levels = np.array([getattr(each, field) for each in self.ledger.load], np.float64)
+        return int(np.nanmax(np.concatenate([levels, getattr(self.history, field)]), initial=0))
+
     @cached_property
     def importing(self) -> Mask:
         """For each tick."""

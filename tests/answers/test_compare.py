@@ -418,6 +418,32 @@ def test_a_leak_that_is_fixed_is_said(kernel):
     assert "is now flat" in shown.splitlines()[0]
 
 
+def test_what_a_leak_left_in_the_kernel_is_not_charged_to_its_fix(own_kernel):
+    cell = f"fit({LOADER}, lambda n: kept.append(torch.ones(2**18){{}}))"
+    own_kernel.run("kept = []")
+    shown = compared_in(own_kernel, cell.format(""), cell.format(".sum().item()"))
+    rows = [each.split() for each in shown.splitlines() if each.startswith(("Peak", "Rise"))]
+    # Five recorded steps keep 1 MiB each, and then only hold it for a moment.
+    assert [round(float(rows[-1][at])) for at in (-5, -3)] == [5, 1], shown
+    assert rows[0][:5] == ["Peak", "memory", "of", "the", "process"]
+
+
+def test_peak_memory_is_compared_over_the_whole_cell(tmp_path):
+    def run(name, late_leak_bytes):
+        cell = Cell("for n in range(60):\n    learn()")
+        cell.allocated_bytes = 2**30
+        for n in cell.loop(1, 60):
+            cell.run(2, 10)
+            cell.process_bytes += late_leak_bytes * (n == 40)
+            cell.allocated_bytes += 2 * late_leak_bytes * (n == 40)
+            cell.step(by_a_statement=False)
+        return cell.profile(tmp_path / name)
+
+    shown = " ".join(repr(profmagic.compare(run("a", 2**29), run("b", 0))).split())
+    assert "Peak memory on the device 2.00 GiB 1.00 GiB −50%" in shown
+    assert "Peak memory of the process 1.00 GiB 512 MiB −50%" in shown
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the wait for a core")
 def test_the_same_work_on_a_busy_machine_is_unclear_and_says_why(own_kernel):
     own_kernel.run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")

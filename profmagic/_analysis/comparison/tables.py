@@ -60,11 +60,6 @@ class Tables:
     def has_kernels(self) -> bool:
         return all(len(each.kernels["name"]) for each in self._sides)
 
-    @property
-    def peak_bytes(self) -> dict[str, tuple[int | None, int | None]]:
-        first, second = (each.peak_bytes for each in self._sides)
-        return {device: (first.get(device), second.get(device)) for device in first | second}
-
     def _each(self, table_of: Callable[[Digest], Table]) -> list[Table]:
         return [table_of(each.of_steps_alone) for each in self._sides]
 

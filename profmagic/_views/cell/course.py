@@ -125,7 +125,8 @@ class Course:
         column, level = self._column(time_ns[known]), level[known]
         values = np.append(np.nan, level)[np.searchsorted(column, np.arange(COLUMNS))]
         np.fmax.at(values, column, level)
-        return Track(label, "bytes", colour, values, level.max(), max(level.max(), 1))
+        peak = self._cell.peak_bytes(field)
+        return Track(label, "bytes", colour, values, peak, max(peak, 1))
 
     def _load(
         self, label: str, field: str, unit: Literal["cores", "share"], colour: str, least_top: float

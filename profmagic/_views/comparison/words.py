@@ -11,6 +11,7 @@ import numpy as np
 from profmagic._analysis.comparison import conditions
 from profmagic._analysis.comparison.difference import NOISE_FLOOR, Difference, Side
 from profmagic._analysis.comparison.moves import Move, Moves
+from profmagic._analysis.comparison.peaks import peak_bytes
 from profmagic._analysis.comparison.tables import Tables
 from profmagic._analysis.tables import Table, records
 from profmagic._trace import wording
@@ -179,10 +180,8 @@ class Words:
                     _pair("Step", difference.a.step_us, difference.b.step_us, wording.duration)
                 )
             found.append(self._throughput())
-        return found + [
-            _pair(f"Peak memory on {name}", *both, wording.size)
-            for name, both in self.tables.peak_bytes.items()
-        ]
+        peaks = peak_bytes(difference.a.report.digest, difference.b.report.digest)
+        return found + [_pair(label, *both, wording.size) for label, both in peaks.items()]
 
     def _throughput(self) -> Pair:
         a, b = (each.timing.samples / each.us * 1e6 for each in self.difference.sides)
