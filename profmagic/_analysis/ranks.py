@@ -11,15 +11,12 @@ import numpy as np
 
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import communication, savings
-from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE
-from profmagic._analysis.findings.evidence import Place, Share
+from profmagic._analysis.findings.evidence import Share
 from profmagic._trace.intervals import Intervals
 from profmagic._trace.ledger import Activity
 from profmagic._trace.locations import Location
 from profmagic._trace.model import Flag
-from profmagic._trace.notes import Note
 
-_LEAST_WAIT_SHARE = 0.1
 _MOST_LINES = 50
 # Each rank is replayed on its own, before it is known how long it waits for the others.
 _LEFT = (0, 0.1, 0.25, 0.5, 0.75, 1)
@@ -27,11 +24,13 @@ _COLLECTIVE = re.compile(r"\b(barrier|all_reduce|all_gather\w*|broadcast\w*|wait
 
 
 class InTheCell(NamedTuple):
-    """Totals from the first step on."""
+    """All but `cell_us` leave out the first step."""
 
     cell_us: float
-    waiting_us: float  # On the lines that can wait for other ranks.
-    lines_us: dict[Location, float]  # The costliest of the others.
+    steps: int
+    lines_us: dict[Location, float]  # The costliest.
+    waiting_lines: set[Location]  # Those that can wait for other ranks.
+    waiting_us: float  # On those lines.
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,12 @@ class RankFigures:
     lines_us: dict[Location, float]  # The user's costliest lines, on the host.
     in_the_cell: InTheCell | None
     savings: list[Share]  # If its collectives took each of _LEFT of their time.
+
+    def saving(self, left: float) -> Share:
+        """If its collectives took that share of their time."""
+        part_us = np.interp(left, _LEFT, [each.part_us for each in self.savings])
+        later_us = np.interp(left, _LEFT, [each.later_us or 0 for each in self.savings])
+        return self.savings[0]._replace(part_us=float(part_us), later_us=float(later_us) or None)
 
 
 def figures(rank: int, digest: Digest) -> RankFigures:
@@ -88,13 +93,6 @@ def _savings(digest: Digest) -> list[Share]:
     ]
 
 
-def _saving(rank: RankFigures, left: float) -> Share:
-    """If its collectives took that share of their time."""
-    part_us = np.interp(left, _LEFT, [each.part_us for each in rank.savings])
-    later_us = np.interp(left, _LEFT, [each.later_us or 0 for each in rank.savings])
-    return rank.savings[0]._replace(part_us=float(part_us), later_us=float(later_us) or None)
-
-
 def _in_the_cell(digest: Digest) -> InTheCell | None:
     cell, trace = digest.cell, digest.trace
     if cell is None or not len(cell.history):
@@ -105,9 +103,15 @@ def _in_the_cell(digest: Digest) -> InTheCell | None:
     is_later = cell.ticks.time_ns >= cell.history.end_ns[0]
     time_us = cell.ticks.by_site_ns(is_later & ~cell.ticks.doing(Activity.RECORDING)) / 1000
     lines_us: dict[Location, float] = defaultdict(float)
-    for site in np.argsort(np.where(can_wait, 0, -time_us))[:_MOST_LINES].tolist():
-        lines_us[cell.sites.location(site)] += time_us[site] * (not can_wait[site])
-    return InTheCell(cell.own_ns / 1000, float(time_us[can_wait].sum()), dict(lines_us))
+    for site in np.argsort(-time_us)[:_MOST_LINES].tolist():
+        lines_us[cell.sites.location(site)] += time_us[site]
+    return InTheCell(
+        cell.own_ns / 1000,
+        int(cell.history.count[1:].sum()),
+        dict(lines_us),
+        {cell.sites.location(site) for site in np.flatnonzero(can_wait).tolist()},
+        float(time_us[can_wait].sum()),
+    )
 
 
 def _lines_us(digest: Digest) -> dict[Location, float]:
@@ -118,73 +122,3 @@ def _lines_us(digest: Digest) -> dict[Location, float]:
         Location(*(each[row] for each in columns)): float(time_us[row])
         for row in np.argsort(-time_us)[:_MOST_LINES].tolist()
     }
-
-
-def _late_line(
-    late: dict[Location, float], others: list[dict[Location, float]]
-) -> tuple[Location | None, float]:
-    """The one that takes longest beyond its time in the other ranks, and by how much."""
-    extra_us = {
-        line: us - float(np.median([each.get(line, 0) for each in others]))
-        for line, us in late.items()
-    }
-    return max(extra_us.items(), key=lambda each: each[1], default=(None, 0))
-
-
-def straggler(ranks: list[RankFigures]) -> Note | None:
-    return _late_in_the_window(ranks) or _late_in_the_cell(ranks)
-
-
-def _late_in_the_cell(ranks: list[RankFigures]) -> Note | None:
-    """As when one rank evaluates or saves now and then. A line's time is not all waiting, so only
-    the difference between ranks counts, and a line of the late one must explain it."""
-    known = {each.rank: each.in_the_cell for each in ranks if each.in_the_cell}
-    if len(known) < max(len(ranks), 2):
-        return None
-    rank = min(known, key=lambda each: known[each].waiting_us)
-    late = known.pop(rank)
-    waited_us = float(np.median([each.waiting_us for each in known.values()])) - late.waiting_us
-    line, extra_us = _late_line(late.lines_us, [each.lines_us for each in known.values()])
-    if waited_us < max(WASTE * late.cell_us, LEAST_NS / 1000) or extra_us < waited_us / 3:
-        return None
-    place = Place(where=line)
-    return Note(
-        "straggler", "cell", rank=rank, cell_saving_us=waited_us, extra_us=extra_us, place=place
-    )
-
-
-def _late_in_the_window(ranks: list[RankFigures]) -> Note | None:
-    """Collectives end together, so the rank that arrives last spends the least time in them."""
-    steps = sorted(set.intersection(*(set(each.collectives_us) for each in ranks)))
-    if len(ranks) < 2 or not steps:
-        return None
-    waits_us = np.array([[each.collectives_us[step] for step in steps] for each in ranks])
-    slowest = int(np.argmin(waits_us.mean(axis=1)))
-    own_us, others_us = waits_us[slowest], np.median(np.delete(waits_us, slowest, axis=0), axis=0)
-    step_us = float(np.median([each.step_us for each in ranks]))
-    held_up = (others_us - own_us > _LEAST_WAIT_SHARE * step_us) & (others_us > 2 * own_us)
-    if not own_us.any() or held_up.mean() < 0.8:
-        return None
-    waited_us = float((others_us - own_us).mean())
-    gains = {
-        each.rank: _saving(each, own_us.mean() / its_us.mean())
-        for each, its_us in zip(ranks, waits_us, strict=True)
-        if each.savings and each is not ranks[slowest]
-    }
-    if not gains:
-        return None
-    next_rank = min(gains, key=lambda each: gains[each].part_us)
-    lines_us = [each.lines_us for each in ranks]
-    line, extra_us = _late_line(lines_us.pop(slowest), lines_us)
-    return Note(
-        "straggler",
-        place=Place(where=line if extra_us > waited_us / 3 else None),
-        extra_us=extra_us,
-        rank=ranks[slowest].rank,
-        own_us=own_us.mean(),
-        others_us=others_us.mean(),
-        step_us=step_us,
-        steps=len(steps),
-        saving=gains[next_rank],
-        next_rank=next_rank if gains[next_rank].part_us < waited_us / 2 else None,
-    )

@@ -17,6 +17,7 @@ from profmagic._analysis import ranks as rank_analysis
 from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import catalogue
 from profmagic._analysis.report import Job, Report
+from profmagic._analysis.straggler import straggler
 from profmagic._errors import ProfileError
 from profmagic._readers.jobs import ranks_of_newest_job
 from profmagic._readers.recording_files import RecordingFiles
@@ -64,7 +65,7 @@ def report_at(path: str | os.PathLike[str], rank: int | None = None) -> Report:
         figures = _side_by_side(job, rank, trace, status)
     if isinstance(figures, Note):
         notes, figures = [*notes, figures], []
-    elif late := catalogue.attempted("straggler", partial(rank_analysis.straggler, figures)):
+    elif late := catalogue.attempted("straggler", partial(straggler, figures)):
         notes.append(late)
 
     def of_rank(number: int, known: Trace | None = None) -> Report:

@@ -167,11 +167,17 @@ ENTRIES: Entries = {
     ("straggler", "cell"): Entry(
         "warning",
         "The other ranks wait for rank {rank}",
-        "They spend {cell_saving_us:duration} more than it does on the lines that wait for other "
-        "ranks. It spends {extra_us:duration} more than they do {place:place}. The recorded steps "
-        "do not show this. Fixing it would save about {cell_saving_us:duration}.",
+        "From the second step on, it spends {extra_us:duration} more than they do {place:place}. "
+        "The recorded steps alone do not tell this. Fixing it would save about "
+        "{cell_saving_us:duration} in all.",
         "Share that work among the ranks, or do it less often. Usual causes are evaluating, saving "
         "and logging on one rank. load(path, rank={rank}) opens that rank.",
+    ),
+    ("straggler", "briefly"): Entry(
+        "info",
+        "The other ranks wait for rank {rank} in the recorded steps, but little in the rest",
+        "The delay is {place:place}. Fixing it would save about {cell_saving_us:duration} in all.",
+        "To see the usual steps, record later ones with --steps.",
     ),
     ("fp32-matmul", ""): Entry(
         "by saving",
