@@ -26,14 +26,12 @@ class _Lateness(NamedTuple):
     line: Location | None  # One that explains a third of that or more.
     extra_us: float  # How much longer that line takes than in the others.
 
-    def note(self, cause: str, **values: object) -> Note:
+    @property
+    def place(self) -> Place:
         line = self.line
-        place = Place(where=line)
         if line and line.function == TOP_LEVEL:
-            place = Place(line.cell_line, line.source, where=line)
-        return Note(
-            "straggler", cause, rank=self.rank, place=place, extra_us=self.extra_us, **values
-        )
+            return Place(line.cell_line, line.source, where=line)
+        return Place(where=line)
 
 
 def straggler(ranks: list[RankFigures]) -> Note | None:
@@ -54,7 +52,14 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
     if not late:
         return None
     is_large = late.waited_us > WARNING_SHARE * cells[late.rank].cell_us
-    return late.note("cell" if is_large else "briefly", cell_saving_us=late.waited_us)
+    return Note(
+        "straggler",
+        "cell" if is_large else "briefly",
+        rank=late.rank,
+        place=late.place,
+        extra_us=late.extra_us,
+        cell_saving_us=late.waited_us,
+    )
 
 
 def _extra_us(line: Location, rank: int, lines_us: dict[int, dict[Location, float]]) -> float:
@@ -128,8 +133,11 @@ def _late_in_the_window(ranks: list[RankFigures]) -> tuple[_Lateness, Note] | No
     next_rank = min(gains, key=lambda each: gains[each].part_us)
     lines_us = {each.rank: each.lines_us for each in ranks}
     late = _explained(ranks[slowest].rank, waited_us, ranks[slowest].lines_us, lines_us)
-    return late, late.note(
-        "",
+    return late, Note(
+        "straggler",
+        rank=late.rank,
+        place=late.place,
+        extra_us=late.extra_us,
         own_us=own_us.mean(),
         others_us=others_us.mean(),
         step_us=step_us,
