@@ -26,7 +26,10 @@ def tell_of_failure(error: Exception) -> None:
 
 
 def _await_a_model() -> None:
-    active.end_unasked = when_a_model_is_used(_begin)
+    try:
+        active.end_unasked = when_a_model_is_used(_begin)
+    except Exception as error:  # This runs inside the program's `import torch`.
+        tell_of_failure(error)
 
 
 def _begin(_: bool) -> bool:

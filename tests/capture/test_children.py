@@ -260,6 +260,14 @@ def test_a_python_without_profmagic_runs_unharmed(kernel, tmp_path):
     assert "no-operators" not in ids(summary)
 
 
+@pytest.mark.parametrize("target", ["job.py", "-c 'import job'"])
+def test_a_module_that_only_shares_torchs_name_is_imported_unharmed(kernel, tmp_path, target):
+    write(tmp_path, torch="NAME = 'a stand-in'", job="import torch\nprint(torch.NAME)")
+    summary, reply = profile(kernel, f"!cd {tmp_path} && python {target}")
+    assert reply.stdout.strip() == "a stand-in"
+    assert "no attribute 'optim'" in finding(summary, "process-unrecorded")
+
+
 def test_a_script_that_records_itself_goes_on_doing_so(kernel):
     own = "import profmagic, train\nwith profmagic.profile(active=2, name='own'):\n    train.main()"
     write(kernel.folder, own=own)
