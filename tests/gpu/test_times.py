@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ids
 
@@ -57,13 +58,19 @@ def alarms(summary):
 def test_resnet_training_as_the_first_cell_of_a_cold_process(start, check, device):
     ours, alone = start(), start()
     ours.run(RESNET)
-    summary = ours.profile("set_up()\nfor n in range(40):\n    loss = resnet_step()")
+    loop = "for n in range(40):\n    loss = resnet_step()\n    ends.append(time.perf_counter())"
+    summary = ours.profile(f"set_up()\nends = []\n{loop}")
     alone.run(f"{RESNET}\nset_up()\nfor n in range(10): resnet_step()")
     step_us = alone.value("wall_us('for n in range(30): loss = resnet_step()') / 30")
+    recorded_us = step_us
+    if device == "cpu":  # Other tests share its cores, so only this run's own clock can tell.
+        clock_us = np.diff(ours.value("ends"), prepend=np.nan) * 1e6
+        # The profiler pauses in one of the recorded steps, and again soon after them.
+        step_us, recorded_us = clock_us[10:].mean(), np.sort(clock_us[2:7])[:-1].mean()
     check.near("Last loss", ours.value("loss.item()"), alone.value("loss.item()"), 0.01)
     check.same("Steps", summary["cell"]["steps"], 40)
     check.time("Mean step", summary["cell"]["mean_step_us"], step_us, 0.05)
-    check.time("Recorded step", summary["step_time_us"], step_us)
+    check.time("Recorded step", summary["step_time_us"], recorded_us)
     check.same("Alarms", alarms(summary), [])
 
     alone.run(TORCHS_OWN)
