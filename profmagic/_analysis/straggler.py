@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profmagic._analysis.findings.cell.costs import LEAST_NS, WASTE
-from profmagic._analysis.findings.evidence import WARNING_SHARE, Place
+from profmagic._analysis.findings.evidence import WARNING_SHARE, place_of_line
 from profmagic._analysis.ranks import InTheCell, RankFigures
-from profmagic._trace.locations import TOP_LEVEL, Location
+from profmagic._trace.locations import Location
 from profmagic._trace.notes import Note
 
 _LEAST_WAIT_SHARE = 0.1
@@ -25,13 +25,6 @@ class _Lateness(NamedTuple):
     waited_us: float  # By the others.
     line: Location | None  # One that explains a third of that or more.
     extra_us: float  # How much longer that line takes than in the others.
-
-    @property
-    def place(self) -> Place:
-        line = self.line
-        if line and line.function == TOP_LEVEL:
-            return Place(line.cell_line, line.source, where=line)
-        return Place(where=line)
 
 
 def straggler(ranks: list[RankFigures]) -> Note | None:
@@ -56,7 +49,7 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
         "straggler",
         "cell" if is_large else "briefly",
         rank=late.rank,
-        place=late.place,
+        place=place_of_line(late.line),
         extra_us=late.extra_us,
         cell_saving_us=late.waited_us,
     )
@@ -136,7 +129,7 @@ def _late_in_the_window(ranks: list[RankFigures]) -> tuple[_Lateness, Note] | No
     return late, Note(
         "straggler",
         rank=late.rank,
-        place=late.place,
+        place=place_of_line(late.line),
         extra_us=late.extra_us,
         own_us=own_us.mean(),
         others_us=others_us.mean(),

@@ -128,7 +128,14 @@ def place_at(trace: Trace, time_ns: Ints, weights: Ints) -> Place:
     at = heaviest(scopes.location_at(trace, time_ns), weights)
     if at == NONE or not (location := trace.locations[at]).cell_line:
         return Place()
-    return Place(location.cell_line, location.source, where=location._replace(function=TOP_LEVEL))
+    return place_of_line(location._replace(function=TOP_LEVEL))
+
+
+def place_of_line(where: Location | None) -> Place:
+    """For a line whose callers are not known."""
+    if where and where.cell_line and where.function == TOP_LEVEL:
+        return Place(where.cell_line, where.source, where=where)
+    return Place(where=where)
 
 
 def place_of_site(sites: Sites, site: int) -> Place:

@@ -8,7 +8,7 @@ import numpy as np
 
 from profmagic._analysis import memory
 from profmagic._analysis.digest import Digest
-from profmagic._analysis.findings.evidence import Place, heaviest, in_torch, place_at
+from profmagic._analysis.findings.evidence import Place, heaviest, in_torch, place_at, place_of_line
 from profmagic._trace import wording
 from profmagic._trace.context import source_lines
 from profmagic._trace.holdings import explained, free_rows
@@ -103,7 +103,7 @@ def out_of_memory(seen: Digest) -> Note | None:
     if run and run.error_line and error:
         source = source_lines(run.cell_source or "")[run.error_line - 1 : run.error_line]
         where = Location(CELL, TOP_LEVEL, run.error_line, "".join(source).strip())
-        place = Place(where.line, where.source, where=where)
+        place = place_of_line(where)
     if refusal and run:
         refused = place_at(trace, np.array([refusal.time_ns]), np.ones(1, np.int64))
         place = refused if not place.line or refused.line == place.line else place
