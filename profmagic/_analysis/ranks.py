@@ -28,6 +28,7 @@ class InTheCell(NamedTuple):
 
     cell_us: float
     steps: int
+    steps_us: float
     lines_us: dict[Location, float]  # The costliest.
     waiting_lines: set[Location]  # Those that can wait for other ranks.
     waiting_us: float  # On those lines.
@@ -108,6 +109,7 @@ def _in_the_cell(digest: Digest) -> InTheCell | None:
     return InTheCell(
         cell.own_ns / 1000,
         int(cell.history.count[1:].sum()),
+        float(cell.history.duration_ns[1:].sum()) / 1000,
         dict(lines_us),
         {cell.sites.location(site) for site in np.flatnonzero(can_wait).tolist()},
         float(time_us[can_wait].sum()),

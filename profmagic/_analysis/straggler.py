@@ -42,16 +42,25 @@ def straggler(ranks: list[RankFigures]) -> Note | None:
             if is_typical:
                 return note
             late = in_all_steps
-    if not late:
-        return None
-    is_large = late.waited_us > WARNING_SHARE * cells[late.rank].cell_us
+    return _about_the_cell(late, cells) if late else None
+
+
+def _about_the_cell(late: _Lateness, cells: dict[int, InTheCell]) -> Note:
+    """The others gain only as much as the one of them that waits least."""
+    own_us = cells[late.rank].waiting_us
+    waits_us = {rank: each.waiting_us - own_us for rank, each in cells.items() if rank != late.rank}
+    next_rank = min(waits_us, key=lambda each: waits_us[each])
+    usual_us = float(np.median(list(waits_us.values())))
+    gained = max(waits_us[next_rank] / usual_us, 0) if usual_us > 0 else 1
+    is_large = late.waited_us > WARNING_SHARE * cells[late.rank].steps_us
     return Note(
         "straggler",
         "cell" if is_large else "briefly",
         rank=late.rank,
         place=place_of_line(late.line),
         extra_us=late.extra_us,
-        cell_saving_us=late.waited_us,
+        cell_saving_us=late.waited_us * gained,
+        next_rank=next_rank if gained < 0.5 else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""A late rank, where the recorded steps are not like the rest. Two ranks are acted out."""
+"""A late rank, where the recorded steps are not like the rest. The ranks are acted out."""
 
 import json
 
@@ -11,27 +11,31 @@ import profmagic
 from profmagic._trace.facts import MANIFEST
 
 STEPS, WORK_MS, EXCHANGE_MS = 200, 30, 1
-LOGGING, SAVING = 2, 3  # Their lines.
+SOURCE = "set_up()\nfor x in data:\n    log()\n    save()\n    learn(x)\n    loss.backward()"
+LOGGING, SAVING = 3, 4  # Their lines.
 
 
-def job(folder, logging_ms, saving_ms=lambda rank, step: 0):
-    """Each argument gives its line's time, for a rank and a step."""
-    for rank in range(2):
-        cell = Cell("for x in data:\n    log()\n    save()\n    learn(x)\n    loss.backward()")
-        for step in cell.loop(1, STEPS):
-            delays_ms = [logging_ms(each, step) + saving_ms(each, step) for each in range(2)]
+def job(folder, logging_ms, saving_ms=lambda rank, step: 0, ranks=2, set_up_ms=0):
+    """Each function gives its line's time, for a rank and a step."""
+    for rank in range(ranks):
+        cell = Cell(SOURCE)
+        cell.run(1, set_up_ms, "idle")
+        for step in cell.loop(2, STEPS):
+            delays_ms = [logging_ms(each, step) + saving_ms(each, step) for each in range(ranks)]
             waiting_ms = max(delays_ms) - delays_ms[rank] + EXCHANGE_MS
             cell.run(LOGGING, logging_ms(rank, step), "idle")
             cell.run(SAVING, saving_ms(rank, step), "idle")
-            cell.run(4, WORK_MS)
+            cell.run(5, WORK_MS)
             if step in cell.recorded:
                 times_us = 1001 + cell.now_ns / 1000, waiting_ms * 1000 - 2
                 cell.events.append(span("user_annotation", "gloo:all_reduce", *times_us))
-            cell.run(5, waiting_ms, "idle")
+            cell.run(6, waiting_ms, "idle")
             cell.step()
         cell.profile(folder / f"rank{rank}")
         file = folder / f"rank{rank}" / MANIFEST
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"rank": rank, "world_size": 2}))
+        file.write_text(
+            json.dumps(json.loads(file.read_text()) | {"rank": rank, "world_size": ranks})
+        )
     return profmagic.load(folder)
 
 
@@ -67,6 +71,21 @@ def test_a_delay_that_passes_is_no_warning(tmp_path):
     assert found.severity == "info" and "little in the rest" in found.title
     assert saving_ms == pytest.approx(7 * 20, rel=0.15)
     assert "exposed-communication" not in ids(profile.summary())
+
+
+def test_a_long_set_up_does_not_make_a_growing_delay_little(tmp_path):
+    found, _ = straggler(job(tmp_path, late(1, 10, 60), set_up_ms=120_000))
+    assert (found.title, found.severity) == ("The other ranks wait for rank 1", "warning")
+
+
+@pytest.mark.parametrize("at_first", [0, 0.2])
+def test_a_second_late_rank_limits_the_saving(tmp_path, at_first):
+    def logging_ms(rank, step):
+        return (0, 100, 90)[rank] * (at_first if step < 8 else 1)
+
+    found, saving_ms = straggler(job(tmp_path, logging_ms, ranks=3))
+    assert found.title.endswith("rank 1") and "rank 2 would set the pace" in found.evidence
+    assert saving_ms == pytest.approx((STEPS - 8) * 10, rel=0.15)
 
 
 def test_ranks_that_keep_pace_have_no_straggler(tmp_path):

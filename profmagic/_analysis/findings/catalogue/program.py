@@ -168,8 +168,8 @@ ENTRIES: Entries = {
         "warning",
         "The other ranks wait for rank {rank}",
         "From the second step on, it spends {extra_us:duration} more than they do {place:place}. "
-        "The recorded steps alone do not tell this. Fixing it would save about "
-        "{cell_saving_us:duration} in all.",
+        "The recorded steps alone do not tell this.[ Without that delay, rank {next_rank} would "
+        "set the pace.] Fixing it would save about {cell_saving_us:duration} in all.",
         "Share that work among the ranks, or do it less often. Usual causes are evaluating, saving "
         "and logging on one rank. load(path, rank={rank}) opens that rank.",
     ),
