@@ -13,7 +13,6 @@ from profmagic._analysis.digest import Digest
 from profmagic._analysis.findings import communication, savings
 from profmagic._analysis.findings.evidence import Share
 from profmagic._trace.intervals import Intervals
-from profmagic._trace.ledger import Activity
 from profmagic._trace.locations import Location
 from profmagic._trace.model import Flag
 
@@ -102,7 +101,7 @@ def _in_the_cell(digest: Digest) -> InTheCell | None:
     can_wait = cell.sites.mask(trace.stays.at(trace.slices.start_ns[waits]))
     can_wait |= cell.sites.matching(_COLLECTIVE)
     is_later = cell.ticks.time_ns >= cell.history.end_ns[0]
-    time_us = cell.ticks.by_site_ns(is_later & ~cell.ticks.doing(Activity.RECORDING)) / 1000
+    time_us = cell.ticks.by_site_ns(is_later) / 1000
     lines_us: dict[Location, float] = defaultdict(float)
     for site in np.argsort(-time_us)[:_MOST_LINES].tolist():
         lines_us[cell.sites.location(site)] += time_us[site]
