@@ -9,7 +9,7 @@ from traces import gpu_events, span, write
 
 import profmagic
 from profmagic._analysis.comparison.code import pieces
-from profmagic._trace.ledger import Loader
+from profmagic._trace.ledger import Activity, Loader
 
 BEFORE = "cuda_v100_resnet50_train_2021-06_slow_loader.json.gz"
 AFTER = "cuda_v100_resnet50_train_2021-06_memory_stacks.json.gz"
@@ -471,3 +471,17 @@ def test_a_bare_comparison_takes_this_kernels_runs(own_kernel, tmp_path):
         False,
         False,
     ]
+
+
+def test_a_line_takes_no_longer_than_its_cell(tmp_path):
+    """Our hooks take 1 ms in each step, too briefly to have ticks of their own."""
+
+    def acted_out(batch, step_ms):
+        cell, steps = Cell(f"for x in batches({batch}):\n    learn(x)"), 640 // batch
+        for _ in cell.loop(1, steps):
+            cell.run(2, step_ms + 1)
+            cell.step(samples=batch)
+        return cell.profile(tmp_path / str(batch), activity_ns={Activity.RECORDING: steps * 10**6})
+
+    text = repr(profmagic.compare(acted_out(1, 10), acted_out(32, 100)))
+    assert "6.40 s → 2.00 s for the whole cell" in text and "`learn(x)`: 6.40 s → 2.00 s" in text

@@ -164,9 +164,14 @@ class Timing:
 
     def by_site_us(self, *activities: Activity) -> Floats:
         """The host's time on each of the ledger's sites, so that all add up to `us`."""
+        # Ticks also hold the moments that our hooks take, which `us` leaves out.
+        share = min(self.us / (self._ticked_us(*Activity).sum() or 1), 1)
+        return np.asarray(self._ticked_us(*(activities or Activity)) * share)
+
+    def _ticked_us(self, *activities: Activity) -> Floats:
         assert self.seen.cell
         cell, history = self.seen.cell, self.seen.cell.history
-        doing = cell.ticks.doing(*(activities or Activity))
+        doing = cell.ticks.doing(*activities)
         if self.basis == "cell":
             return cell.ticks.by_site_ns(doing) / 1000
         found_us = self.in_steps_us(self.rows, doing)
